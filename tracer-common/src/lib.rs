@@ -1,0 +1,19 @@
+//! What nvmelag and its eBPF programs must agree on: map layouts, buckets and stage arithmetic.
+//!
+//! This crate is an internal part of nvmelag and has no stable interface.
+#![cfg_attr(not(test), no_std)]
+#![doc(hidden)]
+
+pub mod bucket;
+pub mod count;
+pub mod layout;
+pub mod row;
+pub mod slot;
+pub mod slow;
+pub mod stage;
+
+/// Spreads a pointer or a key over 32 bits (Fibonacci hashing: the top bits are the best mixed).
+#[inline]
+pub const fn spread(value: u64) -> u32 {
+    (value.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
+}

@@ -1,0 +1,156 @@
+//! Histogram rows, handed out on first use and found through a directory.
+//!
+//! The kernel only adds to a row and user space only swaps its words with zero, so no update is
+//! lost and user space keeps no copy. A lane's sum is added last and is never zero, which makes it
+//! the sign that the lane is worth reading.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::bucket;
+
+/// Histograms in a row. What each holds depends on the row's [`Kind`].
+pub const LANES: usize = 8;
+/// Rows in one kernel array. User space adds arrays as queues appear.
+pub const CHUNK_ROWS: usize = 256;
+/// The most arrays there can be.
+pub const MAX_CHUNKS: usize = 48;
+/// The most rows there can be.
+pub const MAX_ROWS: usize = CHUNK_ROWS * MAX_CHUNKS;
+/// Sets in the directory.
+pub const DIRECTORY_SETS: usize = 16384;
+/// Room for a name: an NQN has up to 223 bytes.
+pub const LABEL_BYTES: usize = 240;
+
+/// One cache line of the directory. Zero is an empty entry.
+pub type DirectorySet = [u64; 8];
+
+/// What a row measures.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// This and the next four: successful requests of one disk and queue. Lanes 0 to 3 are the
+    /// stages, and the rest is the total by [`size_class`].
+    Read,
+    Write,
+    Flush,
+    Discard,
+    Other,
+    /// Requests of one disk that ended in an error or a failover, in lane 0.
+    Failed,
+    /// Commands that the NVMe target served: one lane for each of eight queues of a controller.
+    Target,
+    /// One completion vector of an RDMA device: for each poll context, a lane of wake-up delays
+    /// and a lane of [`poll_value`]s.
+    Rdma,
+}
+
+impl Kind {
+    pub const fn from_bits(bits: u8) -> Self {
+        use Kind::{Discard, Failed, Flush, Other, Rdma, Read, Target, Write};
+        [Read, Write, Flush, Discard, Other, Failed, Target, Rdma][bits as usize & 7]
+    }
+}
+
+/// The first lane of totals in a row of requests.
+pub const TOTAL_LANE: usize = 4;
+
+/// Which of four lanes takes the total of a request: up to 4 KiB, 32 KiB, 128 KiB, or more.
+#[inline]
+pub const fn size_class(bytes: u32) -> usize {
+    (bytes > 4 << 10) as usize + (bytes > 32 << 10) as usize + (bytes > 128 << 10) as usize
+}
+
+/// A value whose bucket number is the number of completions that a poll returned (up to 31).
+#[inline]
+pub const fn poll_value(completions: u32) -> u64 {
+    completions as u64 * bucket::UNIT + 1
+}
+
+/// Names a row in 48 bits. Never zero, since no disk has sequence number 0.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Key(pub u64);
+
+impl Key {
+    /// `subject` is a disk, a target controller or an RDMA device, according to `kind`.
+    #[inline]
+    pub const fn new(kind: u8, subject: u32, queue: u16) -> Self {
+        Self((kind as u64 & 7) << 45 | (queue as u64 & 0x1fff) << 32 | subject as u64)
+    }
+
+    pub const fn kind(self) -> Kind {
+        Kind::from_bits((self.0 >> 45) as u8)
+    }
+
+    pub const fn queue(self) -> u16 {
+        (self.0 >> 32) as u16 & 0x1fff
+    }
+
+    pub const fn subject(self) -> u32 {
+        self.0 as u32
+    }
+
+    /// The directory set that may hold this key.
+    #[inline]
+    pub const fn set(self) -> u32 {
+        crate::spread(self.0) >> (32 - DIRECTORY_SETS.ilog2())
+    }
+
+    /// The directory entry that leads from this key to `row`.
+    #[inline]
+    pub const fn entry(self, row: u32) -> u64 {
+        self.0 << 16 | row as u64 & 0xffff
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Row {
+    pub sums: [u64; LANES],
+    pub bytes: u64,
+    /// Zero while the row is free.
+    pub key: Key,
+    /// The controller id of a target row.
+    pub detail: u64,
+    pub padding: [u64; 7],
+    /// The subject's name, ended by a zero byte. It outlives a subject that comes and goes
+    /// between two looks at sysfs.
+    pub label: [u8; LABEL_BYTES],
+    pub lanes: [[u32; bucket::COUNT]; LANES],
+}
+
+const _: () = assert!(size_of::<Row>().is_multiple_of(64) && MAX_ROWS <= 1 << 16);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_gives_back_its_parts() {
+        let key = Key::new(Kind::Rdma as u8, u32::MAX, 8191);
+        assert_eq!((key.kind(), key.subject(), key.queue()), (Kind::Rdma, u32::MAX, 8191));
+        assert_eq!(key.entry(7) >> 16, key.0);
+    }
+
+    #[test]
+    fn the_directory_holds_every_row_of_a_large_host() {
+        let mut load = vec![0; DIRECTORY_SETS];
+        for (disk, queue) in (9..33).flat_map(|disk| (0..128).map(move |queue| (disk, queue))) {
+            for kind in 0..4 {
+                load[Key::new(kind, disk, queue).set() as usize] += 1;
+            }
+        }
+        assert!(load.into_iter().max() <= Some(8));
+    }
+
+    #[test]
+    fn size_classes_include_their_top_edge() {
+        let sizes = [0, 4096, 4097, 32768, 32769, 131_072, 131_073, u32::MAX];
+        assert_eq!(sizes.map(size_class), [0, 0, 1, 1, 2, 2, 3, 3]);
+    }
+
+    #[test]
+    fn a_poll_lands_in_the_bucket_of_its_size() {
+        assert!((0..32).all(|got| bucket::index(poll_value(got)) == got as usize && poll_value(got) > 0));
+    }
+}

@@ -1,0 +1,106 @@
+//! From a request's timestamps to stages that add up to its total.
+
+/// Stands for a stage that was not seen. Its time is in a neighbouring stage.
+pub const ABSENT: u64 = u64::MAX;
+
+/// Monotonic times in a request's life. Zero means that the event was not seen.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stamps {
+    /// The earliest sight of the request.
+    pub first: u64,
+    /// Whether `first` is the request's real start.
+    pub from_start: bool,
+    /// The NVMe driver built the command, in the last attempt.
+    pub setup: u64,
+    /// The driver started the last attempt.
+    pub issue: u64,
+    /// The driver picked up the last attempt's completion.
+    pub reap: u64,
+    /// How long earlier attempts spent in the device.
+    pub earlier: u64,
+    /// The block layer completed the request.
+    pub end: u64,
+}
+
+/// Nanoseconds in submit, driver, device and completion, each possibly [`ABSENT`].
+pub type Stages = [u64; 4];
+
+impl Stamps {
+    /// The whole life of the request, unless its stamps are missing or reversed.
+    #[inline]
+    pub const fn total(&self) -> Option<u64> {
+        if self.first == 0 { None } else { self.end.checked_sub(self.first) }
+    }
+
+    /// The stages, unless the issue was not seen or lies outside the request's life.
+    #[inline]
+    pub const fn stages(&self) -> Option<Stages> {
+        if self.first == 0 || self.issue < self.first || self.end < self.issue {
+            return None;
+        }
+        let has_setup = self.setup >= self.first && self.setup <= self.issue;
+        let has_reap = self.reap >= self.issue && self.reap <= self.end;
+        let handed_over = if has_setup { self.setup } else { self.issue };
+        let answered = if has_reap { self.reap } else { self.end };
+        let before = handed_over - self.first;
+        // Without a start there is no submit stage, so any wait between attempts is device time.
+        let earlier = if self.from_start && self.earlier < before { self.earlier } else { before };
+        Some([
+            if self.from_start { before - earlier } else { ABSENT },
+            if has_setup { self.issue - self.setup } else { ABSENT },
+            answered - self.issue + earlier,
+            if has_reap { self.end - self.reap } else { ABSENT },
+        ])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const WHOLE: Stamps =
+        Stamps { first: 100, from_start: true, setup: 110, issue: 113, reap: 613, earlier: 0, end: 620 };
+
+    #[test]
+    fn adjacent_stages_share_a_timestamp() {
+        assert_eq!(WHOLE.stages(), Some([10, 3, 500, 7]));
+        assert_eq!(WHOLE.total(), Some(520));
+    }
+
+    #[test]
+    fn an_unseen_stage_is_absent_and_its_neighbour_keeps_the_time() {
+        assert_eq!(Stamps { setup: 0, ..WHOLE }.stages(), Some([13, ABSENT, 500, 7]));
+        assert_eq!(Stamps { reap: 0, ..WHOLE }.stages(), Some([10, 3, 507, ABSENT]));
+        assert_eq!(Stamps { first: 110, from_start: false, ..WHOLE }.stages(), Some([ABSENT, 3, 500, 7]));
+    }
+
+    #[test]
+    fn failed_attempts_are_device_time() {
+        let retried = Stamps { setup: 410, issue: 413, earlier: 280, ..WHOLE };
+        assert_eq!(retried.stages(), Some([30, 3, 480, 7]));
+    }
+
+    #[test]
+    fn reversed_or_missing_stamps_give_nothing() {
+        assert_eq!(Stamps { end: 99, ..WHOLE }.total(), None);
+        assert_eq!(Stamps { first: 0, ..WHOLE }.total(), None);
+        assert_eq!(Stamps { end: 112, ..WHOLE }.stages(), None);
+        assert_eq!(Stamps { issue: 0, ..WHOLE }.stages(), None);
+    }
+
+    #[test]
+    fn stages_add_up_for_every_order_of_stamps() {
+        let mut timed = 0;
+        for n in 0..2 * 5_u64.pow(6) {
+            let digit = |place| n / 5_u64.pow(place) % 5;
+            let [first, setup, issue, reap, earlier, end, from_start] = [0, 1, 2, 3, 4, 5, 6].map(digit);
+            let stamps = Stamps { first, from_start: from_start == 1, setup, issue, reap, earlier, end };
+            if let Some(stages) = stamps.stages() {
+                let sum = stages.into_iter().filter(|&ns| ns != ABSENT).sum();
+                assert_eq!(stamps.total(), Some(sum), "{stamps:?}");
+                timed += 1;
+            }
+        }
+        assert!(timed > 1000);
+    }
+}

@@ -1,0 +1,95 @@
+//! What the BPF target and its verifier need in place of ordinary Rust.
+
+use core::arch::asm;
+use core::intrinsics::{AtomicOrdering, atomic_cxchg, atomic_xadd};
+
+use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_probe_read_kernel, generated};
+
+/// `BPF_F_MMAPABLE`: user space reads and writes the map as memory.
+pub const SHARED: usize = 1 << 10;
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    loop {}
+}
+
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+/// `index % N`, for a power of two. LLVM drops a mask that it can prove needless, and the verifier
+/// of Linux 6.1 cannot follow the proof.
+#[inline(always)]
+pub fn masked<const N: usize>(mut index: usize) -> usize {
+    // SAFETY: arithmetic on one register, whose result is below N.
+    unsafe {
+        asm!("{0} &= {1}", inout(reg) index, const N - 1, options(pure, nomem, nostack));
+        core::hint::assert_unchecked(index < N);
+    }
+    index
+}
+
+/// A typed pointer as a number. The verifier forbids hashing a pointer, but takes the result of a
+/// byte-order conversion for a plain number, and on a little-endian machine this one is free.
+#[inline(always)]
+pub fn address_of(mut pointer: u64) -> u64 {
+    // SAFETY: leaves the register's value as it is.
+    unsafe { asm!("{0} = le64 {0}", inout(reg) pointer, options(pure, nomem, nostack)) };
+    pointer
+}
+
+/// Adds atomically.
+#[inline(always)]
+pub fn add<T: Copy>(counter: &mut T, amount: T) {
+    // SAFETY: the reference is valid and aligned, and callers pass integers.
+    unsafe { atomic_xadd::<T, T, { AtomicOrdering::Relaxed }>(counter, amount) };
+}
+
+/// Replaces `old` with `new` atomically, or returns false.
+#[inline(always)]
+pub fn swap_if(word: &mut u64, old: u64, new: u64) -> bool {
+    // SAFETY: the reference is valid and aligned.
+    unsafe { atomic_cxchg::<u64, { AtomicOrdering::SeqCst }, { AtomicOrdering::SeqCst }>(word, old, new).1 }
+}
+
+/// Reads a value that another CPU or user space may write.
+#[inline(always)]
+pub fn load<T: Copy>(place: &T) -> T {
+    // SAFETY: the reference is valid and aligned.
+    unsafe { core::ptr::read_volatile(place) }
+}
+
+/// Writes a value that another CPU or user space may read, in program order.
+#[inline(always)]
+pub fn store<T: Copy>(place: &mut T, value: T) {
+    // SAFETY: the reference is valid and aligned.
+    unsafe { core::ptr::write_volatile(place, value) }
+}
+
+/// Reads kernel memory at an address that the verifier knows nothing about. Zero if it is unmapped.
+#[inline(always)]
+pub fn peek<T: Default>(base: u64, offset: u32) -> T {
+    // SAFETY: the helper checks the address, and callers ask for integers.
+    unsafe { bpf_probe_read_kernel(base.wrapping_add(offset.into()) as *const T) }.unwrap_or_default()
+}
+
+/// Copies a string that ends in a zero byte from kernel memory.
+#[inline(always)]
+pub fn peek_text<const N: usize>(address: u64, text: &mut [u8; N]) {
+    // SAFETY: the helper checks the address and writes at most N bytes.
+    unsafe { generated::bpf_probe_read_kernel_str(text.as_mut_ptr().cast(), N as u32, address as *const _) };
+}
+
+/// The map value that a lookup found.
+#[inline(always)]
+pub fn value<T>(found: Option<*mut T>) -> Option<&'static mut T> {
+    // SAFETY: map values outlive the program. Words that others write at the same time are used
+    // only through the atomic and volatile functions above.
+    found.map(|pointer| unsafe { &mut *pointer })
+}

@@ -1,0 +1,106 @@
+//! Everything that the programs hand to user space: histograms, counts and slow requests.
+
+use aya_ebpf::bindings::{BPF_NOEXIST, BPF_RB_NO_WAKEUP};
+use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray, Queue, RingBuf};
+use aya_ebpf::macros::btf_map;
+use nvmelag_common::bucket;
+use nvmelag_common::count::{self, Count};
+use nvmelag_common::row::{CHUNK_ROWS, DIRECTORY_SETS, DirectorySet, Key, LANES, MAX_CHUNKS, MAX_ROWS, Row};
+use nvmelag_common::slow::{LIMITERS, Limiter, Slow};
+
+use crate::bpf::{self, SHARED};
+use crate::settings::{self, kernel};
+
+#[btf_map]
+static DIRECTORY: Array<DirectorySet, DIRECTORY_SETS, SHARED> = Array::new();
+
+#[btf_map]
+static ROWS: ArrayOfMaps<Array<Row, CHUNK_ROWS, SHARED>, MAX_CHUNKS> = ArrayOfMaps::new();
+
+#[btf_map]
+static FREE_ROWS: Queue<u32, MAX_ROWS> = Queue::new();
+
+#[btf_map]
+static COUNTS: HashMap<u64, u64, { count::CAPACITY }> = HashMap::new();
+
+/// What did not fit in [`COUNTS`].
+#[btf_map]
+static UNCOUNTED: Array<u64, 1> = Array::new();
+
+#[btf_map]
+static LIMITS: PerCpuArray<Limiter, LIMITERS> = PerCpuArray::new();
+
+#[btf_map]
+static SLOW: RingBuf<Slow, { 1 << 20 }> = RingBuf::new();
+
+#[inline(always)]
+pub fn count(what: Count, subject: u32, code: u16) {
+    count_key(what.key(subject, code));
+}
+
+#[inline(never)]
+fn count_key(key: u64) {
+    let found = COUNTS.get_ptr_mut(key).or_else(|| {
+        // If this fails because another CPU was first, the second lookup still succeeds.
+        let _ = COUNTS.insert(key, 0, BPF_NOEXIST.into());
+        COUNTS.get_ptr_mut(key)
+    });
+    if let Some(counter) = bpf::value(found.or_else(|| UNCOUNTED.get_ptr_mut(0))) {
+        bpf::add(counter, 1);
+    }
+}
+
+#[inline(always)]
+fn row_at(number: u32) -> Option<&'static mut Row> {
+    bpf::value(ROWS.get_value_ptr_mut(number / CHUNK_ROWS as u32, &(number % CHUNK_ROWS as u32)))
+}
+
+/// The row for `key`. `describe` names a new one.
+#[inline(always)]
+pub fn row(key: Key, describe: impl FnOnce(&mut Row)) -> Option<&'static mut Row> {
+    let set = bpf::value(DIRECTORY.get_ptr_mut(key.set()))?;
+    for entry in set.iter().map(bpf::load) {
+        if entry >> 16 == key.0 {
+            return row_at(entry as u32 & 0xffff);
+        }
+    }
+    // Two CPUs may each add a row for one key. User space reads both, so nothing is lost.
+    if let Ok(Some(number)) = FREE_ROWS.pop() {
+        let row = row_at(number)?;
+        describe(row);
+        for entry in set {
+            if bpf::swap_if(entry, 0, key.entry(number)) {
+                bpf::store(&mut row.key, key);
+                return Some(row);
+            }
+        }
+        let _ = FREE_ROWS.push(number, 0);
+    }
+    count(Count::RowsFull, 0, 0);
+    None
+}
+
+#[inline(always)]
+pub fn observe(row: &mut Row, lane: usize, ns: u64) {
+    let lane = bpf::masked::<LANES>(lane);
+    bpf::add(&mut row.lanes[lane][bpf::masked::<{ bucket::COUNT }>(bucket::index(ns))], 1);
+    bpf::add(&mut row.sums[lane], ns.max(1));
+}
+
+/// Passes on a request that is among the slowest or over the user's threshold.
+#[inline(always)]
+pub fn if_slow(disk: u32, end: u64, total: u64, describe: impl FnOnce() -> Slow) {
+    let over_threshold = total >= kernel!(slow_ns);
+    if !over_threshold && total < settings::rule(disk).floor_ns(disk) {
+        return;
+    }
+    let Some(limiter) = bpf::value(LIMITS.get_ptr_mut(disk % LIMITERS as u32)) else { return };
+    let dropped = if limiter.admits(end, total, over_threshold) {
+        SLOW.output(describe(), BPF_RB_NO_WAKEUP.into()).is_err()
+    } else {
+        over_threshold
+    };
+    if dropped {
+        count(Count::SlowDropped, 0, 0);
+    }
+}

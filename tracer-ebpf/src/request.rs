@@ -1,0 +1,159 @@
+//! Reading a block request, and opening a slot for it.
+
+use nvmelag_common::count::Count;
+use nvmelag_common::row::{Kind, Row};
+use nvmelag_common::slot::Slot;
+
+use crate::settings::{self, kernel};
+use crate::{bpf, inflight, record};
+
+const READ: u8 = 0;
+const WRITE: u8 = 1;
+const FLUSH: u8 = 2;
+const DISCARD: u8 = 3;
+const WRITE_ZEROES: u8 = 9;
+const PASSTHROUGH_IN: u8 = 34;
+const PASSTHROUGH_OUT: u8 = 35;
+
+/// A `struct request`. BTF tracepoints pass a `TYPED` pointer, which is read with plain loads;
+/// raw ones pass a number, which takes a helper call for each field.
+#[derive(Clone, Copy)]
+pub struct Request<const TYPED: bool>(pub u64);
+
+impl<const TYPED: bool> Request<TYPED> {
+    #[inline(always)]
+    fn field<T: Default>(base: u64, offset: u32) -> T {
+        if TYPED {
+            // SAFETY: the verifier checks the field against BTF, and a fault reads as zero.
+            unsafe { (base as *const u8).add(offset as usize).cast::<T>().read_volatile() }
+        } else {
+            bpf::peek(base, offset)
+        }
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        if TYPED { bpf::address_of(self.0) } else { self.0 }
+    }
+
+    #[inline(always)]
+    fn gendisk(self) -> u64 {
+        Self::field(Self::field(self.0, kernel!(request_queue)), kernel!(queue_disk))
+    }
+
+    /// The disk's sequence number. Admin and connect commands have no disk.
+    #[inline(always)]
+    pub fn disk(self) -> Option<u32> {
+        let gendisk = self.gendisk();
+        (gendisk != 0).then(|| Self::field::<u64>(gendisk, kernel!(disk_seq)) as u32)
+    }
+
+    #[inline(always)]
+    pub fn traced_disk(self) -> Option<u32> {
+        self.disk().filter(|&disk| !settings::rule(disk).ignores(disk))
+    }
+
+    #[inline(always)]
+    pub fn name_disk(self, row: &mut Row) {
+        bpf::peek_text(bpf::address_of(self.gendisk()) + u64::from(kernel!(disk_name)), &mut row.label);
+    }
+
+    #[inline(always)]
+    pub fn queue(self) -> u16 {
+        Self::field::<u32>(Self::field(self.0, kernel!(request_hctx)), kernel!(hctx_queue_num)) as u16
+    }
+
+    /// The CPU whose software queue the request was allocated on.
+    #[inline(always)]
+    pub fn submit_cpu(self) -> u32 {
+        Self::field(Self::field(self.0, kernel!(request_ctx)), kernel!(ctx_cpu))
+    }
+
+    #[inline(always)]
+    fn op(self) -> u8 {
+        Self::field::<u32>(self.0, kernel!(request_cmd_flags)) as u8
+    }
+
+    #[inline(always)]
+    pub fn kind(self) -> u8 {
+        match self.op() {
+            op @ (READ | WRITE | FLUSH | DISCARD) => op,
+            _ => Kind::Other as u8,
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_passthrough(self) -> bool {
+        matches!(self.op(), PASSTHROUGH_IN | PASSTHROUGH_OUT)
+    }
+
+    /// The bytes that have not completed yet.
+    #[inline(always)]
+    pub fn remaining(self) -> u32 {
+        Self::field(self.0, kernel!(request_data_len))
+    }
+
+    /// An fsync's own request, or a write that has completed and now only waits for a flush.
+    /// Neither goes to the device: a separate flush request does.
+    #[inline(always)]
+    pub fn only_awaits_flush(self) -> bool {
+        self.op() == WRITE && self.remaining() == 0
+    }
+
+    /// NVMe multipath moves a request's bios to another path and then ends it as a success.
+    #[inline(always)]
+    pub fn lost_its_bios(self) -> bool {
+        matches!(self.op(), READ | WRITE | DISCARD | WRITE_ZEROES)
+            && Self::field::<u64>(self.0, kernel!(request_bio)) == 0
+    }
+
+    /// The kernel's own start time, or 0 if it keeps none for this request.
+    #[inline(always)]
+    pub fn kernel_start(self) -> u64 {
+        let needed = kernel!(io_stat_flag);
+        if Self::field::<u32>(self.0, kernel!(request_flags)) & needed == needed {
+            Self::field(self.0, kernel!(request_start_time))
+        } else {
+            0
+        }
+    }
+
+    /// Opens a slot for a new life of this request. `at_start` says that it begins right now.
+    #[inline(always)]
+    pub fn begin(self, at_start: bool) -> Option<&'static mut Slot> {
+        let disk = self.traced_disk()?;
+        if self.only_awaits_flush() {
+            return None;
+        }
+        let Some((slot, abandoned)) = inflight::take(self.address()) else {
+            record::count(Count::TableFull, 0, 0);
+            return None;
+        };
+        if abandoned && slot.disk != 0 {
+            record::count(Count::Unmeasured, slot.disk, 0);
+        }
+        let start = if at_start { bpf::now() } else { self.kernel_start() };
+        (slot.setup, slot.issue, slot.reap, slot.earlier, slot.bytes, slot.status) = (0, 0, 0, 0, 0, 0);
+        slot.kind = self.kind();
+        slot.flags = if start == 0 { 0 } else { Slot::FROM_START }
+            | if self.is_passthrough() { Slot::PASSTHROUGH } else { 0 };
+        bpf::store(&mut slot.disk, disk);
+        bpf::store(&mut slot.queue, self.queue());
+        bpf::store(&mut slot.first, if start == 0 { bpf::now() } else { start });
+        Some(slot)
+    }
+
+    /// The slot of a request that is on its way to the device, opened now if need be. A slot that
+    /// says "issued" is from an earlier life, since a requeue would have cleared that.
+    #[inline(always)]
+    pub fn pending(self) -> Option<&'static mut Slot> {
+        inflight::find(self.address()).filter(|slot| slot.issue == 0).or_else(|| self.begin(false))
+    }
+}
+
+const _: () = assert!(
+    Kind::Read as u8 == READ
+        && Kind::Write as u8 == WRITE
+        && Kind::Flush as u8 == FLUSH
+        && Kind::Discard as u8 == DISCARD
+);

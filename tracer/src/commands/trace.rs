@@ -1,0 +1,140 @@
+//! `nvmelag trace`.
+
+use std::io::{self, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use rustix::process::{Pid, Signal, kill_process};
+use signal_hook::consts::{SIGCHLD, SIGXFSZ};
+use wait_timeout::ChildExt;
+
+use super::session::{Interrupts, Session};
+use crate::cli::{By, Trace};
+use crate::config::Config;
+use crate::model::{Absorb, Histogram, Interval, Nanos};
+use crate::observe::Sighting;
+use crate::probe::Options;
+use crate::recording::RecordingFile;
+use crate::report::Builder;
+use crate::{clock, logging, output, text, view};
+
+/// Where a trace's sightings go.
+struct Sinks {
+    slow: Option<Nanos>,
+    builder: Builder,
+    recording: Option<RecordingFile>,
+    progress: ProgressBar,
+}
+
+fn progress_message(interval: &Interval) -> String {
+    let mut total = Histogram::default();
+    interval.activity.devices.values().for_each(|device| total.absorb(&device.total()));
+    let iops = text::grouped((total.count() as f64 / interval.length.seconds()).round() as u64);
+    match (total.quantile(0.5), total.quantile(0.99)) {
+        (Some(p50), Some(p99)) => format!("{iops} IOPS, p50 {p50}, p99 {p99}"),
+        _ => "no I/O".into(),
+    }
+}
+
+impl Sinks {
+    fn take(&mut self, sighting: Sighting) {
+        let devices = &self.builder.totals().devices;
+        let slow =
+            sighting.slow.iter().filter(|request| self.slow.is_some_and(|slow| request.total_ns >= slow));
+        let lines: Vec<String> = slow
+            .map(|request| {
+                let transport =
+                    devices.get(&request.disk).map(|activity| activity.device.transport).unwrap_or_default();
+                text::printable(&view::report::slow_line(request, transport)).into_owned() + "\n"
+            })
+            .collect();
+        if !lines.is_empty() {
+            self.progress.suspend(|| drop(io::stderr().write_all(lines.concat().as_bytes())));
+        }
+        sighting.events.iter().for_each(|event| log::info!("{}", event.message));
+        if let Some(interval) = sighting.interval {
+            self.progress.set_message(progress_message(&interval));
+            self.builder.add(&interval);
+            if let Some(recording) = &mut self.recording {
+                recording.append(interval);
+            }
+        }
+    }
+}
+
+/// A line that is drawn only on a terminal, and only while no command shares it.
+fn progress_line(options: &Trace) -> Result<ProgressBar> {
+    let progress =
+        if options.command.is_empty() { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
+    let progress = progress
+        .with_style(ProgressStyle::with_template("{elapsed}: {wide_msg}")?)
+        .with_finish(ProgressFinish::AndClear);
+    let drawn = progress.clone();
+    logging::divert(move |line| drawn.suspend(|| drop(writeln!(io::stderr(), "{line}"))));
+    Ok(progress)
+}
+
+/// Ends a command that has outlasted the trace. The terminal's Ctrl-C reaches it by itself.
+fn end(mut child: Child) -> io::Result<()> {
+    kill_process(Pid::from_child(&child), Signal::TERM)?;
+    if child.wait_timeout(Duration::from_secs(5))?.is_none() {
+        log::warn!("the command (process {}) ignores SIGTERM and is still running", child.id());
+    }
+    Ok(())
+}
+
+/// The status of a command that failed, as a shell would give it.
+fn passed_on(status: ExitStatus) -> ExitCode {
+    ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(2) as u8)
+}
+
+pub fn run(options: &Trace, config: Config) -> Result<ExitCode> {
+    // Catching SIGXFSZ turns a file-size limit into a write error.
+    let interrupts = Interrupts::catch(&[SIGCHLD, SIGXFSZ])?;
+    let probes = Options { totals_only: options.totals_only || config.trace.totals_only, slow: options.slow };
+    let mut session = Session::attach(config, &options.devices, probes)?;
+    let setup = session.begin(options.output.is_some())?;
+    let deadline = options.duration.map(|duration| clock::moment() + duration);
+    let recording = options.output.as_deref().map(|path| RecordingFile::create(path, &setup)).transpose()?;
+    let until = match (options.duration, options.command.is_empty()) {
+        (Some(duration), _) => format!("for {duration}"),
+        (None, true) => "until Ctrl-C".into(),
+        (None, false) => "until the command ends".into(),
+    };
+    log::info!("tracing {} {until}", text::counted(setup.devices.len() as u64, "device"));
+    let mut sinks = Sinks {
+        slow: options.slow,
+        builder: Builder::new(setup),
+        recording,
+        progress: progress_line(options)?,
+    };
+    let spawn = |(program, arguments): (&std::ffi::OsString, _)| {
+        Command::new(program)
+            .args(arguments)
+            .stdout(io::stderr())
+            .spawn()
+            .with_context(|| format!("cannot run {}", program.display()))
+    };
+    let mut child = options.command.split_first().map(spawn).transpose()?;
+
+    let status = loop {
+        let left = deadline.map_or(Duration::MAX, |deadline| (deadline - clock::moment()).into());
+        let interrupted = interrupts.wait(session.patience().min(left)).is_some();
+        let status = child.as_mut().map(Child::try_wait).transpose()?.flatten();
+        if interrupted || status.is_some() || deadline.is_some_and(|deadline| clock::moment() >= deadline) {
+            break status;
+        }
+        sinks.take(session.look()?);
+    };
+    sinks.take(session.finish()?);
+    sinks.progress.finish_and_clear();
+    child.filter(|_| status.is_none()).map(end).transpose()?;
+
+    let by_queue = options.by == Some(By::Queue);
+    output::present(&sinks.builder.report(), options.json, |report| view::report::render(report, by_queue))?;
+    sinks.recording.map(RecordingFile::finish).transpose()?;
+    Ok(status.map_or(ExitCode::SUCCESS, passed_on))
+}

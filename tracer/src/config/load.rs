@@ -1,0 +1,194 @@
+//! Reads the configuration, and explains what is wrong with it.
+
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::{Config, QuarantineMode};
+use crate::model::Nanos;
+use crate::text;
+
+const DEFAULT_PATH: &str = "/etc/nvmelag/config.toml";
+const MAX_BYTES: u64 = 1 << 20;
+
+/// Only the default file may be missing.
+pub fn load(given: Option<&Path>) -> Result<Config> {
+    let path = given.unwrap_or(Path::new(DEFAULT_PATH));
+    let mut bytes = Vec::new();
+    match File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
+        Err(error) if given.is_none() && error.kind() == ErrorKind::NotFound => return Ok(Config::default()),
+        other => other.with_context(|| format!("cannot read the configuration {}", path.display()))?,
+    };
+    ensure!(
+        bytes.len() as u64 <= MAX_BYTES,
+        "{} is larger than 1 MiB: is it the configuration?",
+        path.display()
+    );
+    parse(&text::decode(&bytes)).map_err(|(line, problem)| anyhow!("{}:{line}: {problem}", path.display()))
+}
+
+/// An error has its line number.
+pub fn parse(source: &str) -> Result<Config, (usize, String)> {
+    if let Some(line) =
+        source.lines().position(|line| line.split('#').next().is_some_and(|code| code.contains('\u{fffd}')))
+    {
+        return Err((line + 1, "this line is not UTF-8: save the file as UTF-8".into()));
+    }
+    let config: Config = toml::from_str(source).map_err(|error| explain(source, &error))?;
+    match flaw(&config) {
+        Some((key, problem)) => {
+            let last = key.rsplit('.').next().unwrap_or(key);
+            let line =
+                source.lines().position(|line| key_of(line).is_some_and(|found| found.ends_with(last)));
+            let line = line.or_else(|| source.lines().position(|line| line.contains(last)));
+            Err((line.map_or(1, |line| line + 1), format!("{key}: {problem}")))
+        }
+        None => Ok(config),
+    }
+}
+
+fn key_of(line: &str) -> Option<&str> {
+    let key = line.split_once('=')?.0.trim();
+    key.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)).then_some(key)
+}
+
+fn explain(source: &str, error: &toml::de::Error) -> (usize, String) {
+    let start = source.floor_char_boundary(error.span().map_or(0, |span| span.start));
+    let line = source[..start].matches('\n').count();
+    let key = source.lines().take(line + 1).filter_map(key_of).last();
+    let is_on_a_key = !source.lines().nth(line).is_some_and(|line| line.trim_start().starts_with('['));
+    let named = key.filter(|_| is_on_a_key).map(|key| format!("{key}: ")).unwrap_or_default();
+    let message = error.message();
+    // serde's words are: unknown field `a`, expected one of `b`, `c`
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let guess = quoted.next().and_then(|wrong| Some((wrong, text::nearest(wrong, quoted)?)));
+    let problem = match guess {
+        Some((wrong, near)) if message.starts_with("unknown field") => {
+            format!("unknown key `{wrong}`: the nearest valid key is `{near}`")
+        }
+        Some((wrong, near)) if message.starts_with("unknown variant") => {
+            format!("{named}unknown value `{wrong}`: the nearest valid one is `{near}`")
+        }
+        _ => format!("{named}{message}"),
+    };
+    // A value of the wrong type is quoted back, and a URL may hold a secret.
+    (line + 1, text::join(problem.split('"').map(|part| if part.contains("://") { "…" } else { part }), "\""))
+}
+
+/// Whether Alertmanager takes the name, and alerts do not already use it.
+fn is_free_label(name: &str) -> bool {
+    const TAKEN: [&str; 9] =
+        ["alertname", "host", "severity", "interface", "priority", "direction", "role", "device", "test"];
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        && !TAKEN.contains(&name)
+}
+
+/// The first key whose value is of the right type but cannot work.
+fn flaw(config: &Config) -> Option<(&'static str, &'static str)> {
+    let Config { trace, watchdog, quarantine, .. } = config;
+    let within = |value: Nanos, least, most| (Nanos::millis(least)..=Nanos::secs(most)).contains(&value);
+    let is_on = quarantine.mode == QuarantineMode::On;
+    let is_timeout = |timeout: Nanos| timeout == Nanos::ZERO || within(timeout, 1, 65);
+    let is_cable = |metres: f64| (0.0..=100_000.0).contains(&metres);
+    let rules = [
+        (!config.host.is_empty(), "host", "must not be empty"),
+        (!config.state_dir.as_os_str().is_empty(), "state_dir", "must not be empty"),
+        (!config.runtime_dir.as_os_str().is_empty(), "runtime_dir", "must not be empty"),
+        (
+            config.labels.keys().all(|name| is_free_label(name)),
+            "labels",
+            "a name must be letters, digits and _, and not one that alerts already have",
+        ),
+        (within(trace.stall, 100, 3600), "trace.stall", "must be from 100ms to 1h"),
+        (trace.p99_objective != Some(Nanos::ZERO), "trace.p99_objective", "must be more than 0"),
+        (
+            within(watchdog.detect, 100, 60),
+            "watchdog.detect",
+            "must be from 100ms to 60s, so that several reads fit in it",
+        ),
+        (within(watchdog.restore, 100, 3600), "watchdog.restore", "must be from 100ms to 1h"),
+        (
+            watchdog.nic_stall_timeout.is_none_or(is_timeout),
+            "watchdog.nic_stall_timeout",
+            "must be from 1ms to 65s, or 0s for off",
+        ),
+        (
+            !is_on || !quarantine.priorities.is_empty(),
+            "quarantine.mode",
+            "\"on\" needs `priorities`, such as [3]",
+        ),
+        (!is_on || watchdog.enabled, "quarantine.mode", "\"on\" needs the watchdog to be enabled"),
+        (within(quarantine.hold, 1000, 3600), "quarantine.hold", "must be from 1s to 1h"),
+        (quarantine.max_per_hour > 0, "quarantine.max_per_hour", "must be at least 1"),
+        (
+            config.hooks.iter().all(|hook| hook.command.first().is_some_and(|name| !name.is_empty())),
+            "hook.command",
+            "must name a program",
+        ),
+        (config.hooks.iter().all(|hook| hook.timeout > Nanos::ZERO), "hook.timeout", "must be more than 0"),
+        (
+            config.expect.iter().all(|e| e.switch.cable_metres.is_none_or(is_cable)),
+            "expect.switch.cable_metres",
+            "must be from 0 to 100000",
+        ),
+    ];
+    rules.into_iter().find(|(holds, ..)| !holds).map(|(_, key, problem)| (key, problem))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error(source: &str) -> String {
+        let (line, problem) = parse(source).unwrap_err();
+        format!("{line}: {problem}")
+    }
+
+    #[test]
+    fn errors_name_the_line_the_key_and_what_would_do() {
+        for (source, expected) in [
+            ("\n[watchdog]\ndetct = \"1s\"", "3: unknown key `detct`: the nearest valid key is `detect`"),
+            ("[watchdg]", "1: unknown key `watchdg`: the nearest valid key is `watchdog`"),
+            (
+                "[watchdog]\ndetect = \"soon\"",
+                "2: detect: \"soon\" is not a duration such as 400ms, 10s or 5m",
+            ),
+            ("[trace]\nstall = 5", "2: stall: expected a duration in quotes, such as \"400ms\" or \"10s\""),
+            ("[quarantine]\npriorities = [\n 3,\n 9]", "4: priorities: 9 is not a priority from 0 to 7"),
+            (
+                "[quarantine]\nmode = \"dryrun\"",
+                "2: mode: unknown value `dryrun`: the nearest valid one is `dry-run`",
+            ),
+            ("[quarantine]\nmode = \"on\"", "2: quarantine.mode: \"on\" needs `priorities`, such as [3]"),
+            (
+                "[watchdog]\n\ndetect = \"1ms\"",
+                "3: watchdog.detect: must be from 100ms to 60s, so that several reads fit in it",
+            ),
+            ("[[hook]]\ncommand = []", "2: hook.command: must name a program"),
+        ] {
+            assert_eq!(error(source), expected);
+        }
+    }
+
+    #[test]
+    fn a_url_is_never_quoted_back() {
+        for source in ["[alertmanager]\nurls = \"https://x/s3cret\"", "[[webhook]]\nurl = \"ftp://x/s3cret\""]
+        {
+            assert!(
+                error(source).starts_with("2: url") && !error(source).contains("s3cret"),
+                "{}",
+                error(source)
+            );
+        }
+    }
+
+    #[test]
+    fn a_file_from_windows_works() {
+        let config =
+            parse(&text::decode(b"\xef\xbb\xbf# caf\xe9\r\n[watchdog]\r\ndetect = \"1s\"\r\n")).unwrap();
+        assert_eq!(config.watchdog.detect, Nanos::SECOND);
+    }
+}

@@ -1,0 +1,40 @@
+//! nvmelag: why did this I/O take so long, and was it the fabric?
+//!
+//! Sources (`probe`, `host`, `nic`) give plain values (`model`). Pure code decides what they mean
+//! (`watchdog`, `diagnose`, `report`, `compare`, `audit`). The rest shows or acts, and only
+//! `commands` and `daemon` wire these together. `docs/architecture.md` has the map.
+
+mod cli;
+mod clock;
+mod commands;
+mod config;
+mod diagnose;
+mod host;
+mod logging;
+mod model;
+mod netlink;
+mod nic;
+mod observe;
+mod output;
+mod probe;
+mod recording;
+mod report;
+#[cfg(test)]
+mod testing;
+mod text;
+mod threads;
+mod view;
+mod watchdog;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    let cli = cli::Cli::parse();
+    logging::init(cli.verbose);
+    commands::run(cli).unwrap_or_else(|error| {
+        log::error!("{error:#}");
+        ExitCode::from(2)
+    })
+}

@@ -1,0 +1,87 @@
+//! What a traced disk is.
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString};
+
+/// The kernel's sequence number for a disk. Unlike a name, it is never used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DiskId(pub u32);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Transport {
+    Pcie,
+    Rdma,
+    Tcp,
+    Fc,
+    /// NVMe's loopback transport, not a loop device.
+    Loop,
+    #[default]
+    Other,
+}
+
+impl Transport {
+    /// Whether the device stage is a wire and a target.
+    pub fn is_fabric(self) -> bool {
+        matches!(self, Self::Rdma | Self::Tcp | Self::Fc)
+    }
+}
+
+/// Why an NVMe path takes no I/O, with the state in the kernel's words.
+#[derive(Clone, Debug, PartialEq, Display, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unusable {
+    #[strum(to_string = "controller {0}")]
+    Controller(String),
+    /// Normal for the standby path of an array.
+    #[strum(to_string = "ANA {0}")]
+    Ana(String),
+}
+
+/// A blk-mq disk. Under NVMe multipath, one path.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Device {
+    pub name: String,
+    /// The name in `/dev`.
+    pub namespace: String,
+    pub controller: Option<String>,
+    pub transport: Transport,
+    pub address: Option<String>,
+    pub nqn: Option<String>,
+    pub nsid: Option<u32>,
+    pub interface: Option<String>,
+    /// The physical ports under `interface`.
+    pub ports: Vec<String>,
+    pub model: Option<String>,
+    pub firmware: Option<String>,
+    pub scheduler: Option<String>,
+    pub hardware_queues: Option<u32>,
+    /// How many requests one queue holds before senders wait for a tag.
+    pub queue_capacity: Option<u32>,
+}
+
+impl Device {
+    /// A disk of which only the name is known.
+    pub fn named(name: &str) -> Self {
+        Self { name: name.to_owned(), namespace: name.to_owned(), ..Self::default() }
+    }
+
+    /// Every name that selects this disk.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        [Some(&self.name), Some(&self.namespace), self.controller.as_ref()]
+            .into_iter()
+            .flatten()
+            .map(String::as_str)
+    }
+
+    pub fn is_multipath(&self) -> bool {
+        self.name != self.namespace
+    }
+
+    /// One `key=value` part of a fabrics address.
+    pub fn address_part(&self, key: &str) -> Option<&str> {
+        self.address.as_deref()?.split(',').find_map(|part| part.strip_prefix(key)?.strip_prefix('='))
+    }
+}

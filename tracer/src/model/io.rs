@@ -1,0 +1,204 @@
+//! What one disk did.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use enum_map::{Enum, EnumMap};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumIter};
+
+use super::{Absorb, Device, DiskId, Histogram, Nanos, NvmeStatus, Tally, Transport, Unusable};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Op {
+    Read,
+    Write,
+    Flush,
+    Discard,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Enum, EnumIter, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Stage {
+    Submit,
+    Driver,
+    Device,
+    Completion,
+}
+
+impl Stage {
+    /// The name for people, who should not take a fabric's device stage for the drive alone.
+    pub fn label(self, transport: Transport) -> String {
+        if self == Self::Device && transport.is_fabric() {
+            "device (wire+target)".into()
+        } else {
+            self.to_string()
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, Serialize, Deserialize)]
+pub enum SizeClass {
+    #[serde(rename = "0-4K")]
+    #[strum(to_string = "0-4K")]
+    UpTo4K,
+    #[serde(rename = "4K-32K")]
+    #[strum(to_string = "4K-32K")]
+    UpTo32K,
+    #[serde(rename = "32K-128K")]
+    #[strum(to_string = "32K-128K")]
+    UpTo128K,
+    #[serde(rename = "128K+")]
+    #[strum(to_string = "128K+")]
+    Larger,
+}
+
+/// A hardware queue, numbered from 0. NVMe's own queue id is one more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Queue(pub u16);
+
+/// Successful requests. A stage that was not seen is empty.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Latency {
+    pub bytes: u64,
+    pub total: Histogram,
+    pub stages: EnumMap<Stage, Histogram>,
+}
+
+impl Absorb for Latency {
+    fn absorb(&mut self, later: &Self) {
+        self.bytes.absorb(&later.bytes);
+        self.total.absorb(&later.total);
+        for (stage, histogram) in &mut self.stages {
+            histogram.absorb(&later.stages[stage]);
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct QueueActivity {
+    pub latency: Latency,
+    /// The greatest age of a request seen in flight.
+    pub oldest: Option<Nanos>,
+}
+
+impl Absorb for QueueActivity {
+    fn absorb(&mut self, later: &Self) {
+        self.latency.absorb(&later.latency);
+        self.oldest = self.oldest.max(later.oldest);
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum IoCount {
+    Errors,
+    Retries,
+    Requeues,
+    Failovers,
+    Unmeasured,
+    /// Only completions are traced, and the kernel kept no start time.
+    Untimed,
+}
+
+/// A request in flight. Ordered by age.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Waiting {
+    pub age: Nanos,
+    /// Unknown for a request from before tracing began, whose `age` is only a lower bound.
+    pub queue: Option<Queue>,
+    /// Whether the driver has it.
+    pub issued: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DeviceActivity {
+    pub device: Arc<Device>,
+    pub ops: BTreeMap<Op, Latency>,
+    /// Totals by request size.
+    pub sizes: BTreeMap<SizeClass, Histogram>,
+    pub queues: BTreeMap<Queue, QueueActivity>,
+    /// Totals of the requests that ended in an error or a failover.
+    pub failed: Histogram,
+    /// A missing count is zero.
+    pub counts: Tally<IoCount>,
+    pub statuses: Tally<NvmeStatus>,
+    pub oldest: Option<Waiting>,
+    /// The highest mean depth that any one queue had over an interval.
+    pub peak_queue_depth: f64,
+    /// Why multipath could not use this path, if at some time it could not.
+    pub unusable: Option<Unusable>,
+}
+
+impl DeviceActivity {
+    pub fn of(device: Arc<Device>) -> Self {
+        Self { device, ..Self::default() }
+    }
+
+    /// All operations together.
+    pub fn latency(&self) -> Latency {
+        let mut all = Latency::default();
+        self.ops.values().for_each(|latency| all.absorb(latency));
+        all
+    }
+
+    /// The totals of all operations together.
+    pub fn total(&self) -> Histogram {
+        let mut all = Histogram::default();
+        self.ops.values().for_each(|latency| all.absorb(&latency.total));
+        all
+    }
+
+    pub fn count(&self, what: IoCount) -> u64 {
+        self.counts.get(&what).copied().unwrap_or(0)
+    }
+}
+
+impl Absorb for DeviceActivity {
+    fn absorb(&mut self, later: &Self) {
+        self.device.clone_from(&later.device);
+        self.ops.absorb(&later.ops);
+        self.sizes.absorb(&later.sizes);
+        self.queues.absorb(&later.queues);
+        self.failed.absorb(&later.failed);
+        self.counts.absorb(&later.counts);
+        self.statuses.absorb(&later.statuses);
+        self.oldest = self.oldest.max(later.oldest);
+        self.peak_queue_depth = self.peak_queue_depth.max(later.peak_queue_depth);
+        self.unusable = later.unusable.clone().or(self.unusable.take());
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Outcome {
+    Success,
+    Error,
+    Failover,
+}
+
+/// One request among the slowest.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SlowRequest {
+    /// When it ended.
+    pub time: Timestamp,
+    pub device: String,
+    pub disk: DiskId,
+    pub queue: Queue,
+    pub op: Op,
+    pub bytes: u32,
+    pub outcome: Outcome,
+    pub status: Option<NvmeStatus>,
+    pub total_ns: Nanos,
+    pub stages_ns: EnumMap<Stage, Option<Nanos>>,
+    pub submit_cpu: u32,
+    pub complete_cpu: u32,
+}

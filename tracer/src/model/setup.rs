@@ -1,0 +1,25 @@
+//! The host and the tracer, as they were when observing began.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Device;
+use crate::nic::settings::Settings;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Setup {
+    /// The version of nvmelag that observed.
+    pub nvmelag: String,
+    pub host: String,
+    pub kernel: String,
+    /// Only completions were traced, so stages, stalls and missed requests are unknown.
+    pub totals_only: bool,
+    /// What could not be seen, and why.
+    pub notes: Vec<String>,
+    pub devices: Vec<Arc<Device>>,
+    /// By interface.
+    pub nics: BTreeMap<String, Settings>,
+}

@@ -1,0 +1,55 @@
+//! How often to read a port. Reads hold the RTNL lock, which all network configuration needs.
+
+use crate::model::Nanos;
+
+/// At rest, all reads together take at most this share of the time.
+const RESTING_SHARE: f64 = 0.04;
+/// The reads of ports that are paused may take this much more.
+const PAUSED_SHARE: f64 = 0.25;
+
+pub struct Pace {
+    /// Between the reads of a quiet port.
+    pub resting: Nanos,
+    /// Between the reads of a port that is paused.
+    pub paused: Nanos,
+}
+
+/// `all` is what one read of every port takes, and `hot` one read of those that are paused.
+pub fn pace(detect: Nanos, all: Nanos, hot: Nanos) -> Pace {
+    let resting = detect.min(Nanos::millis(250)).max(all.times(1.0 / RESTING_SHARE));
+    let paused = detect.times(0.25).min(Nanos::millis(100)).max(hot.times(1.0 / PAUSED_SHARE));
+    Pace { resting, paused: paused.min(resting) }
+}
+
+impl Pace {
+    /// The longest from a storm's onset to its alert. The read that first sees pause may also
+    /// see the last traffic, a pause judged by frames needs one more read to prove that it went
+    /// on, and a cache delays both ends.
+    pub fn bound(&self, detect: Nanos, cache: Nanos) -> Nanos {
+        self.resting + detect + self.paused.times(2.0) + cache.times(2.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DETECT: Nanos = Nanos::millis(400);
+
+    #[test]
+    fn a_quick_nic_alerts_within_a_second() {
+        assert_eq!(
+            pace(DETECT, Nanos::millis(2), Nanos::millis(2)).bound(DETECT, Nanos::ZERO),
+            Nanos::millis(850)
+        );
+    }
+
+    #[test]
+    fn eight_slow_ports_hold_the_lock_for_under_5_percent_of_the_time() {
+        let (one, all) = (Nanos::millis(12), Nanos::millis(96));
+        let pace = pace(DETECT, all, one);
+        assert!(all.share_of(pace.resting) < 0.05);
+        assert_eq!(pace.paused, Nanos::millis(100));
+        assert!(pace.bound(DETECT, Nanos::ZERO) > Nanos::secs(2));
+    }
+}

@@ -1,0 +1,192 @@
+//! Brings the sources together into one [`Interval`] a second.
+
+mod io;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use self::io::IoObserver;
+use crate::config::Live;
+use crate::diagnose::Stalls;
+use crate::host::disks::{self, Controllers, Disk};
+use crate::host::sampler::{Sampler, Wanted};
+use crate::model::{Absorb, Device, DeviceActivity, DiskId, Event, Interval, Nanos, Now, Setup, SlowRequest};
+use crate::nic::{Watch, settings};
+use crate::probe::Options;
+use crate::{clock, host};
+
+const INTERVAL: Nanos = Nanos::SECOND;
+/// How often to look for slow requests and stalls within an interval.
+const GLANCE: Nanos = Nanos::millis(250);
+
+/// What a look at the sources found.
+#[derive(Default)]
+pub struct Sighting {
+    pub events: Vec<Event>,
+    pub slow: Vec<SlowRequest>,
+    /// Once a second. Its `events` are left to the caller, who has the watchdog's too.
+    pub interval: Option<Interval>,
+}
+
+/// The name of each source, and what is wrong with it, if anything.
+pub type Sources = BTreeMap<String, Option<String>>;
+
+pub struct Observer {
+    config: Live,
+    /// All disks, selected or not.
+    disks: BTreeMap<DiskId, Disk>,
+    controllers: Controllers,
+    sampler: Sampler,
+    io: Option<IoObserver>,
+    watch: Option<Watch>,
+    stalls: Stalls,
+    began: Now,
+    glances: u64,
+}
+
+impl Observer {
+    /// Observes all but requests, until [`Self::attach`].
+    pub fn new(config: Live, watch: Option<Watch>) -> Self {
+        let began = clock::now();
+        let (controllers, stalls) = Default::default();
+        let disks = disks::scan(&BTreeMap::new(), began.moment);
+        Self {
+            config,
+            disks,
+            controllers,
+            sampler: Sampler::start(),
+            io: None,
+            watch,
+            stalls,
+            began,
+            glances: 0,
+        }
+    }
+
+    pub fn attach(&mut self, options: Options) -> Result<()> {
+        self.io = Some(IoObserver::attach(options, &self.disks, &self.config.get().trace)?);
+        Ok(())
+    }
+
+    /// Starts the first interval, leaving out all that happened before.
+    pub fn begin(&mut self) -> Result<()> {
+        self.sampler.ask(&self.wanted(false));
+        self.sampler.collect();
+        self.controllers.look();
+        self.watch.iter().for_each(|watch| drop(watch.watchdog().take_window()));
+        self.io.as_mut().map(|io| io.discard(&self.disks, &self.config.get().trace)).transpose()?;
+        self.began = clock::now();
+        Ok(())
+    }
+
+    /// All disks, selected or not.
+    pub fn devices(&self) -> impl Iterator<Item = &Device> {
+        self.disks.values().map(|disk| &*disk.device)
+    }
+
+    fn selected(&self) -> impl Iterator<Item = (&DiskId, &Disk)> {
+        let config = self.config.get();
+        self.disks.iter().filter(move |(_, disk)| !disk.is_empty && config.trace.selects(&disk.device))
+    }
+
+    fn wanted(&self, last: bool) -> Wanted {
+        let devices = self.selected().map(|(_, disk)| disk.device.clone()).collect();
+        Wanted { devices, excluded_interfaces: self.config.get().watchdog.exclude.clone(), last }
+    }
+
+    pub fn sources(&self) -> Sources {
+        let mut sources = self.io.as_ref().map(IoObserver::sources).unwrap_or_default();
+        let stuck = self.sampler.is_stuck(Duration::from_secs(5));
+        sources.insert(
+            "counters".into(),
+            stuck.then(|| "a read of RDMA, NIC or drive counters has not returned".into()),
+        );
+        sources
+    }
+
+    /// With the NICs' settings only if `with_nics`: reading them takes the RTNL lock.
+    pub fn setup(&self, with_nics: bool) -> Setup {
+        let devices = self.wanted(false).devices;
+        let mut ports: Vec<String> = devices.iter().flat_map(|device| device.ports.clone()).collect();
+        self.watch.iter().for_each(|watch| ports.extend(watch.watchdog().ports().keys().cloned()));
+        ports.sort();
+        ports.dedup();
+        Setup {
+            nvmelag: env!("CARGO_PKG_VERSION").into(),
+            host: self.config.get().host.clone(),
+            kernel: host::kernel(),
+            totals_only: self.io.as_ref().is_none_or(IoObserver::is_totals_only),
+            notes: self.sources().into_values().flatten().collect(),
+            devices,
+            nics: if with_nics { settings::read_promptly(ports) } else { BTreeMap::new() },
+        }
+    }
+
+    /// How long until [`Self::look`] has something to do.
+    pub fn patience(&self) -> Duration {
+        (self.began.moment + GLANCE.times((self.glances + 1) as f64) - clock::moment()).into()
+    }
+
+    /// Looks at the sources if it is time to.
+    pub fn look(&mut self) -> Result<Sighting> {
+        if !self.patience().is_zero() {
+            return Ok(Sighting::default());
+        }
+        let elapsed = clock::moment() - self.began.moment;
+        self.glances = elapsed.0 / GLANCE.0;
+        if elapsed >= INTERVAL { self.close(false) } else { Ok(self.glance(false)) }
+    }
+
+    /// The rest of the last interval, after a sweep for requests that ended unseen.
+    pub fn finish(&mut self) -> Result<Sighting> {
+        let mut sighting = self.close(true)?;
+        sighting.events.extend(self.stalls.stop(clock::now()));
+        Ok(sighting)
+    }
+
+    fn glance(&mut self, thorough: bool) -> Sighting {
+        let (now, config) = (clock::now(), self.config.get());
+        self.watch.iter().for_each(Watch::expire);
+        let closing = now.moment - self.began.moment >= INTERVAL;
+        let slow =
+            self.io.as_mut().map(|io| io.glance(now, &mut self.disks, &config.trace, closing, thorough));
+        let waiting = |id| self.io.as_ref().and_then(|io| io.waiting(id));
+        let paths: Vec<_> = self
+            .selected()
+            .map(|(&id, disk)| (disk.device.clone(), disk.unusable.clone(), waiting(id)))
+            .collect();
+        let paths = paths.iter().map(|(device, unusable, waiting)| (&**device, unusable.as_ref(), *waiting));
+        let all = self.disks.values().map(|disk| (&*disk.device, disk.unusable.as_ref()));
+        let events = self.stalls.observe(now, config.trace.stall, paths, all);
+        Sighting { events, slow: slow.unwrap_or_default(), interval: None }
+    }
+
+    fn close(&mut self, last: bool) -> Result<Sighting> {
+        let config = self.config.get();
+        let present = disks::scan(&self.disks, clock::moment());
+        let before = std::mem::replace(&mut self.disks, present);
+        self.sampler.ask(&self.wanted(last));
+        let sighting = self.glance(last);
+        let now = clock::now();
+        let length = now.moment - self.began.moment;
+        let mut interval = Interval { start: self.began.time, length, ..Interval::default() };
+        (self.began, self.glances) = (now, 0);
+        if let Some(io) = &mut self.io {
+            io.close(&mut interval, &before, &self.disks, &config.trace)?;
+        }
+        let activity = &mut interval.activity;
+        for (&id, disk) in self.selected() {
+            let device =
+                activity.devices.entry(id).or_insert_with(|| DeviceActivity::of(disk.device.clone()));
+            device.unusable.clone_from(&disk.unusable);
+        }
+        activity.pause = self.watch.as_ref().map(|watch| watch.watchdog().take_window()).unwrap_or_default();
+        activity.context.controllers = self.controllers.look();
+        activity.context.absorb(&self.sampler.collect());
+        // The sampler may still speak of a controller that has just gone.
+        activity.context.controllers.retain(|_, controller| controller.state.is_some());
+        Ok(Sighting { interval: Some(interval), ..sighting })
+    }
+}

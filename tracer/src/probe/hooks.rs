@@ -1,0 +1,198 @@
+//! Loads the eBPF programs and attaches them to the kernel.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use aya::programs::raw_trace_point::RawTracePointLink;
+use aya::programs::{
+    BtfTracePoint, FEntry, Program, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun,
+};
+use aya::{Btf, Ebpf};
+use strum::{Display, EnumIter};
+
+use super::inflight::Question;
+use crate::host::sysfs;
+
+/// A part of the kernel that is usually a module. Attaching to one keeps it from being unloaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter)]
+#[strum(serialize_all = "snake_case")]
+pub enum Subsystem {
+    Nvme,
+    Target,
+    Rdma,
+    RdmaCm,
+}
+
+impl Subsystem {
+    pub fn module(self) -> &'static str {
+        match self {
+            Self::Nvme => "nvme_core",
+            Self::Target => "nvmet",
+            Self::Rdma => "ib_core",
+            Self::RdmaCm => "rdma_cm",
+        }
+    }
+
+    /// What goes unseen without it.
+    pub fn gives(self) -> &'static str {
+        match self {
+            Self::Nvme => "NVMe's driver stage, retries and error statuses",
+            Self::Target => "the NVMe target's service times",
+            Self::Rdma => "RDMA wake-up delays",
+            Self::RdmaCm => "RDMA connection events",
+        }
+    }
+
+    pub fn has_devices(self) -> bool {
+        let has = |path| !sysfs::list(Path::new(path)).is_empty();
+        match self {
+            Self::Nvme => has("/sys/class/nvme"),
+            // A container may have no configfs, and then a loaded transport is the only sign.
+            Self::Target if !Path::new("/sys/kernel/config/nvmet").exists() => {
+                has("/sys/module/nvmet/holders")
+            }
+            Self::Target => has("/sys/kernel/config/nvmet/subsystems"),
+            Self::Rdma => has("/sys/class/infiniband"),
+            Self::RdmaCm => Self::Rdma.has_devices() && Path::new("/sys/module/rdma_cm").exists(),
+        }
+    }
+
+    /// Programs and their tracepoints. What consumes a stamp comes before what makes one.
+    fn hooks(self) -> &'static [(&'static str, &'static str)] {
+        match self {
+            Self::Nvme => &[("lag_nvme_status", "nvme_complete_rq"), ("lag_nvme_setup", "nvme_setup_cmd")],
+            Self::Target => {
+                &[("lag_target_done", "nvmet_req_complete"), ("lag_target_init", "nvmet_req_init")]
+            }
+            Self::Rdma => &[
+                ("lag_cq_poll", "cq_poll"),
+                ("lag_cq_process", "cq_process"),
+                ("lag_cq_schedule", "cq_schedule"),
+            ],
+            Self::RdmaCm => &[("lag_cm_event", "cm_event_handler"), ("lag_cm_close", "cm_disconnect")],
+        }
+    }
+}
+
+/// Keeps the verifier's log, which can run to megabytes, for `-v`.
+fn brief(error: ProgramError) -> anyhow::Error {
+    match error {
+        ProgramError::LoadError { io_error, verifier_log } => {
+            log::debug!("the verifier said:");
+            verifier_log.to_string().lines().for_each(|line| log::debug!("{line}"));
+            anyhow!("the kernel refused the program: {io_error}")
+        }
+        other => other.into(),
+    }
+}
+
+pub struct Hooks {
+    ebpf: Ebpf,
+    /// Dropping a link detaches its program.
+    modules: BTreeMap<Subsystem, Vec<RawTracePointLink>>,
+    /// Why fentry, which gives the completion stage on every transport, is not in use.
+    pub no_fentry: Option<String>,
+}
+
+impl Hooks {
+    pub fn new(ebpf: Ebpf) -> Self {
+        Self { ebpf, modules: BTreeMap::new(), no_fentry: None }
+    }
+
+    fn program(&mut self, name: &str) -> Result<&mut Program> {
+        self.ebpf.program_mut(name).with_context(|| format!("the eBPF object has no program {name}"))
+    }
+
+    fn attach_btf(&mut self, btf: &Btf, name: &str, tracepoint: &str) -> Result<()> {
+        let program: &mut BtfTracePoint = self.program(name)?.try_into()?;
+        let attached = program.load(tracepoint, btf).and_then(|()| program.attach());
+        attached.map(drop).map_err(brief).with_context(|| format!("cannot attach to {tracepoint}"))
+    }
+
+    fn attach_fentry(&mut self, btf: &Btf, name: &str, function: &str) -> Result<()> {
+        let program: &mut FEntry = self.program(name)?.try_into()?;
+        let attached = program.load(function, btf).and_then(|()| program.attach());
+        attached.map(drop).map_err(brief).with_context(|| format!("cannot attach to {function}"))
+    }
+
+    fn load_raw(&mut self, name: &str) -> Result<&mut RawTracePoint> {
+        let program: &mut RawTracePoint = self.program(name)?.try_into()?;
+        if program.fd().is_err() {
+            program.load().map_err(brief)?;
+        }
+        Ok(program)
+    }
+
+    pub fn attach_totals(&mut self, btf: &Btf) -> Result<()> {
+        self.attach_btf(btf, "lag_total", "block_rq_complete")
+    }
+
+    /// Attaches from the end of a request's life to its start, so that none is opened and then
+    /// left without an end.
+    pub fn attach_block(&mut self, btf: &Btf, traces_start: bool) -> Result<()> {
+        self.load_raw("lag_is_alive").context("cannot load the check for stuck requests")?;
+        self.attach_btf(btf, "lag_complete", "block_rq_complete")?;
+        let fentry = self
+            .attach_fentry(btf, "lag_reap_remote", "blk_mq_complete_request_remote")
+            .and_then(|()| self.attach_fentry(btf, "lag_reap", "blk_mq_complete_request"));
+        self.no_fentry = fentry.err().map(|error| format!("{error:#}"));
+        self.attach_btf(btf, "lag_merge", "block_rq_merge")?;
+        self.attach_btf(btf, "lag_requeue", "block_rq_requeue")?;
+        self.attach_btf(btf, "lag_issue", "block_rq_issue")?;
+        if traces_start {
+            self.attach_btf(btf, "lag_start", "block_io_start")
+        } else {
+            self.attach_btf(btf, "lag_insert", "block_rq_insert")
+        }
+    }
+
+    pub fn is_attached(&self, subsystem: Subsystem) -> bool {
+        self.modules.contains_key(&subsystem)
+    }
+
+    /// All of a subsystem's hooks, or none.
+    pub fn attach(&mut self, subsystem: Subsystem) -> Result<()> {
+        let reap = (subsystem == Subsystem::Nvme && self.no_fentry.is_some())
+            .then_some(("lag_nvme_reap", "nvme_sq"));
+        let mut links = Vec::new();
+        for (name, tracepoint) in subsystem.hooks().iter().copied().chain(reap) {
+            let link = self.load_raw(name).and_then(|program| {
+                let id = program.attach(tracepoint)?;
+                Ok(program.take_link(id)?)
+            });
+            links.push(link.with_context(|| format!("cannot attach to {tracepoint}"))?);
+        }
+        self.modules.insert(subsystem, links);
+        Ok(())
+    }
+
+    pub fn detach(&mut self, subsystem: Subsystem) {
+        self.modules.remove(&subsystem);
+    }
+
+    /// If the kernel cannot be asked, the answer is no: doubt must not raise a stall.
+    pub fn is_alive(&self, question: Question) -> bool {
+        let Some(Program::RawTracePoint(program)) = self.ebpf.program("lag_is_alive") else { return false };
+        let mut options = RawTracePointRunOptions::new();
+        options.args[..3].copy_from_slice(&[
+            question.address,
+            question.disk.0.into(),
+            question.issued.into(),
+        ]);
+        program.test_run(options).is_ok_and(|result| result.return_value == 1)
+    }
+
+    /// How often the kernel has skipped a program because it was already running on that CPU.
+    pub fn recursion_misses(&self) -> u64 {
+        let misses = |program: &Program| {
+            let info =
+                fs::read_to_string(format!("/proc/self/fdinfo/{}", program.fd().ok()?.as_fd().as_raw_fd()))
+                    .ok()?;
+            info.lines().find_map(|line| line.strip_prefix("recursion_misses:"))?.trim().parse::<u64>().ok()
+        };
+        self.ebpf.programs().filter_map(|(_, program)| misses(program)).sum()
+    }
+}

@@ -1,0 +1,92 @@
+//! Running other programs, and where things are.
+
+use std::env;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+/// The checkout.
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
+}
+
+pub fn target_dir() -> PathBuf {
+    root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
+/// Where downloaded and built tools are kept between runs.
+pub fn cache_dir() -> PathBuf {
+    let home = || env::home_dir().unwrap_or_default().join(".cache");
+    env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("nvmelag")
+}
+
+pub fn say(what: &str) {
+    eprintln!("==> {what}");
+}
+
+/// Cargo in the checkout, with arguments split at spaces.
+pub fn cargo(arguments: &str) -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.current_dir(root()).args(arguments.split(' '));
+    // `cargo run` describes xtask in these. Build scripts that watch them would run again.
+    for (name, _) in
+        env::vars().filter(|(n, _)| n.starts_with("CARGO_PKG_") || n.starts_with("CARGO_MANIFEST_"))
+    {
+        command.env_remove(name);
+    }
+    command
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+pub fn as_root(program: impl AsRef<OsStr>) -> Command {
+    if is_root() {
+        return Command::new(program);
+    }
+    let mut command = Command::new("sudo");
+    command.arg(program);
+    command
+}
+
+/// Builds the release binary and gives its path.
+pub fn build() -> Result<PathBuf> {
+    run(&mut cargo("build --locked --release --package nvmelag"))?;
+    Ok(target_dir().join("release/nvmelag"))
+}
+
+fn cannot_start(command: &Command) -> String {
+    format!("cannot run {}", command.get_program().display())
+}
+
+pub fn run(command: &mut Command) -> Result<()> {
+    let status = command.status().with_context(|| cannot_start(command))?;
+    ensure!(status.success(), "{command:?} ended with {status}");
+    Ok(())
+}
+
+/// Runs a command and gives its standard output.
+pub fn read(command: &mut Command) -> Result<String> {
+    let output = command.stderr(Stdio::inherit()).output().with_context(|| cannot_start(command))?;
+    ensure!(output.status.success(), "{command:?} ended with {}", output.status);
+    Ok(String::from_utf8_lossy(&output.stdout).trim_end().to_owned())
+}
+
+/// Whether a command works, without showing what it prints.
+pub fn succeeds(command: &mut Command) -> bool {
+    command.stdout(Stdio::null()).stderr(Stdio::null()).status().is_ok_and(|status| status.success())
+}
+
+/// Runs a command whose exit status becomes ours.
+pub fn pass_on(command: &mut Command) -> Result<ExitCode> {
+    let status = command.status().with_context(|| cannot_start(command))?;
+    Ok(status.code().map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8)))
+}
+
+/// PATH with `first` before it, and with the folders where Debian keeps root's tools.
+pub fn path_with(first: &Path) -> String {
+    format!("{}:{}:/usr/sbin:/sbin", first.display(), env::var("PATH").unwrap_or_default())
+}
