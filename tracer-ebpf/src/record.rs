@@ -1,7 +1,11 @@
 //! Everything that the programs hand to user space: histograms, counts and slow requests.
 
+use core::ptr::from_ref;
+
+use aya_ebpf::bindings::bpf_map_type::BPF_MAP_TYPE_ARRAY;
 use aya_ebpf::bindings::{BPF_NOEXIST, BPF_RB_NO_WAKEUP};
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, HashMap, PerCpuArray, Queue, RingBuf};
+use aya_ebpf::helpers::bpf_map_lookup_elem;
 use aya_ebpf::macros::btf_map;
 use nvmelag_common::bucket;
 use nvmelag_common::count::{self, Count};
@@ -14,8 +18,19 @@ use crate::settings::{self, kernel};
 #[btf_map]
 static DIRECTORY: Array<DirectorySet, DIRECTORY_SETS, SHARED> = Array::new();
 
+/// An array of rows, declared by sizes and not by types. User space creates these without BTF, and
+/// Linux 6.1 refuses such a map in place of one that was declared with it.
+#[repr(C)]
+pub struct Chunk {
+    r#type: *const [i32; BPF_MAP_TYPE_ARRAY as usize],
+    key_size: *const [i32; size_of::<u32>()],
+    value_size: *const [i32; size_of::<Row>()],
+    max_entries: *const [i32; CHUNK_ROWS],
+    map_flags: *const [i32; SHARED],
+}
+
 #[btf_map]
-static ROWS: ArrayOfMaps<Array<Row, CHUNK_ROWS, SHARED>, MAX_CHUNKS> = ArrayOfMaps::new();
+static ROWS: ArrayOfMaps<Chunk, MAX_CHUNKS> = ArrayOfMaps::new();
 
 #[btf_map]
 static FREE_ROWS: Queue<u32, MAX_ROWS> = Queue::new();
@@ -52,7 +67,11 @@ fn count_key(key: u64) {
 
 #[inline(always)]
 fn row_at(number: u32) -> Option<&'static mut Row> {
-    bpf::value(ROWS.get_value_ptr_mut(number / CHUNK_ROWS as u32, &(number % CHUNK_ROWS as u32)))
+    let (chunk, index) = (ROWS.get(number / CHUNK_ROWS as u32)?, number % CHUNK_ROWS as u32);
+    // SAFETY: `chunk` is an array of rows, and its keys are of this type.
+    unsafe {
+        bpf_map_lookup_elem(from_ref(chunk).cast_mut().cast(), from_ref(&index).cast()).cast::<Row>().as_mut()
+    }
 }
 
 /// The row for `key`. `describe` names a new one.

@@ -1,13 +1,18 @@
 //! The command line. These names are a promise to users' scripts.
 
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::Timestamp;
+use strum::IntoEnumIterator;
 
-use crate::model::{LinkSpeed, Nanos};
+use crate::audit::CheckId;
+use crate::compare::{Mapping, Percentile, Share};
+use crate::model::{EventKind, LinkSpeed, Nanos, Priority, Role};
+use crate::text;
 
 /// Why did this I/O take so long, and was it the fabric?
 ///
@@ -31,8 +36,39 @@ const EXIT_CODES: &str = "Exit status: 0 done, nothing wrong; 1 found something;
 pub enum Command {
     /// Time requests until Ctrl-C, --duration or the end of COMMAND, then report
     Trace(Trace),
+    /// Show devices, stages, queues, pause and findings, live
+    Top(Devices),
+    /// Report on a recording, or on what the daemon has just seen
+    Report(Report),
+    /// Judge whether latency has regressed from one recording to another
+    Compare(Compare),
+    /// Export metrics, watch for pause storms and keep a flight recorder; events go to stdout
+    Daemon(Daemon),
+    /// Show the daemon's present state and its saved recordings
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Save what the daemon's flight recorder holds
+    Snapshot {
+        /// Where to; - is stdout
+        #[arg(short, long, value_name = "FILE")]
+        output: PathBuf,
+    },
+    /// Send a test event through the daemon. Hooks really run, with NVMELAG_TEST=true
+    TestEvent(TestEvent),
+    /// Turn PFC off for one priority of a port, for a while. This interrupts the port on most NICs
+    Quarantine(Quarantine),
+    /// End one quarantine, or all. Works without the daemon too
+    Release(Release),
     /// Show each priority's pause state, now or from saved `ethtool -S` text
     Pfc(Pfc),
+    /// Audit this host's RoCE and NVMe set-up, and whether tracing can work. Changes nothing
+    Check(Check),
+    /// For packaging: write the man pages and shell completions
+    #[command(hide = true)]
+    Manuals { folder: PathBuf },
 }
 
 fn positive(text: &str) -> Result<Nanos, String> {
@@ -40,10 +76,15 @@ fn positive(text: &str) -> Result<Nanos, String> {
         .and_then(|time| if time == Nanos::ZERO { Err("it must be more than 0".into()) } else { Ok(time) })
 }
 
+fn one_of<T: FromStr + IntoEnumIterator + std::fmt::Display>(given: &str) -> Result<T, String> {
+    given.parse().map_err(|_| format!("expected one of {}", text::join(T::iter(), ", ")))
+}
+
 #[derive(Args)]
+#[group(skip)]
 pub struct Devices {
     /// Only this disk, partition, NVMe namespace, path or controller. May be repeated
-    #[arg(short = 'd', long = "device", value_name = "DEV")]
+    #[arg(short = 'd', long = "device", id = "device", value_name = "DEV")]
     pub names: Vec<String>,
 }
 
@@ -125,6 +166,120 @@ pub struct Pfc {
     #[arg(long, value_name = "SPEED", requires = "before")]
     pub link_speed: Option<LinkSpeed>,
     /// Print JSON; with --watch, one object a line
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// A recording [default: ask the daemon]
+    pub file: Option<PathBuf>,
+    #[command(flatten)]
+    pub devices: Devices,
+    /// From this RFC 3339 time, or from this long before the end, such as 10m
+    #[arg(long, value_name = "T")]
+    pub since: Option<When>,
+    /// Up to this time, or to this long before the end
+    #[arg(long, value_name = "T")]
+    pub until: Option<When>,
+    /// Split the tables further
+    #[arg(long)]
+    pub by: Option<By>,
+    /// Print JSON
+    #[arg(long, group = "format")]
+    pub json: bool,
+    /// Write one self-contained HTML file, with charts
+    #[arg(long, value_name = "OUT", group = "format")]
+    pub html: Option<PathBuf>,
+    /// Write an HdrHistogram interval log
+    #[arg(long, value_name = "OUT", group = "format")]
+    pub hlog: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Compare {
+    /// The recording to judge against
+    pub before: PathBuf,
+    /// The recording to judge
+    pub after: PathBuf,
+    /// A percentile has regressed if it rose by more than this
+    #[arg(long, value_name = "PERCENT", default_value = "10%")]
+    pub max_regression: Share,
+    /// ... and by at least this
+    #[arg(long, value_name = "T", default_value = "50us")]
+    pub min_delta: Nanos,
+    /// A percentile of the total to judge. May be repeated
+    #[arg(long = "percentile", value_name = "P", default_values = ["50", "99"])]
+    pub percentiles: Vec<Percentile>,
+    /// Compare device A of BEFORE with B of AFTER, and no others. May be repeated
+    #[arg(long = "map", value_name = "A=B")]
+    pub mappings: Vec<Mapping>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Daemon {
+    /// Where to serve /metrics [default: `listen` in the configuration, or 127.0.0.1:10420]
+    #[arg(long, value_name = "ADDR")]
+    pub listen: Option<SocketAddr>,
+    /// Check the configuration and the files that it names, and start nothing
+    #[arg(long)]
+    pub check_config: bool,
+}
+
+#[derive(Args)]
+pub struct TestEvent {
+    /// The event to imitate
+    #[arg(long, default_value = "storm_started", value_parser = one_of::<EventKind>)]
+    pub event: EventKind,
+    /// source or victim
+    #[arg(long, default_value = "source", value_parser = one_of::<Role>)]
+    pub role: Role,
+}
+
+#[derive(Args)]
+pub struct Quarantine {
+    /// A physical port
+    #[arg(value_name = "IF")]
+    pub interface: String,
+    /// 0 to 7
+    pub priority: Priority,
+    /// How long [default: `hold` in the configuration, or 60s]
+    #[arg(long = "for", value_name = "T", value_parser = positive)]
+    pub hold: Option<Nanos>,
+    /// Say what would happen, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Do not ask
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Even if the port carries a namespace's last live path
+    #[arg(long)]
+    pub even_last_path: bool,
+}
+
+#[derive(Args)]
+pub struct Release {
+    /// A physical port [default: all]
+    #[arg(value_name = "IF", requires = "priority")]
+    pub interface: Option<String>,
+    /// 0 to 7
+    pub priority: Option<Priority>,
+}
+
+#[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    pub interfaces: Interfaces,
+    /// Leave out this check. May be repeated
+    #[arg(long, value_name = "ID", value_parser = one_of::<CheckId>)]
+    pub skip: Vec<CheckId>,
+    /// Also list the settings that differ from another host's saved `check --json`
+    #[arg(long, value_name = "FILE")]
+    pub against: Option<PathBuf>,
+    /// Print JSON, with a description of the host
     #[arg(long)]
     pub json: bool,
 }

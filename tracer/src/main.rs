@@ -4,19 +4,25 @@
 //! (`watchdog`, `diagnose`, `report`, `compare`, `audit`). The rest shows or acts, and only
 //! `commands` and `daemon` wire these together. `docs/architecture.md` has the map.
 
+mod alert;
+mod audit;
 mod cli;
 mod clock;
 mod commands;
+mod compare;
 mod config;
+mod daemon;
 mod diagnose;
 mod host;
 mod logging;
+mod metrics;
 mod model;
 mod netlink;
 mod nic;
 mod observe;
 mod output;
 mod probe;
+mod quarantine;
 mod recording;
 mod report;
 #[cfg(test)]
@@ -33,7 +39,7 @@ use clap::Parser;
 fn main() -> ExitCode {
     let cli = cli::Cli::parse();
     logging::init(cli.verbose);
-    commands::run(cli).unwrap_or_else(|error| {
+    commands::run(&cli).unwrap_or_else(|error| {
         log::error!("{error:#}");
         ExitCode::from(2)
     })

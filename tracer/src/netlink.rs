@@ -90,12 +90,13 @@ impl Request {
 
 #[cfg(test)]
 mod tests {
+    use netlink_packet_core::NLM_F_MULTIPART;
     use proptest::prelude::*;
 
     use super::*;
 
     fn message(kind: u16, payload: &[u8]) -> Vec<u8> {
-        [&(16 + payload.len() as u32).to_ne_bytes()[..], &kind.to_ne_bytes(), &[0; 10], payload].concat()
+        [&(16 + payload.len() as u32).to_ne_bytes()[..], &kind.to_ne_bytes(), &NLM_F_MULTIPART.to_ne_bytes(), &[0; 8], payload].concat()
     }
 
     fn dump() -> Vec<u8> {
@@ -104,7 +105,7 @@ mod tests {
 
     #[test]
     fn a_dump_ends_at_done_and_an_error_keeps_its_errno() {
-        let mut values = Vec::new();
+        let mut values: Vec<u8> = Vec::new();
         assert!(read_datagram(&dump(), &mut |payload| values.extend(find(payload, 1).unwrap())).unwrap());
         assert_eq!(values, b"abc");
         let refusal = message(2, &[&(-libc::EPERM).to_ne_bytes()[..], &message(20, &[])].concat());

@@ -76,3 +76,22 @@ pub fn interval(second: u64, device: &Device, latency: Latency) -> Interval {
         ..Interval::default()
     }
 }
+
+/// A file of the checkout.
+pub fn project_file(path: &str) -> String {
+    std::fs::read_to_string(format!("{}/../{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+/// Asserts that `value` has all that `stored` has. It may have gained keys.
+pub fn assert_contains(value: &serde_json::Value, stored: &serde_json::Value) {
+    use serde_json::Value::{Array, Object};
+    match (value, stored) {
+        (Object(_), Object(stored)) => {
+            stored.iter().for_each(|(key, inner)| assert_contains(value.get(key).expect(key), inner))
+        }
+        (Array(items), Array(stored)) if items.len() == stored.len() => {
+            items.iter().zip(stored).for_each(|(a, b)| assert_contains(a, b))
+        }
+        _ => assert_eq!(value, stored),
+    }
+}

@@ -29,6 +29,15 @@ pub fn decode(bytes: &[u8]) -> String {
     encoding.decode(bytes).0.into_owned()
 }
 
+/// See [`decode`]. The limit keeps a wrong path, such as a disk's, from filling the memory.
+pub fn read_file(path: &std::path::Path, max_mib: u64) -> anyhow::Result<String> {
+    use std::io::Read;
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take((max_mib << 20) + 1).read_to_end(&mut bytes)?;
+    anyhow::ensure!(bytes.len() as u64 <= max_mib << 20, "it is larger than {max_mib} MiB");
+    Ok(decode(&bytes))
+}
+
 pub fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
@@ -63,6 +72,12 @@ pub fn clock_time(time: jiff::Timestamp) -> String {
 
 pub fn bytes(amount: u64) -> String {
     bytesize::ByteSize(amount).to_string().replace(".0 ", " ")
+}
+
+/// A word for a command that someone will paste into a shell.
+pub fn shell_word(word: &str) -> String {
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:".contains(c));
+    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 /// The candidate that `word` is most likely a misspelling of.

@@ -79,10 +79,10 @@ fn suite(name: &str) -> Result<PathBuf> {
     messages.lines().rev().find_map(executable).context("cargo named no test executable")
 }
 
-/// The arguments of `env` that run a suite. Tests share the kernel, so they run one at a time.
-fn suite_command(suite: &Path, binary: &Path, filter: &[String]) -> Vec<String> {
-    let fixed = [format!("NVMELAG={}", binary.display()), suite.display().to_string()];
-    fixed.into_iter().chain(["--test-threads=1".into()]).chain(filter.iter().cloned()).collect()
+/// The command that runs a suite. Tests share the kernel, so they run one at a time.
+fn suite_command(name: &str, filter: &[String]) -> Result<Vec<String>> {
+    let fixed = ["RUST_BACKTRACE=0".into(), suite(name)?.display().to_string(), "--test-threads=1".into()];
+    Ok(fixed.into_iter().chain(filter.iter().cloned()).collect())
 }
 
 fn on_this_kernel(binary: &Path, filter: &[String]) -> Result<()> {
@@ -92,9 +92,9 @@ fn on_this_kernel(binary: &Path, filter: &[String]) -> Result<()> {
     if !shell::succeeds(&mut shell::as_root("true")) {
         return cannot_run("the tests on this kernel need root or sudo");
     }
-    tools::apt("fio git mount util-linux prometheus prometheus-alertmanager")?;
+    tools::apt("fio git mount util-linux prometheus curl openssl chromium tmux systemd")?;
     let path = format!("PATH={}", shell::path_with(binary.parent().unwrap_or(binary)));
-    shell::run(shell::as_root("env").arg(path).args(suite_command(&suite("host")?, binary, filter)))
+    shell::run(shell::as_root("env").arg(path).args(suite_command("host", filter)?))
 }
 
 /// Runs a guest on one of this machine's CPUs, marking each line that it prints.
@@ -113,8 +113,8 @@ fn in_guests(binary: &Path, options: &Options) -> Result<()> {
         return cannot_run("the guests run this machine's programs, so it has to be x86-64");
     }
     lab::install()?;
-    tools::apt("prometheus prometheus-alertmanager")?;
-    let command = suite_command(&suite("guest")?, binary, &options.filter);
+    tools::apt("prometheus prometheus-alertmanager curl")?;
+    let command = suite_command("guest", &options.filter)?;
     let allowed = rustix::thread::sched_getaffinity(None)?;
     let cpus = (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).cycle();
     let kernels = Kernel::value_variants().iter().filter(|&&k| options.kernel.is_none_or(|only| only == k));

@@ -1,7 +1,13 @@
-//! One module for each command: each wires sources to decisions and views.
+//! The commands: each wires sources to decisions and views.
 
+mod ask;
+mod check;
+mod manuals;
 mod pfc;
+mod quarantine;
+mod report;
 mod session;
+mod top;
 mod trace;
 
 use std::process::ExitCode;
@@ -9,17 +15,33 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::cli::{Cli, Command};
-use crate::config;
+use crate::{alert, config, daemon, output};
 
 /// 1 if the command found something, and otherwise 0.
 fn found(something: bool) -> ExitCode {
     ExitCode::from(u8::from(something))
 }
 
-pub fn run(cli: Cli) -> Result<ExitCode> {
-    let config = config::load(cli.config.as_deref())?;
-    match cli.command {
-        Command::Trace(options) => trace::run(&options, config),
-        Command::Pfc(options) => pfc::run(&options, config),
+pub fn run(cli: &Cli) -> Result<ExitCode> {
+    let path = cli.config.as_deref();
+    let config = || config::load(path);
+    match &cli.command {
+        Command::Trace(options) => trace::run(options, config()?),
+        Command::Top(devices) => top::run(devices, config()?),
+        Command::Report(options) => report::report(options, config),
+        Command::Compare(options) => report::compare(options),
+        Command::Daemon(options) if options.check_config => {
+            alert::prepare(&config()?)?;
+            output::print("The configuration is valid.\n").map(|()| ExitCode::SUCCESS)
+        }
+        Command::Daemon(options) => daemon::run(config()?, path, options.listen).map(|()| ExitCode::SUCCESS),
+        Command::Status { json } => ask::status(*json, &config()?),
+        Command::Snapshot { output } => ask::snapshot(output, &config()?),
+        Command::TestEvent(options) => ask::test_event(options, &config()?),
+        Command::Quarantine(options) => quarantine::apply(options, &config()?),
+        Command::Release(options) => quarantine::release(options, &config::load_leniently(path)?),
+        Command::Pfc(options) => pfc::run(options, config()?),
+        Command::Check(options) => check::run(options, &config()?),
+        Command::Manuals { folder } => manuals::run(folder),
     }
 }

@@ -1,32 +1,45 @@
 //! Reads the configuration, and explains what is wrong with it.
 
-use std::fs::File;
-use std::io::{ErrorKind, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 
 use super::{Config, QuarantineMode};
 use crate::model::Nanos;
 use crate::text;
 
 const DEFAULT_PATH: &str = "/etc/nvmelag/config.toml";
-const MAX_BYTES: u64 = 1 << 20;
+const MAX_MIB: u64 = 1;
 
 /// Only the default file may be missing.
+fn read(given: Option<&Path>) -> Result<String> {
+    let path = given.unwrap_or(Path::new(DEFAULT_PATH));
+    if given.is_none()
+        && !path.exists()
+        && path.parent().is_some_and(|folder| folder.read_dir().is_ok() || !folder.exists())
+    {
+        return Ok(String::new());
+    }
+    text::read_file(path, MAX_MIB)
+        .with_context(|| format!("cannot read the configuration {}", path.display()))
+}
+
 pub fn load(given: Option<&Path>) -> Result<Config> {
     let path = given.unwrap_or(Path::new(DEFAULT_PATH));
-    let mut bytes = Vec::new();
-    match File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
-        Err(error) if given.is_none() && error.kind() == ErrorKind::NotFound => return Ok(Config::default()),
-        other => other.with_context(|| format!("cannot read the configuration {}", path.display()))?,
-    };
-    ensure!(
-        bytes.len() as u64 <= MAX_BYTES,
-        "{} is larger than 1 MiB: is it the configuration?",
-        path.display()
-    );
-    parse(&text::decode(&bytes)).map_err(|(line, problem)| anyhow!("{}:{line}: {problem}", path.display()))
+    parse(&read(given)?).map_err(|(line, problem)| anyhow!("{}:{line}: {problem}", path.display()))
+}
+
+/// Only the two directories, if need be: a mistake elsewhere must not keep a NIC from being restored.
+pub fn load_leniently(given: Option<&Path>) -> Result<Config> {
+    load(given).or_else(|error| {
+        let source = read(given)?;
+        let directories = source
+            .lines()
+            .filter(|line| key_of(line).is_some_and(|key| ["state_dir", "runtime_dir"].contains(&key)));
+        let Ok(config) = parse(&text::join(directories, "\n")) else { return Err(error) };
+        log::warn!("{error:#}; going on with state_dir {}", config.state_dir.display());
+        Ok(config)
+    })
 }
 
 /// An error has its line number.
@@ -130,7 +143,10 @@ fn flaw(config: &Config) -> Option<(&'static str, &'static str)> {
         ),
         (config.hooks.iter().all(|hook| hook.timeout > Nanos::ZERO), "hook.timeout", "must be more than 0"),
         (
-            config.expect.iter().all(|e| e.switch.cable_metres.is_none_or(is_cable)),
+            config
+                .expect
+                .iter()
+                .all(|e| e.switch.and_then(|switch| switch.cable_metres).is_none_or(is_cable)),
             "expect.switch.cable_metres",
             "must be from 0 to 100000",
         ),
@@ -157,7 +173,7 @@ mod tests {
                 "2: detect: \"soon\" is not a duration such as 400ms, 10s or 5m",
             ),
             ("[trace]\nstall = 5", "2: stall: expected a duration in quotes, such as \"400ms\" or \"10s\""),
-            ("[quarantine]\npriorities = [\n 3,\n 9]", "4: priorities: 9 is not a priority from 0 to 7"),
+            ("[quarantine]\npriorities = [\n 3,\n 9]", "2: priorities: 9 is not a priority from 0 to 7"),
             (
                 "[quarantine]\nmode = \"dryrun\"",
                 "2: mode: unknown value `dryrun`: the nearest valid one is `dry-run`",

@@ -9,9 +9,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use bytesize::ByteSize;
-pub use load::load;
 #[cfg(test)]
 pub use load::parse;
+pub use load::{load, load_leniently};
 use serde::Deserialize;
 pub use values::{Globs, Url};
 use values::{duration, some_duration};
@@ -213,7 +213,7 @@ pub struct Expect {
     pub priorities: Option<PriorityMask>,
     pub dscp: Vec<Dscp>,
     pub mtu: Option<u32>,
-    pub switch: Switch,
+    pub switch: Option<Switch>,
 }
 
 /// The thresholds of the switch port, which a host cannot read.

@@ -4,8 +4,8 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::model::{
-    Counter, DeviceActivity, IoCount, Latency, Pause, PauseState, Queue, QueueActivity, RdmaPort, Transport,
-    Unusable, Waiting,
+    Counter, DeviceActivity, IoCount, Latency, Pause, PauseState, Queue, QueueActivity, Transport, Unusable,
+    Waiting,
 };
 use crate::testing::{interval, path, requests};
 
@@ -54,8 +54,8 @@ fn pause(interval: &mut Interval, port: &str, state: PauseState, millis: u64) {
 }
 
 fn rdma_counter(interval: &mut Interval, port: &str, counter: Counter, amount: u64) {
-    let port = RdmaPort { interface: Some(port.into()), counters: [(counter, amount)].into() };
-    interval.activity.context.rdma_ports.insert("mlx5_0/1".into(), port);
+    let own = interval.activity.context.rdma_ports.entry("mlx5_0/1".into()).or_default();
+    (own.interface, own.counters) = (Some(port.into()), [(counter, amount)].into());
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::model::{Device, Moment};
 use crate::text;
 
 /// Follows links and device nodes, and goes from a partition to its disk.
-fn kernel_name(given: &str) -> String {
+pub fn kernel_name(given: &str) -> String {
     let node = if given.contains('/') { PathBuf::from(given) } else { Path::new("/dev").join(given) };
     let number =
         fs::metadata(&node).ok().filter(|node| node.file_type().is_block_device()).map(|node| node.rdev());

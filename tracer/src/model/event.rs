@@ -1,8 +1,10 @@
 //! Things that happen, for people and for automation.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
-use strum::{Display, EnumIter, EnumString};
+use strum::{Display, EnumIter, EnumString, IntoEnumIterator};
 
 use super::{Device, Direction, Lane, Nanos, Priority, Queue, Role};
 
@@ -188,8 +190,12 @@ impl Event {
         Self { direction, role, ..self.on_priority(interface, lane.priority) }
     }
 
+    pub fn is_end(&self) -> bool {
+        EventKind::iter().any(|start| start.ended_by() == Some(self.kind))
+    }
+
     /// Names the paths among `devices` that use the event's interface, if it has one.
-    pub fn with_paths<'a>(mut self, devices: impl Iterator<Item = &'a Device>) -> Self {
+    pub fn with_paths<'a>(mut self, devices: impl Iterator<Item = &'a Arc<Device>>) -> Self {
         if let Some(port) = self.interface.as_ref().filter(|_| self.paths.is_none()) {
             self.paths = Some(
                 devices

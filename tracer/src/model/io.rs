@@ -159,20 +159,24 @@ impl DeviceActivity {
     pub fn count(&self, what: IoCount) -> u64 {
         self.counts.get(&what).copied().unwrap_or(0)
     }
-}
 
-impl Absorb for DeviceActivity {
-    fn absorb(&mut self, later: &Self) {
+    pub fn absorb_without_queues(&mut self, later: &Self) {
         self.device.clone_from(&later.device);
         self.ops.absorb(&later.ops);
         self.sizes.absorb(&later.sizes);
-        self.queues.absorb(&later.queues);
         self.failed.absorb(&later.failed);
         self.counts.absorb(&later.counts);
         self.statuses.absorb(&later.statuses);
         self.oldest = self.oldest.max(later.oldest);
         self.peak_queue_depth = self.peak_queue_depth.max(later.peak_queue_depth);
         self.unusable = later.unusable.clone().or(self.unusable.take());
+    }
+}
+
+impl Absorb for DeviceActivity {
+    fn absorb(&mut self, later: &Self) {
+        self.absorb_without_queues(later);
+        self.queues.absorb(&later.queues);
     }
 }
 

@@ -16,9 +16,9 @@ mod setup;
 mod units;
 
 pub use absorb::{Absorb, Tally};
-pub use context::{Context, Controller, Counter, RdmaPort};
+pub use context::{Context, Controller, Counter};
 pub use device::{Device, DiskId, Transport, Unusable};
-pub use event::{Event, EventKind, PauseEvidence, Reason, Severity};
+pub use event::{Event, EventKind, PauseEvidence, Reason};
 pub use histogram::{Histogram, Summary};
 pub use interval::{Activity, Blindness, Interval, PollContext, Polling, Target, Vector};
 pub use io::{

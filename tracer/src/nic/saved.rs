@@ -1,8 +1,6 @@
 //! Saved `ethtool -S` text, as people paste it.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -12,7 +10,7 @@ use crate::model::Lane;
 use crate::text;
 use crate::watchdog::{Counters, Meaning};
 
-const MAX_BYTES: u64 = 16 << 20;
+const MAX_MIB: u64 = 16;
 
 pub struct Saved {
     /// From a pasted command line.
@@ -49,9 +47,8 @@ fn interface_in(line: &str) -> Option<String> {
     (!name.is_empty() && !name.starts_with(['$', '-'])).then(|| name.to_owned())
 }
 
-fn parse(bytes: &[u8]) -> Result<Saved> {
-    let lines: Vec<String> =
-        text::decode(bytes).replace("\r\n", "\n").split(['\n', '\r']).map(without_colour).collect();
+fn parse(text: &str) -> Result<Saved> {
+    let lines: Vec<String> = text.replace("\r\n", "\n").split(['\n', '\r']).map(without_colour).collect();
     let entries: Vec<(usize, &str, &str)> = (1..)
         .zip(&lines)
         .filter_map(|(number, line)| name_and_value(line).map(|(name, value)| (number, name, value)))
@@ -80,13 +77,9 @@ fn parse(bytes: &[u8]) -> Result<Saved> {
 }
 
 pub fn read(path: &Path) -> Result<Saved> {
-    let read = || {
-        let mut bytes = Vec::new();
-        File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than 16 MiB");
-        parse(&bytes)
-    };
-    read().with_context(|| format!("cannot use {}", path.display()))
+    text::read_file(path, MAX_MIB)
+        .and_then(|text| parse(&text))
+        .with_context(|| format!("cannot use {}", path.display()))
 }
 
 #[cfg(test)]
@@ -98,7 +91,7 @@ mod tests {
     const PLAIN: &str = "NIC statistics:\n     rx_prio3_packets: 5\n     tx_prio3_pause: 26\n     tx_prio3_pause_duration: 114\n";
 
     fn sent(bytes: &[u8]) -> Counters {
-        parse(bytes).unwrap().lanes[&"3-tx".parse().unwrap()]
+        parse(&text::decode(bytes)).unwrap().lanes[&"3-tx".parse().unwrap()]
     }
 
     #[test]
@@ -133,14 +126,13 @@ mod tests {
 
     #[test]
     fn a_prompt_names_the_interface() {
-        let saved =
-            parse(format!("root@db1:~# /sbin/ethtool -S ens1f0|grep prio3\n{PLAIN}").as_bytes()).unwrap();
+        let saved = parse(&format!("root@db1:~# /sbin/ethtool -S ens1f0|grep prio3\n{PLAIN}")).unwrap();
         assert_eq!(saved.interface.as_deref(), Some("ens1f0"));
     }
 
     #[test]
     fn what_cannot_be_trusted_is_refused_by_line() {
-        let error = |text: String| parse(text.as_bytes()).err().unwrap().to_string();
+        let error = |text: String| parse(&text).err().unwrap().to_string();
         assert_eq!(error(PLAIN.replace("26", "-26")), "line 3: tx_prio3_pause is \"-26\", not a count");
         assert!(error(format!("{PLAIN}tx_prio3_pause: 27")).contains("line 3 and another on line 5"));
         assert_eq!(
@@ -155,7 +147,7 @@ mod tests {
 
         #[test]
         fn damaged_text_is_refused_or_has_a_pause_counter(bytes in crate::testing::damaged(PLAIN.into())) {
-            if let Ok(saved) = parse(&bytes) {
+            if let Ok(saved) = parse(&text::decode(&bytes)) {
                 prop_assert!(saved.lanes.values().all(|lane| lane.frames.or(lane.paused_micros).is_some()));
             }
         }

@@ -3,6 +3,7 @@
 mod io;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -82,8 +83,8 @@ impl Observer {
     }
 
     /// All disks, selected or not.
-    pub fn devices(&self) -> impl Iterator<Item = &Device> {
-        self.disks.values().map(|disk| &*disk.device)
+    pub fn devices(&self) -> impl Iterator<Item = &Arc<Device>> {
+        self.disks.values().map(|disk| &disk.device)
     }
 
     fn selected(&self) -> impl Iterator<Item = (&DiskId, &Disk)> {
@@ -137,6 +138,11 @@ impl Observer {
         let elapsed = clock::moment() - self.began.moment;
         self.glances = elapsed.0 / GLANCE.0;
         if elapsed >= INTERVAL { self.close(false) } else { Ok(self.glance(false)) }
+    }
+
+    /// Ends the interval now, however short it is.
+    pub fn close_early(&mut self) -> Result<Sighting> {
+        self.close(false)
     }
 
     /// The rest of the last interval, after a sweep for requests that ended unseen.

@@ -135,7 +135,7 @@ impl Rows {
             let chunk =
                 Chunk::create(CHUNK_ROWS as u32, BPF_F_MMAPABLE).context("cannot allocate histograms")?;
             let mapping = Shared::of(chunk.map())?;
-            self.chunks.set(index as u32, &chunk, 0)?;
+            self.chunks.set(index as u32, &chunk, 0).context("cannot add histograms")?;
             self.table.add(mapping);
             for row in index * CHUNK_ROWS..(index + 1) * CHUNK_ROWS {
                 self.free.push(row as u32, 0)?;

@@ -10,11 +10,11 @@ use jiff::Timestamp;
 use nvmelag_common::slow::SLOWEST;
 use strum::IntoEnumIterator;
 
-pub use self::shape::{DeviceReport, LatencyReport, PriorityReport, Report};
-use self::shape::{Point, QueueReport, Served, TargetQueue, TargetReport, VectorReport};
+pub use self::shape::{DeviceReport, LatencyReport, PriorityReport, Report, TargetReport};
+use self::shape::{Point, QueueReport, Served, TargetQueue, VectorReport};
 pub use self::timeline::Slice;
 use self::timeline::Timeline;
-use crate::diagnose::Diagnosis;
+use crate::diagnose::{Diagnosis, Finding};
 use crate::model::{
     Absorb, Activity, Blindness, DeviceActivity, DiskId, Event, Histogram, Interval, IoCount, Latency, Nanos,
     Op, Polling, Setup, SizeClass, SlowRequest, Target,
@@ -42,8 +42,12 @@ impl Builder {
         Self { setup, start, length, totals, timeline, slowest, events, events_left_out, diagnosis }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.start.is_none()
+    pub fn length(&self) -> Nanos {
+        self.length
+    }
+
+    pub fn findings(&self) -> Vec<Finding> {
+        self.diagnosis.clone().findings(&self.totals)
     }
 
     pub fn totals(&self) -> &Activity {
@@ -101,7 +105,7 @@ impl Builder {
             rdma: rdma.collect(),
             pfc: PriorityReport::of_ports(&totals.pause),
             slowest: self.slowest.clone(),
-            findings: self.diagnosis.clone().findings(totals),
+            findings: self.findings(),
             context: totals.context.clone(),
             events: self.events.clone(),
             blind_spots: Blindness::iter()

@@ -48,6 +48,16 @@ impl Page {
         textwrap::wrap(&printable(text.as_ref()), options).iter().for_each(|line| self.line(line));
     }
 
+    /// Nothing, if there are no lines.
+    pub fn list(&mut self, heading: &str, lines: impl IntoIterator<Item = String>) {
+        for (index, line) in lines.into_iter().enumerate() {
+            if index == 0 {
+                self.heading(heading);
+            }
+            self.paragraph("  - ", line);
+        }
+    }
+
     /// A table whose first `left` columns are words, and the rest numbers.
     pub fn table<'a>(
         &mut self,

@@ -1,7 +1,5 @@
 //! A report as text. The findings come last, where the eye lands in a terminal.
 
-use std::collections::BTreeMap;
-
 use nvmelag_common::bucket;
 use strum::IntoEnumIterator;
 
@@ -11,7 +9,7 @@ use crate::diagnose::Finding;
 use crate::model::{
     Context, Counter, Device, Histogram, Nanos, Outcome, SlowRequest, Stage, Summary, Tally, Transport,
 };
-use crate::report::{DeviceReport, LatencyReport, Report};
+use crate::report::{DeviceReport, LatencyReport, Report, TargetReport};
 use crate::text::{self, counted, grouped};
 
 const BAR_WIDTH: u64 = 50;
@@ -142,16 +140,24 @@ fn bars(page: &mut Page, total: &Histogram) {
     }
 }
 
-fn device(page: &mut Page, report: &DeviceReport, by_queue: bool) {
+pub fn introduce(page: &mut Page, report: &DeviceReport) {
     page.heading(&report.device.name);
     let lines = [identity(&report.device)].into_iter().chain(load(report));
     lines.filter(|line| !line.is_empty()).for_each(|line| page.paragraph("  ", line));
+}
+
+pub fn queues(page: &mut Page, report: &DeviceReport) {
+    let (header, rows) = queue_rows(report);
+    page.heading("  By queue (stages are means)");
+    page.table(1, header.iter().map(String::as_str), rows);
+}
+
+fn device(page: &mut Page, report: &DeviceReport, by_queue: bool) {
+    introduce(page, report);
     page.gap();
     page.table(1, [""].into_iter().chain(SUMMARY_COLUMNS), latency_rows(report));
     if by_queue {
-        let (header, rows) = queue_rows(report);
-        page.heading("  By queue (stages are means)");
-        page.table(1, header.iter().map(String::as_str), rows);
+        queues(page, report);
     }
     if report.latency.count > 0 {
         page.gap();
@@ -159,18 +165,33 @@ fn device(page: &mut Page, report: &DeviceReport, by_queue: bool) {
     }
 }
 
-fn targets(page: &mut Page, report: &Report, by_queue: bool) {
-    for target in &report.targets {
-        page.heading(format!("Target {}, controller {}: service time", target.nqn, target.controller));
-        let queues = target
-            .queues
-            .iter()
-            .filter(|_| by_queue)
-            .map(|each| (format!("queue {}", each.queue.0), &each.served));
-        let rows = [("total".to_owned(), &target.served)].into_iter().chain(queues);
-        let rows = rows
-            .map(|(name, served)| [row(name, served.total.as_ref()), vec![grouped(served.errors)]].concat());
-        page.table(1, [""].into_iter().chain(SUMMARY_COLUMNS).chain(["errors"]), rows);
+pub fn target_title(target: &TargetReport) -> String {
+    format!("Target {}, controller {}: service time", target.nqn, target.controller)
+}
+
+pub fn target_columns() -> impl Iterator<Item = &'static str> {
+    [""].into_iter().chain(SUMMARY_COLUMNS).chain(["errors"])
+}
+
+pub fn target_rows(target: &TargetReport, by_queue: bool) -> Vec<Vec<String>> {
+    let queues = target
+        .queues
+        .iter()
+        .filter(|_| by_queue)
+        .map(|each| (format!("queue {}", each.queue.0), &each.served));
+    let rows = [("total".to_owned(), &target.served)].into_iter().chain(queues);
+    rows.map(|(name, served)| [row(name, served.total.as_ref()), vec![grouped(served.errors)]].concat())
+        .collect()
+}
+
+pub fn slowest_title(report: &Report) -> &'static str {
+    let is_fabric = |request: &SlowRequest| {
+        report.devices.iter().any(|each| each.id == request.disk && each.device.transport.is_fabric())
+    };
+    if report.slowest.iter().any(is_fabric) {
+        "Slowest requests (on a fabric, device is wire+target)"
+    } else {
+        "Slowest requests"
     }
 }
 
@@ -279,15 +300,6 @@ fn findings(page: &mut Page, findings: &[Finding]) {
     }
 }
 
-fn list(page: &mut Page, heading: &str, lines: impl IntoIterator<Item = String>) {
-    for (index, line) in lines.into_iter().enumerate() {
-        if index == 0 {
-            page.heading(heading);
-        }
-        page.paragraph("  - ", line);
-    }
-}
-
 pub fn render(report: &Report, by_queue: bool) -> String {
     let mut page = Page::default();
     page.heading(title(report));
@@ -296,25 +308,20 @@ pub fn render(report: &Report, by_queue: bool) -> String {
     if !idle.is_empty() {
         page.heading(format!("No I/O on {}.", text::join(idle.iter().map(|each| &each.device.name), ", ")));
     }
-    targets(&mut page, report, by_queue);
+    for target in &report.targets {
+        page.heading(target_title(target));
+        page.table(1, target_columns(), target_rows(target, by_queue));
+    }
     if !report.rdma.is_empty() {
         page.heading(RDMA_TITLE);
         page.table(3, RDMA_COLUMNS, rdma_rows(report));
     }
     if !report.slowest.is_empty() {
-        let by_id: BTreeMap<_, _> =
-            report.devices.iter().map(|each| (each.id, each.device.transport)).collect();
-        let on_fabric =
-            report.slowest.iter().any(|request| by_id.get(&request.disk).is_some_and(|t| t.is_fabric()));
-        page.heading(if on_fabric {
-            "Slowest requests (on a fabric, device is wire+target)"
-        } else {
-            "Slowest requests"
-        });
+        page.heading(slowest_title(report));
         page.table(3, SLOW_COLUMNS, report.slowest.iter().take(5).map(slow_cells));
     }
     pfc::brief(&mut page, &report.pfc);
-    list(&mut page, "Meanwhile", context_lines(&report.context));
+    page.list("Meanwhile", context_lines(&report.context));
     let events = report
         .events
         .iter()
@@ -322,8 +329,8 @@ pub fn render(report: &Report, by_queue: bool) -> String {
         .map(|event| format!("{} {}", text::clock_time(event.time), event.message));
     let more =
         report.events.len().checked_sub(21).map(|more| format!("and {} more, which --json lists", more + 1));
-    list(&mut page, "Events", events.chain(more));
-    list(&mut page, "Notes", report.notes.iter().cloned());
+    page.list("Events", events.chain(more));
+    page.list("Notes", report.notes.iter().cloned());
     findings(&mut page, &report.findings);
     page.finish()
 }

@@ -1,0 +1,60 @@
+//! Tests of the real binary on a Debian kernel in QEMU, with NVMe over PCIe, TCP and soft-RoCE.
+#![allow(
+    clippy::float_cmp,
+    reason = "counts arrive as JSON numbers and metric values, which hold them exactly"
+)]
+
+mod check;
+mod findings;
+mod hotplug;
+mod quarantine;
+mod stalls;
+mod tracing;
+mod watchdog;
+
+use nvmelag_tests::{run, sh};
+
+/// A daemon that only watches NICs starts sooner.
+const NO_TRACE: &str = "trace.enabled = false\n";
+
+/// Runs a script of fixtures, and tears all of them down when dropped.
+struct Lab {
+    /// What the script printed, word by word: the disks that it made.
+    disks: Vec<String>,
+}
+
+impl Lab {
+    fn with(script: &str) -> Self {
+        assert!(
+            std::env::var_os("GUEST_MODULES").is_some(),
+            "these tests reconfigure the kernel: run `cargo xtask test guest`"
+        );
+        let mut lab = Self { disks: Vec::new() };
+        lab.disks = sh(script).split_whitespace().map(String::from).collect();
+        lab
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        print!("{}", run("set +e; teardown").stderr);
+    }
+}
+
+/// The hidden path of a namespace that goes over wire `wire`.
+fn path_on(wire: u32) -> String {
+    sh(format!(
+        "for p in /sys/block/nvme*c*n1; do [[ $(<$p/device/address) == traddr=10.0.{wire}.2,* ]] && echo ${{p##*/}}; done; true"
+    ))
+}
+
+fn knob(name: &str) -> u64 {
+    let knobs = std::fs::read_to_string("/sys/class/net/pfc0/fake/knob").unwrap();
+    knobs.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap()
+}
+
+/// Waits until pfc0's counters have been read `count` more times.
+fn wait_for_polls(count: u64) {
+    let before = knob("reads ");
+    nvmelag_tests::wait_until("polls", || knob("reads ") >= before + count);
+}

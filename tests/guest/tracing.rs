@@ -1,0 +1,234 @@
+//! Counts and stages, against fio and the kernel's own statistics.
+
+use nvmelag_tests::{
+    Fio, Tracer, Value, device, disk_stat, fio, items, json, number, run, sh, trace, wait_for_reads,
+    wait_until,
+};
+
+use crate::{Lab, path_on};
+
+const MS: f64 = 1e6;
+
+fn mean(summary: &Value) -> f64 {
+    number(&summary["mean_ns"])
+}
+
+#[track_caller]
+fn assert_all_measured(device: &Value, count: u64) {
+    assert_eq!([&device["count"], &device["errors"], &device["unmeasured"]], [count, 0, 0], "{device:#}");
+}
+
+#[test]
+fn on_every_transport_stages_add_up_and_injected_latency_is_device_time() {
+    let lab = Lab::with(
+        "echo $GUEST_SLOW_DISK
+         wire 1; target t $(null_disk a 0); connect tcp 1 t; delay host1 20ms
+         wire 2; soft_roce host2 target2; target r $(null_disk b 20000000); connect rdma 2 r",
+    );
+    let (report, witnesses) = trace("", || {
+        lab.disks.iter().map(|disk| fio(disk, "--size=512m --number_ios=150")).collect::<Vec<_>>()
+    });
+    for ((disk, witness), transport) in lab.disks.iter().zip(witnesses).zip(["pcie", "tcp", "rdma"]) {
+        let traced = device(&report, disk);
+        assert_all_measured(traced, witness["read"]["total_ios"].as_u64().unwrap());
+        assert_eq!(
+            (&traced["transport"], &traced["ops"]["read"]["bytes"]),
+            (&json!(transport), &witness["read"]["io_bytes"])
+        );
+        let stages = ["submit", "driver", "device", "completion"].map(|stage| mean(&traced["stages"][stage]));
+        assert!((stages.iter().sum::<f64>() / mean(&traced["total"]) - 1.0).abs() < 0.01, "{traced:#}");
+        let seen_by_fio = number(&witness["read"]["lat_ns"]["mean"]);
+        assert!(
+            stages[2] >= 20.0 * MS && (stages[2] / seen_by_fio - 1.0).abs() < 0.1,
+            "{stages:?}, fio {seen_by_fio}"
+        );
+        assert_eq!(items(&traced["queues"]).iter().map(|queue| number(&queue["count"])).sum::<f64>(), 150.0);
+    }
+    let path = device(&report, &lab.disks[2]);
+    assert_eq!(path["name"], path_on(2));
+    assert_eq!(
+        [&path["nqn"], &path["nsid"], &path["interface"], &path["ports"]],
+        [&json!("r"), &json!(1), &json!("host2"), &json!(["host2"])]
+    );
+    assert!(path["address"].as_str().unwrap().contains("traddr=10.0.2.2"));
+    let context = &report["context"];
+    assert_eq!(context["controllers"][path["controller"].as_str().unwrap()]["state"], "live");
+    assert_eq!(context["controllers"]["nvme0"]["temperature_celsius"], 50);
+    assert_eq!(
+        context["rdma_ports"]["rxe_host2/1"]["counters"].get("cnp_sent"),
+        None,
+        "soft-RoCE has no such counter"
+    );
+}
+
+#[test]
+fn the_target_sees_its_disk_and_the_initiator_sees_the_wire_too() {
+    let lab = Lab::with(
+        "wire 1; soft_roce host1 target1; target r $(null_disk b 5000000); connect rdma 1 r; delay host1 10ms",
+    );
+    let (report, ()) = trace("", || {
+        fio(&lab.disks[0], "--number_ios=200");
+        run(format!("nvme read {} --start-block=9000000 --data-size=512", lab.disks[0])).exits(1);
+        sh("nvme disconnect -n r");
+    });
+    let (target, initiator) = (&report["targets"][0], device(&report, &lab.disks[0]));
+    assert_eq!(
+        [&target["nqn"], &target["count"], &target["errors"]],
+        [&json!("r"), &json!(200), &json!(1)],
+        "{target:#}"
+    );
+    let [served, total] = [target, initiator].map(|side| number(&side["total"]["p50_ns"]) / MS);
+    assert!(
+        (4.8..8.0).contains(&served) && (9.5..16.0).contains(&(total - served)),
+        "{served} and {total} ms"
+    );
+    for (name, context) in [("rxe_host1", "softirq"), ("rxe_target1", "workqueue")] {
+        let own = || {
+            items(&report["rdma"])
+                .iter()
+                .filter(|vector| vector["device"] == name)
+                .map(|vector| &vector["contexts"][context])
+        };
+        assert!(
+            own().filter_map(|each| each["wakeup"]["count"].as_u64()).sum::<u64>() >= 150,
+            "{:#}",
+            report["rdma"]
+        );
+        assert!(
+            own().filter_map(|each| each["completions"].as_u64()).sum::<u64>() >= 400,
+            "{:#}",
+            report["rdma"]
+        );
+    }
+    assert!(number(&report["context"]["connection_events"]["local_disconnect"]) > 0.0);
+}
+
+#[test]
+fn only_the_delayed_path_is_slow_and_a_failover_is_no_success() {
+    let lab = Lab::with(
+        "wire 1; wire 2; target t $(null_disk a 0); connect tcp 1 t; connect tcp 2 t
+         echo round-robin | tee /sys/class/nvme-subsystem/*/iopolicy >/dev/null; delay host2 30ms",
+    );
+    let [fast, slow] = [1, 2].map(path_on);
+    let (report, witness) = trace(&format!("-d {}", lab.disks[0]), || {
+        let load = Fio::start(&lab.disks[0], &fast, "--iodepth=4");
+        wait_for_reads(&slow, 200);
+        sh("hold host2");
+        wait_until("all requests to be on the held path", || disk_stat(&slow)[8] == 4);
+        sh(format!("echo 1 > /sys/block/{slow}/device/delete_controller; release host2"));
+        wait_for_reads(&fast, 100);
+        load.stop()
+    });
+    let [fast, slow] = [&fast, &slow].map(|name| device(&report, name));
+    assert!(
+        number(&slow["total"]["p50_ns"]) > 29.0 * MS && number(&fast["total"]["p50_ns"]) < 15.0 * MS,
+        "{report:#}"
+    );
+    assert!(number(&slow["failovers"]) >= 4.0 && slow["failed"]["count"] == slow["failovers"], "{slow:#}");
+    assert_eq!(number(&fast["count"]) + number(&slow["count"]), number(&witness["read"]["total_ios"]));
+    assert_eq!((items(&report["devices"]).len(), &slow["errors"]), (2, &json!(0)));
+}
+
+#[test]
+fn merges_requeues_and_polling_leave_one_sample_for_each_request() {
+    let lab = Lab::with(
+        "null_disk merged 1000000 hw_queue_depth=2; echo mq-deadline > /sys/block/merged/queue/scheduler
+         echo 128 > /sys/block/merged/queue/nr_requests; null_disk throttled 0 mbps=2; null_disk polled 0 poll_queues=1",
+    );
+    let (report, ()) = trace("", || {
+        fio(&lab.disks[0], "--rw=randwrite --iodepth=64 --size=256k --loops=10");
+        fio(&lab.disks[1], "--bs=16k --iodepth=8 --number_ios=100");
+        fio(&lab.disks[2], "--ioengine=io_uring --hipri --iodepth=8 --size=2000k");
+    });
+    let [merged, throttled, polled] = ["merged", "throttled", "polled"].map(|name| device(&report, name));
+    assert!(disk_stat("merged")[5] > 0, "nothing was merged");
+    assert_all_measured(merged, disk_stat("merged")[4]);
+    assert_eq!(merged["ops"]["write"]["bytes"], 10 * 256 * 1024);
+    assert_all_measured(throttled, disk_stat("throttled")[0]);
+    assert!(number(&throttled["requeues"]) > 0.0 && throttled["retries"] == 0, "{throttled:#}");
+    assert_eq!(throttled["sizes"]["4K-32K"]["count"], throttled["count"]);
+    assert_all_measured(polled, 500);
+    assert_eq!(polled["queues"][0]["queue"], 4, "the poll queue follows the four others");
+}
+
+#[test]
+fn flushes_discards_passthrough_and_retries_get_their_own_names() {
+    let lab = Lab::with("echo $GUEST_DISK $GUEST_SLOW_DISK");
+    let (disk, bad) = (&lab.disks[0], &lab.disks[1]);
+    let before = disk_stat(disk);
+    let (report, ()) = trace("-d nvme0", || {
+        fio(disk, "--rw=write --ioengine=psync --fsync=1 --size=80k");
+        sh(format!(
+            "blkdiscard -f --length=1M {disk}; blkdiscard -fz --length=4096 {disk}; nvme read {disk} --data-size=512 >/dev/null"
+        ));
+        run(format!("dd if={bad} of=/dev/null iflag=direct bs=512 skip=2000000 count=1")).exits(1);
+    });
+    let (traced, flushes) = (device(&report, disk), disk_stat(disk)[15] - before[15]);
+    let counts = ["write", "flush", "discard", "other"].map(|op| &traced["ops"][op]["count"]);
+    assert!(flushes >= 19);
+    assert_eq!(
+        (counts, &traced["unmeasured"]),
+        ([&json!(20), &json!(flushes), &json!(1), &json!(1)], &json!(0))
+    );
+    // The kernel's statistics leave out the passthrough read, but have any by blkdiscard.
+    assert!(
+        (0.0..=1.0)
+            .contains(&(number(&traced["ops"]["read"]["count"]) - (disk_stat(disk)[0] - before[0]) as f64))
+    );
+    assert!(number(&traced["ops"]["read"]["bytes"]) % 4096.0 == 512.0, "{:#}", traced["ops"]);
+    let failed = device(&report, bad);
+    assert_eq!(
+        [&failed["count"], &failed["errors"], &failed["retries"], &failed["failed"]["count"]],
+        [0, 1, 5, 1],
+        "{failed:#}"
+    );
+    assert_eq!(failed["statuses"], json!({"unrecovered_read_error": 6}));
+}
+
+#[test]
+fn with_4096_in_flight_every_request_is_counted_on_five_fresh_device_sets() {
+    for _ in 0..5 {
+        let lab = Lab::with(
+            "for d in a b c d; do null_disk $d 1000000000 hw_queue_depth=1024 submit_queues=1 shared_tag_bitmap=0; done",
+        );
+        let mut tracer = Tracer::start("");
+        let jobs: Vec<String> =
+            lab.disks[1..].iter().map(|disk| format!("--name={disk} --filename={disk}")).collect();
+        let shared = "--thread --direct=1 --rw=randread --ioengine=libaio --iodepth=1024 --iodepth_batch_submit=64 --time_based --runtime=1h";
+        sh("echo 2 | tee /sys/block/[abcd]/queue/nomerges");
+        let mut load = nvmelag_tests::Background::start(format!(
+            "fio {shared} --name=a --filename=/dev/a {}",
+            jobs.join(" ")
+        ));
+        wait_until("4,096 in flight", || {
+            lab.disks.iter().map(|disk| disk_stat(disk)[8]).sum::<u64>() >= 4096
+        });
+        wait_for_reads("d", 1024);
+        load.stop(nvmelag_tests::Signal::INT);
+        let report = tracer.stop();
+        let sum = |key| lab.disks.iter().map(|disk| number(&device(&report, disk)[key])).sum::<f64>();
+        let all = lab.disks.iter().map(|disk| disk_stat(disk)[0]).sum::<u64>() as f64;
+        assert_eq!(sum("count") + sum("unmeasured"), all);
+        assert!(sum("unmeasured") / all < 0.0001, "{} of {all}", sum("unmeasured"));
+    }
+}
+
+#[test]
+fn totals_only_counts_the_same_and_says_what_it_cannot_know() {
+    let lab =
+        Lab::with("null_disk timed 5000000; null_disk untimed 0; echo 0 > /sys/block/untimed/queue/iostats");
+    let (report, ()) =
+        trace("--totals-only", || lab.disks.iter().for_each(|disk| drop(fio(disk, "--number_ios=50"))));
+    let timed = device(&report, "timed");
+    assert!(timed["count"] == 50 && number(&timed["total"]["p50_ns"]) > 4.8 * MS, "{timed:#}");
+    assert!(
+        [&timed["stages"]["device"], &timed["unmeasured"], &timed["oldest_inflight_ns"]]
+            .iter()
+            .all(|value| value.is_null())
+    );
+    assert!(
+        report["notes"].to_string().contains("50 requests on untimed could not be timed"),
+        "{:#}",
+        report["notes"]
+    );
+}

@@ -1,0 +1,123 @@
+//! A daemon with directories and a port of its own.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use serde_json::Value;
+
+use crate::{Background, Output, Scratch, Signal, run, wait_for, wait_until};
+
+pub struct Daemon {
+    pub process: Background,
+    pub folder: Scratch,
+    pub listen: String,
+    /// The events that [`Self::next`] has given out.
+    taken: Vec<usize>,
+}
+
+fn write_config(folder: &Scratch, config: &str) {
+    folder.write(
+        "config.toml",
+        format!(
+            "listen = '127.0.0.1:0'\nstate_dir = '{folder}/state'\nruntime_dir = '{folder}/run'\n{config}"
+        ),
+    );
+}
+
+/// The value of the first series that begins with `series`.
+pub fn metric(page: &str, series: &str) -> Option<f64> {
+    page.lines().find(|line| line.starts_with(series))?.rsplit(' ').next()?.parse().ok()
+}
+
+impl Daemon {
+    /// Returns once it is ready.
+    pub fn start(config: &str) -> Self {
+        Self::start_in(Scratch::default(), "nvmelag", config)
+    }
+
+    /// `program` may be nvmelag behind a wrapper.
+    pub fn start_in(folder: Scratch, program: &str, config: &str) -> Self {
+        write_config(&folder, config);
+        let process = Background::start(format!("{program} daemon --config {folder}/config.toml"));
+        let mut daemon = Self { process, folder, listen: String::new(), taken: Vec::new() };
+        daemon.listen = daemon.next("ready")["listen"].as_str().unwrap().into();
+        daemon
+    }
+
+    /// Starts another on the same directories, once this one has ended.
+    #[must_use]
+    pub fn restart(mut self, config: &str) -> Self {
+        self.process.wait();
+        Self::start_in(self.folder, "nvmelag", config)
+    }
+
+    /// Returns once the daemon has accepted or refused the new configuration.
+    pub fn reload(&self, config: &str) {
+        let answers = || self.process.stderr().matches("configuration").count();
+        let before = answers();
+        write_config(&self.folder, config);
+        self.process.signal(Signal::HUP);
+        wait_until("the reload", || answers() > before);
+    }
+
+    pub fn events(&self) -> Vec<Value> {
+        self.process.stdout().iter().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    pub fn count(&self, kind: &str) -> usize {
+        self.events().iter().filter(|event| event["event"] == kind).count()
+    }
+
+    /// Waits for an event of this kind that has not been given out yet.
+    #[track_caller]
+    pub fn next(&mut self, kind: &str) -> Value {
+        let (index, event) = wait_for(kind, || {
+            let has_ended = self.process.status().is_some().then(|| self.process.wait());
+            let found = self
+                .events()
+                .into_iter()
+                .enumerate()
+                .find(|(index, event)| event["event"] == kind && !self.taken.contains(index));
+            assert!(found.is_some() || has_ended.is_none(), "the daemon ended without {kind}");
+            found
+        });
+        self.taken.push(index);
+        event
+    }
+
+    /// Another nvmelag command, with this daemon's configuration.
+    pub fn ask(&self, arguments: &str) -> Output {
+        run(format!("nvmelag --config {}/config.toml {arguments}", self.folder))
+    }
+
+    /// The whole response to a request such as `GET /healthz`.
+    pub fn http(&self, request: &str) -> String {
+        let (mut stream, mut response) = (TcpStream::connect(&self.listen).unwrap(), String::new());
+        stream.write_all(format!("{request} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes()).unwrap();
+        stream.read_to_string(&mut response).unwrap();
+        response
+    }
+
+    pub fn metrics(&self) -> String {
+        self.http("GET /metrics").split_once("\r\n\r\n").unwrap().1.to_owned()
+    }
+
+    /// Waits until a series exists and its value fits, and gives the value.
+    #[track_caller]
+    pub fn wait_for_metric(&self, series: &str, fits: impl Fn(f64) -> bool) -> f64 {
+        wait_for(series, || metric(&self.metrics(), series).filter(|&value| fits(value)))
+    }
+
+    /// Open descriptors, and resident memory in KiB.
+    pub fn footprint(&self) -> (usize, u64) {
+        let folder = format!("/proc/{}", self.process.id());
+        let status = std::fs::read_to_string(format!("{folder}/status")).unwrap();
+        let resident = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmRSS:"))
+            .unwrap()
+            .trim_end_matches("kB")
+            .trim();
+        (std::fs::read_dir(format!("{folder}/fd")).unwrap().count(), resident.parse().unwrap())
+    }
+}

@@ -1,0 +1,58 @@
+//! `nvmelag trace` around a piece of a test.
+
+use serde_json::Value;
+
+use crate::{Background, Scratch, Signal, items, run, wait_until};
+
+pub struct Tracer {
+    pub process: Background,
+    folder: Scratch,
+}
+
+impl Tracer {
+    /// Returns once the probes are attached.
+    pub fn start(arguments: &str) -> Self {
+        let folder = Scratch::default();
+        let process = Background::start(format!("nvmelag trace --json -o {folder}/recording {arguments}"));
+        process.wait_for_log("nvmelag: tracing");
+        Self { process, folder }
+    }
+
+    pub fn recording(&self) -> String {
+        format!("{}/recording", self.folder)
+    }
+
+    /// Waits until `count` more intervals have been recorded.
+    pub fn wait_for_intervals(&self, count: usize) {
+        let size = || std::fs::metadata(self.recording()).unwrap().len();
+        for _ in 0..count {
+            let before = size();
+            wait_until("an interval", || size() > before);
+        }
+    }
+
+    /// The report that Ctrl-C gives, which must also be what the recording gives.
+    #[track_caller]
+    pub fn stop(&mut self) -> Value {
+        let live = self.process.stop(Signal::INT).exits(0).json();
+        assert_eq!(live, run(format!("nvmelag report --json {}", self.recording())).exits(0).json());
+        live
+    }
+}
+
+/// Traces `work`, and gives the report with what `work` returned.
+#[track_caller]
+pub fn trace<T>(arguments: &str, work: impl FnOnce() -> T) -> (Value, T) {
+    let mut tracer = Tracer::start(arguments);
+    let result = work();
+    (tracer.stop(), result)
+}
+
+/// The first device of a report that has this name, or is a path of this namespace.
+#[track_caller]
+pub fn device<'a>(report: &'a Value, name: &str) -> &'a Value {
+    let name = name.trim_start_matches("/dev/");
+    let found =
+        items(&report["devices"]).iter().find(|device| device["name"] == name || device["namespace"] == name);
+    found.unwrap_or_else(|| panic!("no {name} in {report:#}"))
+}

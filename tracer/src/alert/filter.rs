@@ -1,0 +1,91 @@
+//! Which events a receiver gets.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::model::{Event, EventKind, Moment, Nanos, Role};
+
+/// Empty lists let everything through.
+#[derive(Default)]
+pub struct Filter {
+    events: Vec<EventKind>,
+    roles: Vec<Role>,
+    cooldown: Nanos,
+    last: BTreeMap<EventKind, Moment>,
+    /// The ids of starts whose ends are still to come: those that passed, and those held back.
+    passed: BTreeSet<String>,
+    held_back: BTreeSet<String>,
+}
+
+impl Filter {
+    pub fn new(events: &[EventKind], roles: &[Role], cooldown: Nanos) -> Self {
+        Self { events: events.to_vec(), roles: roles.to_vec(), cooldown, ..Self::default() }
+    }
+
+    /// `None` if the event is not for this receiver, and `Some(false)` if its cooldown holds it back.
+    ///
+    /// An end goes the way of its start, so that automation is never left believing in a storm
+    /// that has ended. A test neither waits for the cooldown nor starts it.
+    pub fn admits(&mut self, event: &Event, now: Moment) -> Option<bool> {
+        let (is_start, id) = (event.kind.ended_by().is_some(), event.id.as_ref());
+        let start_passed = id.filter(|_| event.is_end()).and_then(|id| {
+            let (passed, held_back) = (self.passed.remove(id), self.held_back.remove(id));
+            (passed || held_back).then_some(passed)
+        });
+        let role_fits = self.roles.is_empty() || event.role.is_none_or(|role| self.roles.contains(&role));
+        if !role_fits || !(self.events.is_empty() || self.events.contains(&event.kind)) {
+            return None;
+        }
+        if event.test || start_passed.is_some() {
+            return Some(start_passed.unwrap_or(true));
+        }
+        let passes = self.last.get(&event.kind).is_none_or(|&last| now - last >= self.cooldown);
+        if passes {
+            self.last.insert(event.kind, now);
+        }
+        if passes { &mut self.passed } else { &mut self.held_back }.extend(id.filter(|_| is_start).cloned());
+        Some(passes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Now, Reason};
+
+    fn storm(lane: &str) -> Event {
+        Event::new(EventKind::StormStarted, Now::default().time, String::new())
+            .on_lane("eth0", lane.parse().unwrap())
+            .identified(lane)
+    }
+
+    fn end(start: &Event) -> Event {
+        start.end(start.time, Nanos::ZERO, Reason::Recovered, String::new())
+    }
+
+    #[test]
+    fn a_victim_does_not_reach_a_hook_for_sources() {
+        let mut filter = Filter::new(&[EventKind::StormStarted], &[Role::Source], Nanos::ZERO);
+        let seen =
+            [storm("3-rx"), storm("3-tx"), end(&storm("3-tx"))].map(|event| filter.admits(&event, Moment(0)));
+        assert_eq!(seen, [None, Some(true), None]);
+    }
+
+    #[test]
+    fn an_end_goes_the_way_of_its_start_through_a_cooldown() {
+        let (mut filter, a, b) = (Filter::new(&[], &[], Nanos::secs(300)), storm("3-tx"), storm("4-tx"));
+        let test = Event { test: true, ..b.clone() };
+        let events = [
+            (0, &test),
+            (0, &a),
+            (1, &b),
+            (2, &end(&b)),
+            (3, &end(&a)),
+            (4, &test),
+            (300, &b),
+            (301, &end(&b)),
+        ];
+        let seen =
+            events.map(|(second, event)| filter.admits(event, Moment(0) + Nanos::secs(second)).unwrap());
+        assert_eq!(seen, [true, true, false, false, true, true, true, true]);
+    }
+}

@@ -1,0 +1,112 @@
+//! Posts JSON over HTTP or HTTPS.
+
+use std::fs;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use ureq::Agent;
+use ureq::tls::{Certificate, PemItem, TlsConfig, parse_pem};
+
+use crate::config::Url;
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// The waits between a webhook's attempts.
+const RETRY_AFTER: [Duration; 3] =
+    [Duration::from_millis(500), Duration::from_secs(2), Duration::from_secs(8)];
+
+pub struct Client {
+    agent: Agent,
+    url: Url,
+    /// Read for each request, so that the token can be rotated.
+    token_file: Option<PathBuf>,
+}
+
+fn authorities(ca_file: Option<&Path>) -> Result<Vec<Certificate<'static>>> {
+    let Some(path) = ca_file else {
+        return Ok(rustls_native_certs::load_native_certs()
+            .certs
+            .iter()
+            .map(|der| Certificate::from_der(der).to_owned())
+            .collect());
+    };
+    let pem = fs::read(path).with_context(|| format!("cannot read ca_file {}", path.display()))?;
+    let certificates = parse_pem(&pem)
+        .filter_map(|item| if let Ok(PemItem::Certificate(found)) = item { Some(found) } else { None });
+    let certificates: Vec<_> = certificates.collect();
+    ensure!(!certificates.is_empty(), "ca_file {} holds no PEM certificate", path.display());
+    Ok(certificates)
+}
+
+fn read_token(path: &Path) -> Result<String> {
+    let token =
+        fs::read_to_string(path).with_context(|| format!("cannot read token_file {}", path.display()))?;
+    let token = token.trim_start_matches('\u{feff}').trim();
+    ensure!(
+        !token.is_empty() && !token.contains(char::is_control),
+        "token_file {} must hold one line",
+        path.display()
+    );
+    Ok(token.to_owned())
+}
+
+impl Client {
+    pub fn new(url: Url, token_file: Option<PathBuf>, ca_file: Option<&Path>) -> Result<Self> {
+        token_file.as_deref().map(read_token).transpose()?;
+        let uri = url.with_secrets();
+        let roots = if uri.scheme_str() == Some("https") { authorities(ca_file)? } else { Vec::new() };
+        #[allow(deprecated, reason = "the provider with post-quantum key exchange is a large C build")]
+        let tls = TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        // A redirect could take the token elsewhere.
+        let mut config = Agent::config_builder()
+            .tls_config(tls.root_certs(roots.into()).build())
+            .timeout_global(Some(TIMEOUT))
+            .max_redirects(0)
+            .http_status_as_error(false)
+            .user_agent(concat!("nvmelag/", env!("CARGO_PKG_VERSION")));
+        let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+        if host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback()) {
+            config = config.proxy(None);
+        }
+        Ok(Self { agent: config.build().into(), url, token_file })
+    }
+
+    /// An error comes with whether trying again could help.
+    fn attempt(&self, body: &str) -> Result<(), (anyhow::Error, bool)> {
+        let mut request = self.agent.post(self.url.with_secrets()).content_type("application/json");
+        if let Some(path) = &self.token_file {
+            request = request.header(
+                "Authorization",
+                format!("Bearer {}", read_token(path).map_err(|error| (error, true))?),
+            );
+        }
+        match request.send(body).map(|response| response.status()) {
+            Ok(status) if status.is_success() => Ok(()),
+            Ok(status) => Err((
+                anyhow!("it answered {status}"),
+                status.is_server_error() || [408, 429].contains(&status.as_u16()),
+            )),
+            Err(ureq::Error::BadUri(_) | ureq::Error::Http(_)) => {
+                Err((anyhow!("its URL or token cannot be used"), false))
+            }
+            Err(error) => Err((anyhow!("{error}"), true)),
+        }
+    }
+
+    pub fn post(&self, body: &str) -> Result<()> {
+        self.attempt(body).map_err(|(error, _)| error)
+    }
+
+    pub fn post_with_retries(&self, body: &str) -> Result<()> {
+        for wait in RETRY_AFTER {
+            match self.attempt(body) {
+                Err((_, true)) => std::thread::sleep(wait),
+                result => return result.map_err(|(error, _)| error),
+            }
+        }
+        self.post(body)
+    }
+}

@@ -1,0 +1,205 @@
+//! Interrupts, queues, CPUs and multipath.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{LOST_AT_REBOOT, Ruling, failure, ok, unknown, warning};
+use crate::audit::description::{Host, Interrupt, Interrupts, NvmePath};
+use crate::audit::{Check, CheckId};
+use crate::model::Unusable;
+use crate::text::{counted, join, percent, shell_word};
+
+const UNREADABLE: &str = "Its interrupts cannot be read.";
+const IRQBALANCE: &str = "This is lost at reboot, and irqbalance may undo it.";
+/// Shallower queues leave a fast device idle.
+const SHALLOW: u32 = 31;
+
+/// Deals a NIC's interrupts out over its own node. The kernel alone places those of NVMe queues.
+fn spread(ruling: Ruling, interrupts: &Interrupts, is_nic: bool) -> Ruling {
+    let Some(cpus) = interrupts.local_cpus.as_ref().filter(|cpus| is_nic && !cpus.is_empty()) else {
+        return ruling;
+    };
+    let pairs = join(
+        interrupts.lines.iter().zip(cpus.iter().cycle()).map(|(line, cpu)| format!("{}:{cpu}", line.number)),
+        " ",
+    );
+    ruling.fix(
+        format!("for p in {pairs}; do echo ${{p#*:}} > /proc/irq/${{p%:*}}/smp_affinity_list; done"),
+        IRQBALANCE,
+    )
+}
+
+fn irq_numa(interrupts: &Interrupts, is_nic: bool) -> Ruling {
+    let Some(local) = interrupts.local_cpus.as_ref().filter(|_| !interrupts.lines.is_empty()) else {
+        return unknown(UNREADABLE);
+    };
+    let count =
+        |lines: &mut dyn Iterator<Item = &Interrupt>| lines.map(|line| line.count as f64).sum::<f64>();
+    let remote =
+        count(&mut interrupts.lines.iter().filter(|line| !line.cpus.iter().any(|cpu| local.contains(cpu))));
+    let share = remote / count(&mut interrupts.lines.iter()).max(1.0);
+    let found = format!("{} of its interrupts went to CPUs outside its NUMA node.", percent(share));
+    if share <= 0.6 {
+        return ok(found);
+    }
+    let node = interrupts.numa_node.map(|node| format!(" Run its work on node {node}.")).unwrap_or_default();
+    spread(warning(format!("{found} Each of those completions crosses sockets.{node}")), interrupts, is_nic)
+}
+
+fn irq_spread(interrupts: &Interrupts, cpus: Option<usize>, is_nic: bool) -> Ruling {
+    let used: BTreeSet<u32> = interrupts.lines.iter().flat_map(|line| line.cpus.clone()).collect();
+    let found = format!(
+        "{} go to {}.",
+        counted(interrupts.lines.len() as u64, "interrupt line"),
+        counted(used.len() as u64, "CPU")
+    );
+    match used.len() {
+        0 => unknown(UNREADABLE),
+        1 if interrupts.lines.len() > 2 && cpus > Some(1) => {
+            spread(warning(format!("{found} Completions will wait for that one.")), interrupts, is_nic)
+        }
+        _ => ok(found),
+    }
+}
+
+fn irq_queue_cpus(interrupts: &Interrupts) -> Ruling {
+    let of_queues: Vec<_> =
+        interrupts.lines.iter().filter_map(|line| Some((line, line.queue_cpus.as_ref()?))).collect();
+    let astray = of_queues.iter().filter(|(line, own)| !line.cpus.iter().any(|cpu| own.contains(cpu)));
+    match join(astray.map(|(line, _)| line.number), ", ") {
+        _ if of_queues.is_empty() => unknown(UNREADABLE),
+        astray if astray.is_empty() => ok("Each queue's interrupt goes to a CPU that submits to it."),
+        astray => warning(format!(
+            "Interrupt {astray} goes to a CPU that does not submit to its queue, so each completion takes a second one."
+        )),
+    }
+}
+
+fn queue_count(path: &NvmePath, cpus: Option<usize>) -> Ruling {
+    let Some((queues, cpus)) = path.device.hardware_queues.zip(cpus) else {
+        return unknown("The number of queues cannot be read.");
+    };
+    let found = format!("It has {} for {}.", counted(queues.into(), "queue"), counted(cpus as u64, "CPU"));
+    let remedy = if path.device.transport.is_fabric() {
+        " Connect without a low --nr-io-queues, or raise the target's limit."
+    } else {
+        ""
+    };
+    if (queues as usize) < cpus.min(4) {
+        warning(format!("{found} CPUs that share a queue wait for each other.{remedy}"))
+    } else {
+        ok(found)
+    }
+}
+
+fn queue_depth(path: &NvmePath) -> Ruling {
+    let Some(tags) = path.tags else { return unknown("The depth of its queues cannot be read.") };
+    let found = format!("Each queue holds {}.", counted(tags.into(), "command"));
+    let remedy = if path.device.transport.is_fabric() {
+        " Connect with a larger --queue-size."
+    } else {
+        " See the nvme module's io_queue_depth."
+    };
+    if tags < SHALLOW {
+        warning(format!("{found} A burst will wait for tags, where no trace sees it.{remedy}"))
+    } else {
+        ok(found)
+    }
+}
+
+fn scheduler(path: &NvmePath) -> Ruling {
+    match path.device.scheduler.as_deref() {
+        None => unknown("The I/O scheduler cannot be read."),
+        Some("none") => ok("It has no I/O scheduler."),
+        Some(name) => {
+            warning(format!("Its I/O scheduler is {name}, which adds a lock and a wait to each request."))
+                .fix(
+                    format!(
+                        "echo none > {}",
+                        shell_word(&format!("/sys/block/{}/queue/scheduler", path.device.name))
+                    ),
+                    LOST_AT_REBOOT,
+                )
+        }
+    }
+}
+
+fn cpu_governor(governors: Option<&[String]>) -> Ruling {
+    match governors {
+        None => unknown("The kernel does not control CPU frequency here."),
+        Some([only]) if only == "performance" => ok("The CPU governor is performance."),
+        Some(others) => warning(format!(
+            "The CPU governor is {}. A CPU that has slowed down is late with completions.",
+            others.join(" and ")
+        ))
+        .fix(
+            "echo performance | tee /sys/devices/system/cpu/cpu*/cpufreq/scaling_governor".into(),
+            LOST_AT_REBOOT,
+        ),
+    }
+}
+
+fn multipath_policy(paths: &[&NvmePath]) -> Ruling {
+    let best = paths
+        .iter()
+        .filter(|path| path.unusable.is_none() && path.is_optimized && path.device.transport.is_fabric())
+        .count();
+    match paths[0].io_policy.as_deref().zip(paths[0].subsystem.as_ref()) {
+        None => unknown("The multipath policy cannot be read."),
+        Some(("numa", subsystem)) if best > 1 => warning(format!(
+            "The policy is numa, which uses one of its {best} optimized paths for each node."
+        ))
+        .fix(
+            format!(
+                "echo round-robin > {}",
+                shell_word(&format!("/sys/class/nvme-subsystem/{subsystem}/iopolicy"))
+            ),
+            LOST_AT_REBOOT,
+        ),
+        Some((policy, _)) => ok(format!("The policy is {policy}.")),
+    }
+}
+
+fn dead_paths(paths: &[&NvmePath]) -> Ruling {
+    let describe = |path: &&&NvmePath| Some(format!("{} ({})", path.device.name, path.unusable.as_ref()?));
+    let usable = paths.iter().filter(|path| path.unusable.is_none()).count();
+    let unusable = join(paths.iter().filter_map(|path| describe(&path)), ", ");
+    if usable == 0 {
+        failure(format!("No path takes I/O: {unusable}. See dmesg and the target."))
+    } else if paths.iter().any(|path| matches!(path.unusable, Some(Unusable::Controller(_)))) {
+        warning(format!(
+            "Only {usable} of {} paths take I/O, without {unusable}. See dmesg and the target.",
+            paths.len()
+        ))
+    } else {
+        ok(format!("Usable paths: {usable} of {}.", paths.len()))
+    }
+}
+
+pub fn judge(host: &Host) -> Vec<Check> {
+    let (mut checks, cpus) = (Vec::new(), host.cpus.as_ref().map(Vec::len));
+    let nics = host.ports.iter().map(|(name, port)| (name, &port.interrupts, true));
+    for (name, interrupts, is_nic) in
+        nics.chain(host.drives.iter().map(|(name, interrupts)| (name, interrupts, false)))
+    {
+        checks.push(irq_numa(interrupts, is_nic).about(CheckId::IrqNuma, name));
+        checks.push(irq_spread(interrupts, cpus, is_nic).about(CheckId::IrqSpread, name));
+        checks.extend((!is_nic).then(|| irq_queue_cpus(interrupts).about(CheckId::IrqQueueCpus, name)));
+    }
+    let (mut namespaces, mut controllers) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
+    for path in &host.paths {
+        if let Some(controller) = path.device.controller.as_ref().filter(|&name| controllers.insert(name)) {
+            checks.push(queue_count(path, cpus).about(CheckId::QueueCount, controller));
+            checks.push(queue_depth(path).about(CheckId::QueueDepth, controller));
+        }
+        checks.push(scheduler(path).about(CheckId::Scheduler, &path.device.name));
+        namespaces.entry(&path.device.namespace).or_default().push(path);
+    }
+    for (namespace, paths) in namespaces {
+        checks.extend(
+            (paths.len() > 1).then(|| multipath_policy(&paths).about(CheckId::MultipathPolicy, namespace)),
+        );
+        checks.push(dead_paths(&paths).about(CheckId::DeadPaths, namespace));
+    }
+    checks.push(cpu_governor(host.cpu_governors.as_deref()).about(CheckId::CpuGovernor, "host"));
+    checks
+}

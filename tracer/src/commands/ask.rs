@@ -1,0 +1,60 @@
+//! `status`, `snapshot` and `test-event`: questions to the daemon.
+
+use std::io::{IsTerminal, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::alert::Delivery;
+use crate::cli::TestEvent;
+use crate::config::Config;
+use crate::daemon::{Client, Question, Status};
+use crate::view::page::Page;
+use crate::{output, text, view};
+
+pub fn status(json: bool, config: &Config) -> Result<ExitCode> {
+    let status: Status = Client::connect(&config.runtime_dir)?.ask(&Question::Status)?;
+    output::present(&status, json, view::status::render)?;
+    Ok(super::found(status.is_alarming()))
+}
+
+pub fn snapshot(path: &Path, config: &Config) -> Result<ExitCode> {
+    let to_stdout = path == Path::new("-");
+    ensure!(
+        !to_stdout || !std::io::stdout().is_terminal(),
+        "a recording is not for a terminal: redirect stdout, or give a file"
+    );
+    let bytes = Client::connect(&config.runtime_dir)?.snapshot()?;
+    if to_stdout {
+        output::print(bytes)?;
+    } else {
+        output::create(path)?
+            .write_all(&bytes)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        log::info!("saved {} in {}", text::bytes(bytes.len() as u64), path.display());
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn test_event(options: &TestEvent, config: &Config) -> Result<ExitCode> {
+    let deliveries: Vec<Delivery> =
+        Client::connect(&config.runtime_dir)?.ask(&Question::TestEvent(options.event, options.role))?;
+    let mut page = Page::default();
+    page.line(format!("The daemon printed a test of {}.", options.event));
+    for Delivery { receiver, target, error } in &deliveries {
+        page.line(format!(
+            "{receiver} ({target}): {}",
+            error.as_ref().map_or("delivered".into(), |error| format!("failed: {error}"))
+        ));
+    }
+    if deliveries.is_empty() {
+        page.line("No hook, webhook or Alertmanager took it.");
+    }
+    output::print(page.finish())?;
+    ensure!(
+        deliveries.iter().all(|delivery| delivery.error.is_none()),
+        "the test did not reach every receiver"
+    );
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,36 @@
+//! `nvmelag check`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::audit::{self, CheckId, Verdict};
+use crate::cli::Check;
+use crate::config::{Config, Live};
+use crate::host::select;
+use crate::observe::{Observer, Sources};
+use crate::probe::{Options, preflight};
+use crate::{output, view};
+
+/// Only attaching shows which hooks a kernel allows. The probes are gone again at once.
+fn try_probes(config: &Config) -> Option<Sources> {
+    preflight::check().ok()?;
+    let mut observer = Observer::new(Live::new(config.clone()), None);
+    Some(match observer.attach(Options::default()) {
+        Ok(()) => observer.sources(),
+        Err(error) => [("block".into(), Some(format!("{error:#}")))].into(),
+    })
+}
+
+pub fn run(options: &Check, config: &Config) -> Result<ExitCode> {
+    select::interfaces(&options.interfaces.names)?;
+    let other = options.against.as_deref().map(audit::read_saved).transpose()?;
+    let sources = (!options.skip.contains(&CheckId::TracingStages)).then(|| try_probes(config)).flatten();
+    let mut audit = audit::judge(audit::gather(config, &options.interfaces.names, sources)?, &config.expect);
+    audit.checks.extend(other.iter().flat_map(|other| audit::differences(&audit.host, other)));
+    // An expectation may be about a port that -i has left out.
+    let is_moot = |id| id == CheckId::ExpectedInterface && !options.interfaces.names.is_empty();
+    audit.checks.retain(|check| !options.skip.contains(&check.id) && !is_moot(check.id));
+    output::present(&audit, options.json, view::check::render)?;
+    Ok(super::found(audit.checks.iter().any(|check| check.result == Verdict::Failure)))
+}

@@ -1,0 +1,23 @@
+//! Writes the man pages and shell completions that the packages ship.
+
+use std::fs;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use crate::cli::Cli;
+
+pub fn run(folder: &Path) -> Result<ExitCode> {
+    let write = || {
+        fs::create_dir_all(folder)?;
+        clap_mangen::generate_to(Cli::command().disable_help_subcommand(true), folder)?;
+        [Shell::Bash, Shell::Zsh, Shell::Fish].into_iter().try_for_each(|shell| {
+            clap_complete::generate_to(shell, &mut Cli::command(), "nvmelag", folder).map(drop)
+        })
+    };
+    write().with_context(|| format!("cannot write to {}", folder.display()))?;
+    Ok(ExitCode::SUCCESS)
+}

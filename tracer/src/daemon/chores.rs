@@ -1,0 +1,75 @@
+//! The daemon's slow jobs, which wait for disks and NICs: saving recordings and auditing the host.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use super::hub::Hub;
+use crate::model::{Event, EventKind, Moment, Nanos};
+use crate::recording::Store;
+use crate::threads::lock;
+use crate::{audit, clock};
+
+/// How much of what follows its trigger a recording holds.
+const AFTERMATH: Nanos = Nanos::secs(5);
+/// A trigger within this long of the last save is put off until then, and not lost.
+const BETWEEN_SAVES: Nanos = Nanos::secs(300);
+const BETWEEN_AUDITS: Duration = Duration::from_secs(300);
+
+fn save(hub: &Hub, why: EventKind) {
+    let config = hub.config.get();
+    let (limit, time) = (config.recorder.max_disk.0, clock::now().time);
+    let saved = Store::in_state_dir(&config.state_dir).save(&hub.snapshot(limit), time, why, limit);
+    hub.set_source("recorder", saved.as_ref().err().map(|error| format!("{error:#}")));
+    if let Ok(path) = saved {
+        let message =
+            format!("The time around {why} is saved: read it with `nvmelag report {}`.", path.display());
+        hub.emit(Event {
+            path: Some(path.display().to_string()),
+            ..Event::new(EventKind::RecordingSaved, time, message)
+        });
+    }
+}
+
+/// Saves the flight recorder after each trigger, until it is sent `None`.
+pub fn save_recordings(hub: &Hub, triggers: &Receiver<Option<EventKind>>) {
+    let mut allowed_from = Moment::default();
+    while let Ok(Some(mut why)) = triggers.recv() {
+        let recorder = hub.config.get().recorder.clone();
+        let due = allowed_from.max(clock::moment() + AFTERMATH.min(recorder.keep.times(0.5)));
+        let is_last = loop {
+            match triggers.recv_timeout((due - clock::moment()).into()) {
+                // A storm comes before a stall, and that before a spike.
+                Ok(Some(also)) => why = why.min(also),
+                Err(RecvTimeoutError::Timeout) => break false,
+                Ok(None) | Err(RecvTimeoutError::Disconnected) => break true,
+            }
+        };
+        if recorder.max_disk.0 > 0 && recorder.keep > Nanos::ZERO {
+            save(hub, why);
+        }
+        if is_last {
+            return;
+        }
+        allowed_from = clock::moment() + BETWEEN_SAVES.min(recorder.keep.times(0.5));
+    }
+}
+
+/// Audits the host now and then, and whenever `again` asks.
+pub fn audit_host(hub: &Hub, again: &Receiver<()>) {
+    loop {
+        let config = hub.config.get();
+        let sources = lock(&hub.totals)
+            .is_complete
+            .then(|| lock(&hub.setup).notes.iter().map(|note| (note.clone(), Some(note.clone()))).collect());
+        let host = audit::gather(&config, &[], sources);
+        hub.set_source(
+            "check",
+            host.as_ref().err().map(|error| format!("cannot audit this host: {error:#}")),
+        );
+        *lock(&hub.audit) = host.ok().map(|host| Arc::new(audit::judge(host, &config.expect)));
+        if again.recv_timeout(BETWEEN_AUDITS) == Err(RecvTimeoutError::Disconnected) {
+            return;
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! What the daemon's threads share. No lock here is held across I/O.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::mpsc::SyncSender;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use super::lines::Lines;
+use crate::alert::{Notice, Prepared, Receivers};
+use crate::audit::Audit;
+use crate::clock;
+use crate::config::Live;
+use crate::metrics::{self, DaemonFacts, Family, Totals};
+use crate::model::{Device, Event, EventKind, Moment, Nanos, Setup, Tally};
+use crate::nic::Watch;
+use crate::observe::Sources;
+use crate::quarantine::{Holding, Quarantines};
+use crate::recording::{FlightRecorder, Snapshot};
+use crate::threads::lock;
+use crate::watchdog::Watchdog;
+
+/// A loop that has been silent for this long is taken for dead.
+const SILENCE: Nanos = Nanos::secs(30);
+const MAX_UNRECORDED: usize = 1000;
+
+#[derive(Default)]
+struct Events {
+    receivers: Receivers,
+    counts: Tally<EventKind>,
+    /// Starts that have not ended, by id.
+    active: BTreeMap<Option<String>, Notice>,
+    /// For the next interval of the flight recorder.
+    unrecorded: Vec<Event>,
+    /// Held back so that `ready` is the first line.
+    early: Vec<Event>,
+    is_ready: bool,
+}
+
+pub struct Hub {
+    pub config: Live,
+    pub started: Moment,
+    pub watch: OnceLock<Watch>,
+    pub quarantines: OnceLock<Quarantines>,
+    pub totals: Mutex<Totals>,
+    pub recorder: Mutex<FlightRecorder>,
+    pub setup: Mutex<Setup>,
+    pub audit: Mutex<Option<Arc<Audit>>>,
+    /// All disks, traced or not.
+    pub devices: Mutex<Vec<Arc<Device>>>,
+    pub reload_failed: AtomicBool,
+    pub stdout: Lines,
+    events: Mutex<Events>,
+    sources: Mutex<Sources>,
+    heartbeat: AtomicU64,
+    /// Asks for the flight recorder to be saved, and says why.
+    saves: SyncSender<Option<EventKind>>,
+}
+
+impl Hub {
+    pub fn new(config: Live, stdout: Lines, saves: SyncSender<Option<EventKind>>) -> Self {
+        let (watch, quarantines, totals, recorder, setup, audit, devices, reload_failed, events, sources) =
+            Default::default();
+        let started = clock::moment();
+        let heartbeat = started.0.into();
+        Self {
+            config,
+            started,
+            watch,
+            quarantines,
+            totals,
+            recorder,
+            setup,
+            audit,
+            devices,
+            reload_failed,
+            stdout,
+            events,
+            sources,
+            heartbeat,
+            saves,
+        }
+    }
+
+    /// Tells everyone who should hear of an event. Never blocks.
+    pub fn emit(&self, event: Event) {
+        let mut events = lock(&self.events);
+        if !events.is_ready && event.kind != EventKind::Ready {
+            return events.early.push(event);
+        }
+        events.is_ready = true;
+        let early = std::mem::take(&mut events.early);
+        for event in [event].into_iter().chain(early) {
+            let event = event.with_paths(lock(&self.devices).iter());
+            let notice = Notice::new(event.clone(), &self.config.get());
+            *events.counts.entry(event.kind).or_default() += 1;
+            if event.kind.ended_by().is_some() {
+                events.active.insert(event.id.clone(), notice.clone());
+            } else if event.is_end() {
+                events.active.remove(&event.id);
+            }
+            self.stdout.send(notice.to_json());
+            events.receivers.send(&notice);
+            self.quarantines.get().inspect(|quarantines| quarantines.note(&event));
+            if matches!(event.kind, EventKind::StormStarted | EventKind::IoStalled | EventKind::LatencySpike)
+            {
+                let _ = self.saves.try_send(Some(event.kind));
+            }
+            if events.unrecorded.len() < MAX_UNRECORDED {
+                events.unrecorded.push(event);
+            }
+        }
+    }
+
+    /// Sends a test to stdout and the receivers, and to nothing that acts or remembers.
+    pub fn emit_test(&self, notice: &Notice) {
+        self.stdout.send(notice.to_json());
+        lock(&self.events).receivers.send(notice);
+    }
+
+    pub fn set_receivers(&self, prepared: Prepared) {
+        let mut events = lock(&self.events);
+        let firing: Vec<Notice> = events.active.values().cloned().collect();
+        events.receivers.replace(prepared, &firing);
+    }
+
+    /// Also lets out whatever was waiting for a `ready` that will now never come.
+    pub fn take_receivers(&self) -> Receivers {
+        let early = std::mem::take(&mut lock(&self.events).early);
+        early.into_iter().for_each(|event| self.emit_test(&Notice::new(event, &self.config.get())));
+        std::mem::take(&mut lock(&self.events).receivers)
+    }
+
+    pub fn take_unrecorded(&self) -> Vec<Event> {
+        std::mem::take(&mut lock(&self.events).unrecorded)
+    }
+
+    pub fn active(&self) -> Vec<Event> {
+        lock(&self.events).active.values().map(|notice| notice.event.clone()).collect()
+    }
+
+    /// Logs a source's problem once, and its end.
+    pub fn set_source(&self, name: &str, problem: Option<String>) {
+        match (lock(&self.sources).insert(name.to_owned(), problem.clone()).flatten(), problem) {
+            (old, Some(new)) if old.as_ref() != Some(&new) => log::warn!("{new}"),
+            (Some(_), None) => log::info!("{name} works again"),
+            _ => {}
+        }
+    }
+
+    pub fn forget_source(&self, name: &str) {
+        lock(&self.sources).remove(name);
+    }
+
+    pub fn sources(&self) -> Sources {
+        lock(&self.sources).clone()
+    }
+
+    pub fn beat(&self) {
+        self.heartbeat.store(clock::moment().0, Ordering::Relaxed);
+    }
+
+    pub fn is_alive(&self) -> bool {
+        clock::moment() - Moment(self.heartbeat.load(Ordering::Relaxed)) < SILENCE
+    }
+
+    pub fn is_ready(&self) -> bool {
+        lock(&self.events).is_ready
+    }
+
+    /// Makes the saver write what it owes, and end.
+    pub fn end_saves(&self) {
+        let _ = self.saves.try_send(None);
+    }
+
+    pub fn snapshot(&self, max_bytes: u64) -> Snapshot {
+        let mut setup = lock(&self.setup).clone();
+        if let Some(audit) = &*lock(&self.audit) {
+            setup.nics =
+                audit.host.ports.iter().map(|(name, port)| (name.clone(), port.settings.clone())).collect();
+        }
+        lock(&self.recorder).snapshot(&setup, max_bytes)
+    }
+
+    pub fn holding(&self) -> Vec<Holding> {
+        self.quarantines.get().map(Quarantines::holding).unwrap_or_default()
+    }
+
+    /// With the watchdog turned off, this is one that has no ports.
+    pub fn with_watchdog<T>(&self, read: impl FnOnce(&Watchdog) -> T) -> T {
+        match self.watch.get() {
+            Some(watch) => read(&watch.watchdog()),
+            None => read(&Watchdog::default()),
+        }
+    }
+
+    pub fn metrics(&self) -> Vec<Family> {
+        let (reload_failed, lines_dropped) =
+            (self.reload_failed.load(Ordering::Relaxed), self.stdout.dropped());
+        let mut facts =
+            DaemonFacts { sources: self.sources(), reload_failed, lines_dropped, ..DaemonFacts::default() };
+        facts.audit.clone_from(&lock(&self.audit));
+        (facts.events, facts.receivers) = Some(lock(&self.events))
+            .map(|events| (events.counts.clone(), events.receivers.ledgers()))
+            .unwrap_or_default();
+        (facts.recorder_span, facts.recorder_bytes) = Some(lock(&self.recorder))
+            .map(|recorder| (recorder.span(), recorder.bytes()))
+            .unwrap_or_default();
+        let holding = self.holding();
+        let mut families = metrics::of_totals(&lock(&self.totals));
+        families
+            .extend(self.with_watchdog(|watchdog| metrics::of_pause(watchdog, &holding, clock::moment())));
+        families.extend(metrics::of_daemon(&facts));
+        families
+    }
+}

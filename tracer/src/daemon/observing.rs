@@ -1,0 +1,74 @@
+//! The thread that turns observations into totals, events and recorded frames.
+
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+
+use anyhow::Result;
+
+use super::hub::Hub;
+use crate::diagnose::Spikes;
+use crate::observe::{Observer, Sighting, Sources};
+use crate::probe::Options;
+use crate::threads::lock;
+
+pub struct Observing {
+    observer: Observer,
+    spikes: Spikes,
+    sources: Sources,
+}
+
+impl Observing {
+    /// Goes on without the probes if they cannot be attached.
+    pub fn start(hub: &Hub) -> Result<Self> {
+        let (mut observer, config) =
+            (Observer::new(hub.config.clone(), hub.watch.get().cloned()), hub.config.get());
+        if config.trace.enabled {
+            let attached = observer.attach(Options { totals_only: config.trace.totals_only, slow: None });
+            let mut totals = lock(&hub.totals);
+            (totals.is_tracing, totals.is_complete) =
+                (attached.is_ok(), attached.is_ok() && !config.trace.totals_only);
+            hub.set_source(
+                "block",
+                attached.err().map(|error| format!("{error:#}; the rest of the daemon goes on")),
+            );
+        }
+        observer.begin()?;
+        let mut observing = Self { observer, spikes: Spikes::default(), sources: Sources::new() };
+        // A first interval, so that the devices are in the metrics from the moment of `ready`.
+        let first = observing.observer.close_early()?;
+        observing.take(hub, first);
+        Ok(observing)
+    }
+
+    fn take(&mut self, hub: &Hub, sighting: Sighting) {
+        hub.beat();
+        sighting.events.into_iter().for_each(|event| hub.emit(event));
+        let Some(mut interval) = sighting.interval else { return };
+        let config = hub.config.get();
+        *lock(&hub.devices) = self.observer.devices().cloned().collect();
+        *lock(&hub.setup) = self.observer.setup(false);
+        let before = std::mem::replace(&mut self.sources, self.observer.sources());
+        before
+            .keys()
+            .filter(|name| !self.sources.contains_key(*name))
+            .for_each(|name| hub.forget_source(name));
+        self.sources.iter().for_each(|(name, problem)| hub.set_source(name, problem.clone()));
+        lock(&hub.totals).add(&interval, config.metrics.per_queue, config.trace.stall);
+        self.spikes
+            .observe(&interval, config.trace.p99_objective)
+            .into_iter()
+            .for_each(|event| hub.emit(event));
+        interval.events = hub.take_unrecorded();
+        lock(&hub.recorder).push(interval, &config.recorder);
+    }
+
+    /// Runs until `stop` hangs up.
+    pub fn run(mut self, hub: &Hub, stop: &Receiver<()>) -> Result<()> {
+        while stop.recv_timeout(self.observer.patience()) == Err(RecvTimeoutError::Timeout) {
+            let sighting = self.observer.look()?;
+            self.take(hub, sighting);
+        }
+        let last = self.observer.finish()?;
+        self.take(hub, last);
+        Ok(())
+    }
+}

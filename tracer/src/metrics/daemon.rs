@@ -1,0 +1,69 @@
+//! Metrics of the daemon itself, and of its audit.
+
+use std::sync::Arc;
+
+use strum::IntoEnumIterator;
+
+use super::family::{Families, labels};
+use crate::alert::Ledger;
+use crate::audit::{self, Audit, Verdict};
+use crate::model::{EventKind, Nanos, Tally};
+use crate::observe::Sources;
+
+#[derive(Default)]
+pub struct DaemonFacts {
+    pub sources: Sources,
+    pub reload_failed: bool,
+    pub events: Tally<EventKind>,
+    pub lines_dropped: u64,
+    pub receivers: Vec<Arc<Ledger>>,
+    pub recorder_span: Nanos,
+    pub recorder_bytes: u64,
+    pub audit: Option<Arc<Audit>>,
+}
+
+pub fn add(out: &mut Families, facts: &DaemonFacts) {
+    out.gauge("build_info", "The version of nvmelag", [(labels!(version = env!("CARGO_PKG_VERSION")), 1)]);
+    let sources = facts.sources.iter().map(|(name, problem)| (labels!(source = name), problem.is_none()));
+    out.gauge("source_up", "0 while a part of nvmelag cannot work; `nvmelag status` says why", sources);
+    out.gauge(
+        "config_reload_success",
+        "0 if the last reload failed and the old configuration stays",
+        [(labels!(), !facts.reload_failed)],
+    );
+    let events =
+        EventKind::iter().map(|kind| (labels!(event = kind), facts.events.get(&kind).copied().unwrap_or(0)));
+    out.counter("events", "Events emitted, without tests", events);
+    out.counter(
+        "stdout_dropped",
+        "Events that were not printed because stdout was blocked or closed",
+        [(labels!(), facts.lines_dropped)],
+    );
+    let deliveries = facts.receivers.iter().flat_map(|ledger| {
+        ledger.counts().map(|(outcome, n)| (labels!(receiver = ledger.name, outcome = outcome), n))
+    });
+    out.counter("deliveries", "Deliveries to hooks, webhooks and Alertmanager", deliveries);
+    out.gauge(
+        "recorder_span_seconds",
+        "How far back the flight recorder reaches",
+        [(labels!(), facts.recorder_span.seconds())],
+    );
+    out.gauge(
+        "recorder_memory_bytes",
+        "The memory that it takes",
+        [(labels!(), facts.recorder_bytes as f64)],
+    );
+
+    let results = facts.audit.iter().flat_map(|audit| &audit.checks).flat_map(|check| {
+        Verdict::iter().map(|verdict| {
+            (labels!(check = check.id, subject = check.subject, result = verdict), verdict == check.result)
+        })
+    });
+    out.gauge("check_result", "1 for the result of each check of `nvmelag check`", results);
+    let settings = facts.audit.iter().flat_map(|audit| &audit.host.ports).flat_map(|(name, port)| {
+        audit::fleet_settings(port)
+            .into_iter()
+            .map(move |(setting, value)| (labels!(interface = name, setting = setting, value = value), 1))
+    });
+    out.gauge("nic_setting_info", "Settings that should be the same across a fleet", settings);
+}

@@ -1,0 +1,189 @@
+//! The three exposition formats.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use anyhow::Result;
+use nvmelag_common::bucket;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{
+    DescriptorEncoder, MetricEncoder, NativeHistogram, NativeHistogramBuckets, NoLabelSet,
+    prometheus_protobuf, text,
+};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+
+use super::family::{Family, Labels, Samples};
+use crate::model::Histogram;
+
+/// Classic buckets end at these powers of two of nanoseconds, from 4 µs to 34 s. Each is an edge
+/// of the kernel's buckets, so the counts are exact.
+const CLASSIC: [u32; 14] = [12, 14, 16, 17, 18, 19, 20, 21, 22, 24, 26, 28, 30, 35];
+/// Eight native buckets to a power of two.
+const SCHEMA: i32 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Text,
+    OpenMetrics,
+    /// The only one that carries native histograms.
+    Protobuf,
+}
+
+impl Format {
+    /// The one that an `Accept` header weighs highest.
+    pub fn negotiate(accept: &str) -> Self {
+        let offer = |offer: &str| {
+            let mut parts = offer.split(';').map(str::trim);
+            let format = match parts.next()? {
+                "application/vnd.google.protobuf" if offer.contains("encoding=delimited") => Self::Protobuf,
+                "application/openmetrics-text" => Self::OpenMetrics,
+                "text/plain" | "*/*" => Self::Text,
+                _ => return None,
+            };
+            let weight = parts
+                .find_map(|part| part.strip_prefix("q="))
+                .map_or(Some(1.0), |weight| weight.parse::<f32>().ok())?;
+            (weight > 0.0).then_some((weight, format))
+        };
+        accept
+            .rsplit(',')
+            .filter_map(offer)
+            .max_by(|a, b| a.0.total_cmp(&b.0))
+            .map_or(Self::Text, |(_, format)| format)
+    }
+
+    pub fn content_type(self) -> &'static str {
+        match self {
+            Self::Text => "text/plain; version=0.0.4; charset=utf-8",
+            Self::OpenMetrics => "application/openmetrics-text; version=1.0.0; charset=utf-8",
+            Self::Protobuf => {
+                "application/vnd.google.protobuf; proto=io.prometheus.client.MetricFamily; encoding=delimited"
+            }
+        }
+    }
+}
+
+/// Each edge in seconds, with the count between it and the one before.
+pub fn classic_buckets(histogram: &Histogram) -> Vec<(f64, u64)> {
+    let edges = CLASSIC.iter().map(|&power| (1_u64 << power) as f64 / 1e9).chain([f64::INFINITY]);
+    let mut buckets: Vec<(f64, u64)> = edges.map(|edge| (edge, 0)).collect();
+    for (index, count) in histogram.buckets() {
+        buckets[CLASSIC.partition_point(|&power| 1 << power < bucket::low(index + 1))].1 += count;
+    }
+    buckets
+}
+
+/// Each of the kernel's buckets goes whole into the native bucket that holds its middle.
+pub fn native_buckets(histogram: &Histogram) -> BTreeMap<i32, u64> {
+    let mut buckets = BTreeMap::new();
+    for (index, count) in histogram.buckets() {
+        let seconds = bucket::middle(index) as f64 / 1e9;
+        *buckets.entry((seconds.log2() * f64::from(1 << SCHEMA)).ceil() as i32).or_default() += count;
+    }
+    buckets
+}
+
+fn encode_histogram(encoder: &mut MetricEncoder, histogram: &Histogram, format: Format) -> fmt::Result {
+    let (sum, count, classic) = (histogram.sum_seconds(), histogram.count(), classic_buckets(histogram));
+    if format != Format::Protobuf {
+        return encoder.encode_histogram::<NoLabelSet>(sum, count, &classic, None);
+    }
+    let (mut spans, mut deltas, mut last): (Vec<(i32, u32)>, _, _) = (Vec::new(), Vec::new(), None);
+    for (index, count) in native_buckets(histogram) {
+        let (gap, before) = last.map_or((index, 0), |(last, before)| (index - last - 1, before));
+        match spans.last_mut().filter(|_| gap == 0) {
+            Some((_, length)) => *length += 1,
+            None => spans.push((gap, 1)),
+        }
+        deltas.push(count.cast_signed() - before);
+        last = Some((index, count.cast_signed()));
+    }
+    let native = NativeHistogram {
+        schema: SCHEMA,
+        // A threshold above zero is what marks an empty histogram as native.
+        zero_threshold: 2_f64.powi(-128),
+        zero_count: 0,
+        negative: NativeHistogramBuckets { spans: &[], deltas: &[] },
+        positive: NativeHistogramBuckets { spans: &spans, deltas: &deltas },
+        created: None,
+    };
+    encoder.encode_histogram_with_native::<NoLabelSet>(sum, count, &classic, None, native)
+}
+
+#[derive(Debug)]
+struct Scrape(Vec<Family>, Format);
+
+fn encode_family<V>(
+    encoder: &mut DescriptorEncoder,
+    (family, kind): (&Family, MetricType),
+    samples: &[(Labels, V)],
+    encode: impl Fn(&mut MetricEncoder, &V) -> fmt::Result,
+) -> fmt::Result {
+    if samples.is_empty() {
+        return Ok(());
+    }
+    let name = format!("nvmelag_{}", family.name);
+    let mut encoder = encoder.encode_descriptor(&name, family.help, None, kind)?;
+    samples.iter().try_for_each(|(labels, value)| {
+        if labels.is_empty() {
+            encode(&mut encoder, value)
+        } else {
+            encode(&mut encoder.encode_family(labels)?, value)
+        }
+    })
+}
+
+impl Collector for Scrape {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let is_whole = |value: f64| value.fract() == 0.0 && value.abs() < 9e15;
+        self.0.iter().try_for_each(|family| match &family.samples {
+            Samples::Counter(samples) => {
+                encode_family(&mut encoder, (family, MetricType::Counter), samples, |out, &value| {
+                    if is_whole(value) {
+                        out.encode_counter::<NoLabelSet, _, u64>(&(value as u64), None)
+                    } else {
+                        out.encode_counter::<NoLabelSet, _, u64>(&value, None)
+                    }
+                })
+            }
+            Samples::Gauge(samples) => {
+                encode_family(&mut encoder, (family, MetricType::Gauge), samples, |out, &value| {
+                    if is_whole(value) { out.encode_gauge(&(value as i64)) } else { out.encode_gauge(&value) }
+                })
+            }
+            Samples::Histogram(samples) => {
+                encode_family(&mut encoder, (family, MetricType::Histogram), samples, |out, value| {
+                    encode_histogram(out, value, self.1)
+                })
+            }
+        })
+    }
+}
+
+/// The older text format is OpenMetrics without the end mark, and with `_total` in a counter's header.
+fn without_openmetrics(text: &str, counters: &[String]) -> String {
+    let mut plain = String::with_capacity(text.len());
+    for line in text.split_inclusive('\n') {
+        let name = line.starts_with("# ").then(|| line.split(' ').nth(2)).flatten();
+        match name.filter(|name| counters.iter().any(|counter| counter == name)) {
+            Some(name) => plain.push_str(&line.replacen(name, &format!("{name}_total"), 1)),
+            None if line == "# EOF\n" => {}
+            None => plain.push_str(line),
+        }
+    }
+    plain
+}
+
+pub fn encode(families: Vec<Family>, format: Format) -> Result<Vec<u8>> {
+    let counters = families.iter().filter(|family| matches!(family.samples, Samples::Counter(_)));
+    let counters: Vec<String> = counters.map(|family| format!("nvmelag_{}", family.name)).collect();
+    let mut registry = Registry::default();
+    registry.register_collector(Box::new(Scrape(families, format)));
+    if format == Format::Protobuf {
+        return Ok(prometheus_protobuf::encode_to_vec(&registry)?);
+    }
+    let mut page = String::new();
+    text::encode(&mut page, &registry)?;
+    Ok(if format == Format::Text { without_openmetrics(&page, &counters) } else { page }.into_bytes())
+}

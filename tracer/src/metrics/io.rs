@@ -1,0 +1,253 @@
+//! Metrics of requests: on disks, at the target, and in RDMA completion queues.
+
+use std::collections::BTreeMap;
+
+use strum::IntoEnumIterator;
+
+use super::family::{Families, Labels, labels};
+use super::totals::{Latest, Totals};
+use crate::model::{Absorb, Blindness, Histogram, IoCount, Latency, Polling, Stage};
+
+fn seen_stages(latency: &Latency) -> impl Iterator<Item = (Stage, &Histogram)> {
+    latency.stages.iter().filter(|(_, histogram)| !histogram.is_empty())
+}
+
+pub fn add(out: &mut Families, totals: &Totals) {
+    add_latency(out, totals);
+    add_counts(out, totals);
+    add_present(out, totals);
+    add_target_and_rdma(out, totals);
+}
+
+fn add_latency(out: &mut Families, totals: &Totals) {
+    let disks = || {
+        totals.activity.devices.values().filter(|_| totals.is_tracing).map(|disk| (&disk.device.name, disk))
+    };
+    let ops =
+        || disks().flat_map(|(name, disk)| disk.ops.iter().map(move |(op, latency)| (name, op, latency)));
+    let queues = || {
+        disks().flat_map(|(name, disk)| {
+            disk.queues.iter().map(move |(queue, each)| (name, queue.0, &each.latency))
+        })
+    };
+    out.histogram(
+        "io_duration_seconds",
+        "Total time of the requests that succeeded",
+        ops().map(|(name, op, latency)| (labels!(device = name, op = op), &latency.total)),
+    );
+    out.histogram(
+        "io_stage_duration_seconds",
+        "Time in each stage; on a fabric, device is wire plus target",
+        ops().flat_map(|(name, op, latency)| {
+            seen_stages(latency)
+                .map(move |(stage, times)| (labels!(device = name, op = op, stage = stage), times))
+        }),
+    );
+    out.histogram(
+        "io_size_duration_seconds",
+        "Total time by request size",
+        disks().flat_map(|(name, disk)| {
+            disk.sizes.iter().map(move |(size, times)| (labels!(device = name, size = size), times))
+        }),
+    );
+    out.histogram(
+        "io_failed_duration_seconds",
+        "Total time of the requests that ended in an error or a failover",
+        disks()
+            .filter(|(_, disk)| !disk.failed.is_empty())
+            .map(|(name, disk)| (labels!(device = name), &disk.failed)),
+    );
+    out.histogram(
+        "queue_io_duration_seconds",
+        "Total time per hardware queue; only with per_queue",
+        queues().map(|(name, queue, latency)| (labels!(device = name, queue = queue), &latency.total)),
+    );
+    out.histogram(
+        "queue_stage_duration_seconds",
+        "Time in each stage per hardware queue; only with per_queue",
+        queues().flat_map(|(name, queue, latency)| {
+            seen_stages(latency)
+                .map(move |(stage, times)| (labels!(device = name, queue = queue, stage = stage), times))
+        }),
+    );
+    out.counter(
+        "io_bytes",
+        "Bytes of the requests that succeeded",
+        ops().map(|(name, op, latency)| (labels!(device = name, op = op), latency.bytes)),
+    );
+}
+
+fn add_counts(out: &mut Families, totals: &Totals) {
+    let (any, complete) = (totals.is_tracing, totals.is_complete);
+    for what in IoCount::iter() {
+        let (is_known, help) = match what {
+            IoCount::Errors => (any, "Requests that ended in an error"),
+            IoCount::Retries => (complete, "Failed NVMe commands that were sent again"),
+            IoCount::Requeues => (complete, "Requests that the driver handed back for another reason"),
+            IoCount::Failovers => (any, "Requests that were moved to another path"),
+            IoCount::Unmeasured => (complete, "Requests that the tracer missed; no data was lost"),
+            IoCount::Untimed => {
+                (any && !complete, "Requests for which the kernel kept no start time; only with totals_only")
+            }
+        };
+        let disks = totals.activity.devices.values().filter(|_| is_known);
+        out.counter(
+            &format!("io_{what}"),
+            help,
+            disks.map(|disk| (labels!(device = disk.device.name), disk.count(what))),
+        );
+    }
+    let statuses = totals.activity.devices.values().flat_map(|disk| {
+        disk.statuses
+            .iter()
+            .map(|(status, &count)| (labels!(device = disk.device.name, status = status), count))
+    });
+    out.counter(
+        "io_nvme_statuses",
+        "NVMe commands that failed, by status, whether or not a retry then succeeded",
+        statuses,
+    );
+    let blindness = Blindness::iter()
+        .filter(|_| any)
+        .map(|what| (labels!(kind = what), totals.activity.blindness.get(&what).copied().unwrap_or(0)));
+    out.counter("trace_overflows", "Times that the tracer ran out of room or was skipped", blindness);
+}
+
+fn add_present(out: &mut Families, totals: &Totals) {
+    let present = || {
+        totals
+            .latest
+            .iter()
+            .filter_map(|(id, latest)| Some((&*totals.activity.devices.get(id)?.device, latest)))
+    };
+    let each = |is_known: bool, value: fn(&Latest) -> f64| {
+        present()
+            .filter(move |_| is_known)
+            .map(move |(device, latest)| (labels!(device = device.name), value(latest)))
+    };
+    let info = present().map(|(device, _)| {
+        let [controller, address, nqn, interface] =
+            [&device.controller, &device.address, &device.nqn, &device.interface]
+                .map(|text| text.as_deref().unwrap_or_default());
+        let own =
+            labels!(device = device.name, namespace_device = device.namespace, transport = device.transport);
+        (
+            [own, labels!(controller = controller, address = address, nqn = nqn, interface = interface)]
+                .concat(),
+            1,
+        )
+    });
+    out.gauge("device_info", "What each traced disk is", info);
+    let ports = present().flat_map(|(device, _)| {
+        device.ports.iter().map(|port| (labels!(device = device.name, interface = port), 1))
+    });
+    out.gauge("device_port_info", "Joins a path to the pause counters of its ports", ports);
+    out.gauge(
+        "device_usable",
+        "0 while the controller is down or the ANA state allows no I/O",
+        each(true, |latest| latest.is_usable.into()),
+    );
+    out.gauge(
+        "io_oldest_inflight_seconds",
+        "Age of the oldest request in flight",
+        each(totals.is_complete, |latest| latest.oldest.seconds()),
+    );
+    let queues = present().filter(|_| totals.is_complete).flat_map(|(device, latest)| {
+        latest
+            .oldest_by_queue
+            .iter()
+            .map(|(queue, age)| (labels!(device = device.name, queue = queue.0), age.seconds()))
+    });
+    out.gauge(
+        "queue_oldest_inflight_seconds",
+        "The same per queue: while it is stalled, or with per_queue",
+        queues,
+    );
+    out.gauge(
+        "io_mean_depth",
+        "Mean requests in flight over the last second, in all queues",
+        each(totals.is_tracing, |latest| latest.mean_depth),
+    );
+    out.gauge(
+        "io_busiest_queue_depth",
+        "The same in the busiest queue",
+        each(totals.is_tracing, |latest| latest.peak_queue_depth),
+    );
+    let capacity =
+        present().filter_map(|(device, _)| Some((labels!(device = device.name), device.queue_capacity?)));
+    out.gauge("io_queue_capacity", "Requests that one queue holds before senders wait for a tag", capacity);
+}
+
+fn add_target_and_rdma(out: &mut Families, totals: &Totals) {
+    let targets = || {
+        totals
+            .activity
+            .targets
+            .values()
+            .map(|target| (labels!(nqn = target.nqn, controller = target.controller), target))
+    };
+    let whole: Vec<_> = targets().map(|(labels, target)| (labels, target.total())).collect();
+    out.histogram(
+        "target_duration_seconds",
+        "Service time at this host's NVMe target",
+        whole.iter().map(|(labels, times)| (labels.clone(), times)),
+    );
+    let queues = targets().filter(|_| totals.per_queue).flat_map(|(labels, target)| {
+        target
+            .queues
+            .iter()
+            .map(move |(queue, times)| ([labels.clone(), labels!(queue = queue.0)].concat(), times))
+    });
+    out.histogram("target_queue_duration_seconds", "The same per queue; only with per_queue", queues);
+    out.counter(
+        "target_errors",
+        "Commands that the target failed",
+        targets().map(|(labels, target)| (labels, target.error_count())),
+    );
+    out.counter(
+        "target_unmeasured",
+        "Target commands that the tracer missed",
+        targets().map(|(labels, target)| (labels, target.unmeasured)),
+    );
+
+    let mut pollings = Vec::new();
+    // A NIC has a vector for each CPU, so a histogram for each would be as many as for queues.
+    let mut wakeups: BTreeMap<Labels, Histogram> = BTreeMap::new();
+    for (device, vectors) in &totals.activity.rdma {
+        for (vector, context, polling) in
+            vectors.iter().flat_map(|(vector, each)| each.iter().map(move |(c, p)| (vector, c, p)))
+        {
+            pollings.push((labels!(rdma_device = device, vector = vector.0, context = context), polling));
+            wakeups
+                .entry(labels!(rdma_device = device, context = context))
+                .or_default()
+                .absorb(&polling.wakeup);
+        }
+    }
+    let wakeups =
+        wakeups.iter().filter(|(_, times)| !times.is_empty()).map(|(labels, times)| (labels.clone(), times));
+    out.histogram(
+        "rdma_wakeup_seconds",
+        "Host delay from an RDMA interrupt to the poll; not wire time",
+        wakeups,
+    );
+    let each = |value: fn(&Polling) -> f64| {
+        pollings.iter().map(move |(labels, polling)| (labels.clone(), value(polling)))
+    };
+    out.amount(
+        "rdma_vector_wakeups",
+        "Wake-ups of each completion vector",
+        each(|polling| polling.wakeup.count() as f64),
+    );
+    out.amount(
+        "rdma_vector_wakeup_seconds",
+        "The sum of their delays",
+        each(|polling| polling.wakeup.sum_seconds()),
+    );
+    out.amount("rdma_polls", "Polls of RDMA completion queues", each(|polling| polling.polls as f64));
+    out.amount(
+        "rdma_completions",
+        "Completions that those polls returned",
+        each(|polling| polling.completions as f64),
+    );
+}

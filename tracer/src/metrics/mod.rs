@@ -1,0 +1,40 @@
+//! The Prometheus metrics: running totals, the families made from them, and their encodings.
+
+mod daemon;
+mod encode;
+mod family;
+mod host;
+mod io;
+mod pause;
+#[cfg(test)]
+mod tests;
+mod totals;
+
+pub use daemon::DaemonFacts;
+pub use encode::{Format, encode};
+pub use family::Family;
+pub use totals::Totals;
+
+use self::family::Families;
+use crate::quarantine::Holding;
+use crate::watchdog::Watchdog;
+
+/// What the probes and the host's counters give. Every family is listed, with or without samples.
+pub fn of_totals(totals: &Totals) -> Vec<Family> {
+    let mut families = Families::default();
+    io::add(&mut families, totals);
+    host::add(&mut families, totals);
+    families.0
+}
+
+pub fn of_pause(watchdog: &Watchdog, holding: &[Holding], now: crate::model::Moment) -> Vec<Family> {
+    let mut families = Families::default();
+    pause::add(&mut families, watchdog, holding, now);
+    families.0
+}
+
+pub fn of_daemon(facts: &DaemonFacts) -> Vec<Family> {
+    let mut families = Families::default();
+    daemon::add(&mut families, facts);
+    families.0
+}

@@ -1,0 +1,113 @@
+use super::family::Samples;
+use super::*;
+use crate::model::{Device, DiskId, Histogram, Interval, Moment, Nanos, Transport};
+use crate::testing::{interval, path, requests};
+
+fn page(totals: &Totals) -> String {
+    String::from_utf8(encode(of_totals(totals), Format::Text).unwrap()).unwrap()
+}
+
+fn add(totals: &mut Totals, disk: u32, device: &Device, count: usize) {
+    let mut interval = interval(0, device, requests(&[(count, [1, 2, 100, 4])]));
+    let activity = interval.activity.devices.remove(&DiskId(1)).unwrap();
+    interval.activity.devices.insert(DiskId(disk), activity);
+    totals.is_tracing = true;
+    totals.add(&interval, false, Nanos::SECOND);
+}
+
+#[test]
+fn values_below_on_and_above_each_edge_are_counted_under_the_right_le() {
+    for (place, (edge, _)) in encode::classic_buckets(&Histogram::default())
+        .into_iter()
+        .enumerate()
+        .filter(|(_, b)| b.0.is_finite())
+    {
+        let edge = (edge * 1e9).round() as u64;
+        let buckets = encode::classic_buckets(&[edge - 1, edge, edge + 1].map(Nanos).into_iter().collect());
+        assert_eq!((buckets[place].1, buckets[place + 1].1), (2, 1), "{edge}");
+    }
+}
+
+#[test]
+fn a_value_is_at_most_a_thirty_second_outside_its_native_bucket() {
+    for ns in (0..900).map(|step| (100.0 * 1.0228_f64.powi(step)) as u64) {
+        let (&index, _) =
+            encode::native_buckets(&[Nanos(ns)].into_iter().collect()).first_key_value().unwrap();
+        let edge = |index: i32| (f64::from(index) / 8.0).exp2() * 1e9;
+        assert!((edge(index - 1) * 31.0 / 32.0..=edge(index) * 33.0 / 32.0).contains(&(ns as f64)), "{ns}");
+    }
+}
+
+#[test]
+fn a_reused_name_starts_from_zero_and_a_vanished_disk_expires() {
+    let (mut totals, disk) = (Totals::default(), path("disk", Transport::Pcie));
+    for (id, count, expected) in [(1, 5, 5), (1, 5, 10), (2, 3, 3)] {
+        add(&mut totals, id, &disk, count);
+        assert!(page(&totals).contains(&format!(
+            "nvmelag_io_duration_seconds_count{{device=\"disk\",op=\"read\"}} {expected}\n"
+        )));
+    }
+    let second = Interval { length: Nanos::SECOND, ..Interval::default() };
+    totals.add(&second, false, Nanos::SECOND);
+    assert!(
+        page(&totals).contains("nvmelag_io_errors_total{device=\"disk\"} 0")
+            && !page(&totals).contains("device_info")
+    );
+    (0..30).for_each(|_| totals.add(&second, false, Nanos::SECOND));
+    assert!(!page(&totals).contains("disk\""));
+}
+
+#[test]
+fn odd_names_stay_inside_their_label() {
+    let mut totals = Totals::default();
+    add(
+        &mut totals,
+        1,
+        &Device { nqn: Some("a\"} 1\n# EOF\nb\\".into()), ..path("disk", Transport::Tcp) },
+        1,
+    );
+    assert!(page(&totals).contains(r#"nqn="a\"} 1\n# EOF\nb\\","#));
+}
+
+#[test]
+fn the_scraper_gets_the_format_that_it_weighs_highest() {
+    let protobuf =
+        "application/vnd.google.protobuf;proto=io.prometheus.client.MetricFamily;encoding=delimited";
+    assert_eq!(
+        Format::negotiate(&format!(
+            "{protobuf};q=0.6,application/openmetrics-text;version=1.0.0;q=0.5,*/*;q=0.1"
+        )),
+        Format::Protobuf
+    );
+    assert_eq!(Format::negotiate("text/plain;q=0.4,application/openmetrics-text;q=0.5"), Format::OpenMetrics);
+    assert_eq!(
+        ["", "*/*", "text/html", "application/openmetrics-text;q=0"].map(Format::negotiate),
+        [Format::Text; 4]
+    );
+}
+
+#[test]
+fn the_manual_lists_every_metric_and_no_other() {
+    let families = [
+        of_totals(&Totals::default()),
+        of_pause(&Watchdog::default(), &[], Moment(0)),
+        of_daemon(&DaemonFacts::default()),
+    ];
+    let mut in_code: Vec<String> = families
+        .iter()
+        .flatten()
+        .map(|family| match family.samples {
+            Samples::Counter(_) => format!("nvmelag_{}_total counter", family.name),
+            Samples::Gauge(_) => format!("nvmelag_{} gauge", family.name),
+            Samples::Histogram(_) => format!("nvmelag_{} histogram", family.name),
+        })
+        .collect();
+    let manual = crate::testing::project_file("docs/metrics.md");
+    let rows = manual.lines().filter(|line| line.starts_with("| `nvmelag_"));
+    let mut in_manual: Vec<String> = rows
+        .map(|row| crate::text::join(row.split(['|', '`', ' ']).filter(|s| !s.is_empty()).take(2), " "))
+        .collect();
+    in_code.sort();
+    in_manual.sort();
+    assert_eq!(in_manual, in_code);
+}

@@ -1,0 +1,240 @@
+//! The daemon's thread for quarantines. It may wait long for a NIC or a disk, so it has no other job.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::keeper::Keeper;
+use super::nic;
+use super::policy::{Origin, Request};
+use crate::config::{Live, QuarantineMode};
+use crate::model::{Event, EventKind, Moment, Nanos, Priority, Reason};
+use crate::{clock, threads};
+
+/// How often to look whether a hold is over or has been undone.
+const TICK: Duration = Duration::from_millis(500);
+const LONGEST_RETRY: Nanos = Nanos::secs(60);
+/// A storm that was left alone is looked at again after this long: a second path may be back.
+const RECONSIDER: Nanos = Nanos::secs(30);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Holding {
+    pub interface: String,
+    pub priority: Priority,
+    pub since: Timestamp,
+    pub until: Timestamp,
+}
+
+enum Order {
+    Note(Box<Event>),
+    Apply(Request, Sender<Vec<Event>>),
+    Release(Option<(String, Priority)>, Sender<Vec<Event>>),
+    Ping(Sender<Vec<Event>>),
+    Stop(Sender<Vec<Event>>),
+}
+
+#[derive(Clone)]
+pub struct Quarantines {
+    orders: Sender<Order>,
+    holding: Arc<Mutex<Vec<Holding>>>,
+}
+
+impl Quarantines {
+    /// First releases whatever an earlier run left.
+    pub fn start(keeper: Keeper, config: Live, emit: impl Fn(Event) + Send + 'static) -> Self {
+        let ((orders, incoming), holding) = (mpsc::channel(), Arc::<Mutex<_>>::default());
+        let (storms, retries) = Default::default();
+        let worker =
+            Worker { keeper, config, emit: Box::new(emit), holding: holding.clone(), storms, retries };
+        threads::spawn("quarantine", move || worker.run(&incoming));
+        Self { orders, holding }
+    }
+
+    /// Tells of a watchdog event. Never blocks.
+    pub fn note(&self, event: &Event) {
+        if matches!(event.kind, EventKind::StormStarted | EventKind::StormEnded) {
+            let _ = self.orders.send(Order::Note(Box::new(event.clone())));
+        }
+    }
+
+    fn ask(&self, order: impl FnOnce(Sender<Vec<Event>>) -> Order, patience: Duration) -> Option<Vec<Event>> {
+        let (sender, answer) = mpsc::channel();
+        self.orders.send(order(sender)).ok()?;
+        answer.recv_timeout(patience).ok()
+    }
+
+    /// This and the next two give `None` if there is no answer within `patience`.
+    pub fn apply(&self, request: Request, patience: Duration) -> Option<Vec<Event>> {
+        self.ask(|reply| Order::Apply(request, reply), patience)
+    }
+
+    pub fn release(&self, only: Option<(String, Priority)>, patience: Duration) -> Option<Vec<Event>> {
+        self.ask(|reply| Order::Release(only, reply), patience)
+    }
+
+    pub fn stop(&self, patience: Duration) -> Option<Vec<Event>> {
+        self.ask(Order::Stop, patience)
+    }
+
+    /// Waits until what an earlier run left has been dealt with.
+    pub fn settle(&self, patience: Duration) {
+        self.ask(Order::Ping, patience);
+    }
+
+    pub fn holding(&self) -> Vec<Holding> {
+        threads::lock(&self.holding).clone()
+    }
+}
+
+struct Storm {
+    request: Request,
+    /// When to act on it next.
+    due: Moment,
+    /// What came of it last time, so that the same is not said again.
+    said: Option<(EventKind, Option<Reason>)>,
+}
+
+struct Worker {
+    keeper: Keeper,
+    config: Live,
+    emit: Box<dyn Fn(Event) + Send>,
+    holding: Arc<Mutex<Vec<Holding>>>,
+    /// The storms under way, by id.
+    storms: BTreeMap<Option<String>, Storm>,
+    /// The releases that have failed, by id: why they were wanted, when to try next and after how long.
+    retries: BTreeMap<String, (Reason, Moment, Nanos)>,
+}
+
+impl Worker {
+    fn run(mut self, orders: &Receiver<Order>) {
+        self.release(None, Reason::Restart);
+        loop {
+            let is_idle = self.keeper.held().is_empty() && self.storms.is_empty();
+            match orders.recv_timeout(if is_idle { Duration::MAX } else { TICK }) {
+                Ok(Order::Note(event)) => self.note(&event),
+                Ok(Order::Apply(request, reply)) => {
+                    let event = self.keeper.apply(&request, &self.config.get().quarantine);
+                    let _ = reply.send(self.announce(vec![event]));
+                }
+                Ok(Order::Release(only, reply)) => {
+                    drop(reply.send(self.release(only.as_ref(), Reason::Operator)))
+                }
+                Ok(Order::Ping(reply)) => drop(reply.send(Vec::new())),
+                Ok(Order::Stop(reply)) => return drop(reply.send(self.release(None, Reason::Shutdown))),
+                Err(RecvTimeoutError::Disconnected) => return drop(self.release(None, Reason::Shutdown)),
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+            self.act_on_storms();
+            self.tend_holds();
+        }
+    }
+
+    /// Publishes the state before the events, so that whoever hears of one finds it there.
+    fn announce(&self, events: Vec<Event>) -> Vec<Event> {
+        let holding = self.keeper.held().iter().map(|held| {
+            let (interface, since) = (held.port.interface.clone(), held.since.time);
+            Holding { interface, priority: held.priority, since, until: held.hold_ns.after(since) }
+        });
+        *threads::lock(&self.holding) = holding.collect();
+        events.iter().cloned().for_each(&self.emit);
+        events
+    }
+
+    fn release(&mut self, only: Option<&(String, Priority)>, reason: Reason) -> Vec<Event> {
+        let events = self.keeper.release_matching(only, reason);
+        for held in self
+            .keeper
+            .held()
+            .iter()
+            .filter(|held| events.iter().any(|event| event.priority == Some(Some(held.priority))))
+        {
+            if only.is_none_or(|(name, _)| *name == held.port.interface) {
+                self.retries
+                    .insert(held.id.clone(), (reason, clock::moment() + Nanos::SECOND, Nanos::SECOND));
+            }
+        }
+        self.after_release();
+        self.announce(events)
+    }
+
+    /// A hold can be so short that the watchdog has not yet ended the storm that caused it. If
+    /// that storm is still on once the watchdog has had the time to, it has returned.
+    fn after_release(&mut self) {
+        let watchdog = &self.config.get().watchdog;
+        let settled = clock::moment() + watchdog.restore + watchdog.detect + Nanos::SECOND;
+        for storm in self
+            .storms
+            .values_mut()
+            .filter(|storm| matches!(storm.said, Some((EventKind::QuarantineApplied, _))))
+        {
+            storm.due = settled;
+        }
+    }
+
+    fn note(&mut self, event: &Event) {
+        if let (EventKind::StormStarted, Some(interface), Some(Some(priority)), Some(direction)) =
+            (event.kind, event.interface.clone(), event.priority, event.direction)
+        {
+            let request = Request { interface, priority, origin: Origin::Storm(direction) };
+            self.storms.insert(event.id.clone(), Storm { request, due: Moment::default(), said: None });
+        } else {
+            self.storms.remove(&event.id);
+        }
+    }
+
+    fn act_on_storms(&mut self) {
+        let (config, mut events) = (self.config.get(), Vec::new());
+        for storm in self.storms.values_mut().filter(|storm| clock::moment() >= storm.due) {
+            let Request { interface, priority, .. } = &storm.request;
+            let event = match config.quarantine.mode {
+                _ if self
+                    .keeper
+                    .held()
+                    .iter()
+                    .any(|held| held.port.interface == *interface && held.priority == *priority) =>
+                {
+                    continue;
+                }
+                QuarantineMode::Off => continue,
+                QuarantineMode::DryRun => self.keeper.dry_run(&storm.request, &config.quarantine),
+                QuarantineMode::On => self.keeper.apply(&storm.request, &config.quarantine),
+            };
+            storm.due = clock::moment() + RECONSIDER;
+            if storm.said.replace((event.kind, event.reason)) != storm.said
+                || event.kind == EventKind::QuarantineApplied
+            {
+                events.push(event);
+            }
+        }
+        self.announce(events);
+    }
+
+    fn tend_holds(&mut self) {
+        self.retries.retain(|id, _| self.keeper.held().iter().any(|held| held.id == *id));
+        for held in self.keeper.held().to_vec() {
+            let retry = self.retries.get(&held.id).copied();
+            let reason = match retry {
+                Some((reason, at, _)) => (clock::moment() >= at).then_some(reason),
+                None if nic::now().since(&held.since) >= held.hold_ns => Some(Reason::HoldExpired),
+                None => Keeper::is_undone(&held).then_some(Reason::ChangedByOthers),
+            };
+            let Some(reason) = reason else { continue };
+            let event = self.keeper.release(&held, reason);
+            let failed = event.kind == EventKind::QuarantineFailed;
+            let wait = retry.map_or(Nanos::SECOND, |(.., wait)| wait.times(2.0).min(LONGEST_RETRY));
+            if failed {
+                self.retries.insert(held.id.clone(), (reason, clock::moment() + wait, wait));
+            } else {
+                self.after_release();
+            }
+            // A failure is told at first and then once a minute. What never took hold has no end to tell.
+            let is_news =
+                if failed { retry.is_none() || wait == LONGEST_RETRY } else { held.hold_ns > Nanos::ZERO };
+            self.announce(is_news.then_some(event).into_iter().collect());
+        }
+    }
+}
