@@ -7,8 +7,8 @@ use crate::{Lab, NO_TRACE, path_on};
 #[test]
 fn modules_are_attached_when_they_have_devices_and_let_go_when_they_have_none() {
     const UNLOAD: &str =
-        "modprobe -r nvmet_tcp nvmet_rdma nvme_tcp nvme_rdma nvmet; modprobe -r rdma_rxe rdma_cm
-        [[ ! -d /sys/module/nvmet && ! -d /sys/module/ib_core ]]";
+        "for m in {nvmet,nvme}_{tcp,rdma} nvmet rdma_rxe rdma_cm {ib,iw}_cm ib_uverbs ib_core; do
+        [[ ! -d /sys/module/$m ]] || rmmod $m; done";
     drop(Lab::with(UNLOAD));
     let daemon = Daemon::start("");
     assert_eq!(metric(&daemon.metrics(), "nvmelag_source_up{source=\"target\"}"), None);

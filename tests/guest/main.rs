@@ -7,6 +7,7 @@
 mod check;
 mod findings;
 mod hotplug;
+mod package;
 mod quarantine;
 mod stalls;
 mod tracing;

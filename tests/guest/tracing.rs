@@ -1,8 +1,8 @@
 //! Counts and stages, against fio and the kernel's own statistics.
 
 use nvmelag_tests::{
-    Fio, Tracer, Value, device, disk_stat, fio, items, json, number, run, sh, trace, wait_for_reads,
-    wait_until,
+    Background, Fio, Signal, Tracer, Value, device, disk_stat, fio, items, json, number, run, sh, trace,
+    wait_for_reads, wait_until,
 };
 
 use crate::{Lab, path_on};
@@ -115,8 +115,10 @@ fn only_the_delayed_path_is_slow_and_a_failover_is_no_success() {
         wait_for_reads(&slow, 200);
         sh("hold host2");
         wait_until("all requests to be on the held path", || disk_stat(&slow)[8] == 4);
-        sh(format!("echo 1 > /sys/block/{slow}/device/delete_controller; release host2"));
+        let mut reset = Background::start(format!("tee /sys/block/{slow}/device/reset_controller <<< 1"));
         wait_for_reads(&fast, 100);
+        sh("release host2");
+        reset.wait();
         load.stop()
     });
     let [fast, slow] = [&fast, &slow].map(|name| device(&report, name));
@@ -135,6 +137,7 @@ fn merges_requeues_and_polling_leave_one_sample_for_each_request() {
         "null_disk merged 1000000 hw_queue_depth=2; echo mq-deadline > /sys/block/merged/queue/scheduler
          echo 128 > /sys/block/merged/queue/nr_requests; null_disk throttled 0 mbps=2; null_disk polled 0 poll_queues=1",
     );
+    let scanned = disk_stat("throttled")[0];
     let (report, ()) = trace("", || {
         fio(&lab.disks[0], "--rw=randwrite --iodepth=64 --size=256k --loops=10");
         fio(&lab.disks[1], "--bs=16k --iodepth=8 --number_ios=100");
@@ -144,7 +147,7 @@ fn merges_requeues_and_polling_leave_one_sample_for_each_request() {
     assert!(disk_stat("merged")[5] > 0, "nothing was merged");
     assert_all_measured(merged, disk_stat("merged")[4]);
     assert_eq!(merged["ops"]["write"]["bytes"], 10 * 256 * 1024);
-    assert_all_measured(throttled, disk_stat("throttled")[0]);
+    assert_all_measured(throttled, disk_stat("throttled")[0] - scanned);
     assert!(number(&throttled["requeues"]) > 0.0 && throttled["retries"] == 0, "{throttled:#}");
     assert_eq!(throttled["sizes"]["4K-32K"]["count"], throttled["count"]);
     assert_all_measured(polled, 500);
@@ -189,25 +192,23 @@ fn flushes_discards_passthrough_and_retries_get_their_own_names() {
 fn with_4096_in_flight_every_request_is_counted_on_five_fresh_device_sets() {
     for _ in 0..5 {
         let lab = Lab::with(
-            "for d in a b c d; do null_disk $d 1000000000 hw_queue_depth=1024 submit_queues=1 shared_tag_bitmap=0; done",
+            "for d in a b c d; do null_disk $d 1000000000 hw_queue_depth=1024 submit_queues=1 & done; wait",
         );
-        let mut tracer = Tracer::start("");
+        let reads = || lab.disks.iter().map(|disk| disk_stat(disk)[0]).sum::<u64>();
+        let (before, mut tracer) = (reads(), Tracer::start(""));
         let jobs: Vec<String> =
-            lab.disks[1..].iter().map(|disk| format!("--name={disk} --filename={disk}")).collect();
+            lab.disks.iter().map(|disk| format!("--name={disk} --filename={disk}")).collect();
         let shared = "--thread --direct=1 --rw=randread --ioengine=libaio --iodepth=1024 --iodepth_batch_submit=64 --time_based --runtime=1h";
         sh("echo 2 | tee /sys/block/[abcd]/queue/nomerges");
-        let mut load = nvmelag_tests::Background::start(format!(
-            "fio {shared} --name=a --filename=/dev/a {}",
-            jobs.join(" ")
-        ));
+        let mut load = Background::start(format!("fio {shared} {}", jobs.join(" ")));
         wait_until("4,096 in flight", || {
             lab.disks.iter().map(|disk| disk_stat(disk)[8]).sum::<u64>() >= 4096
         });
         wait_for_reads("d", 1024);
-        load.stop(nvmelag_tests::Signal::INT);
+        load.stop(Signal::INT);
         let report = tracer.stop();
         let sum = |key| lab.disks.iter().map(|disk| number(&device(&report, disk)[key])).sum::<f64>();
-        let all = lab.disks.iter().map(|disk| disk_stat(disk)[0]).sum::<u64>() as f64;
+        let all = (reads() - before) as f64;
         assert_eq!(sum("count") + sum("unmeasured"), all);
         assert!(sum("unmeasured") / all < 0.0001, "{} of {all}", sum("unmeasured"));
     }

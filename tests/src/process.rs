@@ -74,7 +74,7 @@ fn collect(stream: impl Read + Send + 'static) -> (Lines, JoinHandle<()>) {
             BufReader::new(stream)
                 .lines()
                 .map_while(Result::ok)
-                .for_each(|line| own.lock().unwrap().push(line))
+                .for_each(|line| own.lock().unwrap().push(line));
         }),
     )
 }

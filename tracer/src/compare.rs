@@ -245,10 +245,11 @@ impl Gate {
         }
         match (&old, &new) {
             (Some(old), Some(new)) => {
-                findings.extend(self.faults(old, new).into_iter().map(|reason| (Verdict::Regression, reason)))
+                findings
+                    .extend(self.faults(old, new).into_iter().map(|reason| (Verdict::Regression, reason)));
             }
             (Some(old), None) if is_negligible && old.device.nqn.is_none() => {
-                findings.push((Verdict::NotJudged, "it was nearly idle, and has gone".into()))
+                findings.push((Verdict::NotJudged, "it was nearly idle, and has gone".into()));
             }
             (Some(_), None) => findings.push((
                 Verdict::Vanished,

@@ -6,6 +6,8 @@
 
 mod alert;
 mod audit;
+#[cfg(test)]
+mod benchmarks;
 mod cli;
 mod clock;
 mod commands;

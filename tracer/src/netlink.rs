@@ -96,7 +96,14 @@ mod tests {
     use super::*;
 
     fn message(kind: u16, payload: &[u8]) -> Vec<u8> {
-        [&(16 + payload.len() as u32).to_ne_bytes()[..], &kind.to_ne_bytes(), &NLM_F_MULTIPART.to_ne_bytes(), &[0; 8], payload].concat()
+        [
+            &(16 + payload.len() as u32).to_ne_bytes()[..],
+            &kind.to_ne_bytes(),
+            &NLM_F_MULTIPART.to_ne_bytes(),
+            &[0; 8],
+            payload,
+        ]
+        .concat()
     }
 
     fn dump() -> Vec<u8> {

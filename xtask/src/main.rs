@@ -1,7 +1,9 @@
 //! `cargo xtask`: everything that plain cargo cannot do for this project.
 
+mod bench;
 mod ebpf;
 mod lab;
+mod package;
 mod shell;
 mod test;
 mod tools;
@@ -27,6 +29,12 @@ enum Task {
     Ebpf,
     /// Run a command in a QEMU guest, with nvmelag on its PATH
     Lab(lab::Options),
+    /// Trace a synthetic pause storm in a guest, print the report and leave it as HTML
+    Demo,
+    /// Measure what nvmelag costs
+    Bench(bench::Options),
+    /// Build a .deb, an .rpm and a tarball
+    Package,
 }
 
 fn run(task: Task) -> Result<ExitCode> {
@@ -34,6 +42,9 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Run { arguments } => return shell::pass_on(shell::as_root(shell::build()?).args(arguments)),
         Task::Lab(options) => return lab::run(&options),
         Task::Test(options) => test::run(&options)?,
+        Task::Demo => lab::demo()?,
+        Task::Bench(options) => bench::run(&options)?,
+        Task::Package => drop(package::build(&shell::build()?)?),
         Task::Ebpf => ebpf::update()?,
     }
     Ok(ExitCode::SUCCESS)

@@ -90,3 +90,20 @@ pub fn pass_on(command: &mut Command) -> Result<ExitCode> {
 pub fn path_with(first: &Path) -> String {
     format!("{}:{}:/usr/sbin:/sbin", first.display(), env::var("PATH").unwrap_or_default())
 }
+
+/// An argument for `env` that puts a binary first on the PATH.
+pub fn path_to(binary: &Path) -> String {
+    format!("PATH={}", path_with(binary.parent().unwrap_or(binary)))
+}
+
+/// Builds the one test target that `selection` names, and gives its executable.
+pub fn test_executable(selection: &str) -> Result<PathBuf> {
+    let messages = read(&mut cargo(&format!(
+        "test --locked --no-run --message-format=json-render-diagnostics {selection}"
+    )))?;
+    let executable = |line| {
+        let message: serde_json::Value = serde_json::from_str(line).ok()?;
+        message["executable"].as_str().filter(|_| message["profile"]["test"] == true).map(PathBuf::from)
+    };
+    messages.lines().find_map(executable).context("cargo named no test executable")
+}

@@ -1,7 +1,7 @@
 //! `cargo xtask test`: every check, from formatting to real kernels.
 
 use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{env, thread};
 
@@ -10,7 +10,7 @@ use clap::{Args, ValueEnum};
 
 use crate::lab::{self, Kernel};
 use crate::shell::{self, cargo, say};
-use crate::{ebpf, tools};
+use crate::{ebpf, package, tools};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
@@ -28,7 +28,7 @@ enum Part {
 pub struct Options {
     /// Run only these parts
     parts: Vec<Part>,
-    /// Boot only this kernel
+    /// Boot only this kernel, and run every guest test on it
     #[arg(long)]
     kernel: Option<Kernel>,
     /// Passed to the host and guest tests: names to match, or --ignored for the soak
@@ -67,21 +67,13 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Builds one suite of the tests package, and gives its executable.
-fn suite(name: &str) -> Result<PathBuf> {
-    let build =
-        "test --locked --package nvmelag-tests --no-run --message-format=json-render-diagnostics --test";
-    let messages = shell::read(cargo(build).arg(name))?;
-    let executable = |line| {
-        let message: serde_json::Value = serde_json::from_str(line).ok()?;
-        message["executable"].as_str().map(PathBuf::from)
-    };
-    messages.lines().rev().find_map(executable).context("cargo named no test executable")
-}
-
 /// The command that runs a suite. Tests share the kernel, so they run one at a time.
 fn suite_command(name: &str, filter: &[String]) -> Result<Vec<String>> {
-    let fixed = ["RUST_BACKTRACE=0".into(), suite(name)?.display().to_string(), "--test-threads=1".into()];
+    let fixed = [
+        "RUST_BACKTRACE=0".into(),
+        shell::test_executable(&format!("--package nvmelag-tests --test {name}"))?.display().to_string(),
+        "--test-threads=1".into(),
+    ];
     Ok(fixed.into_iter().chain(filter.iter().cloned()).collect())
 }
 
@@ -92,9 +84,20 @@ fn on_this_kernel(binary: &Path, filter: &[String]) -> Result<()> {
     if !shell::succeeds(&mut shell::as_root("true")) {
         return cannot_run("the tests on this kernel need root or sudo");
     }
-    tools::apt("fio git mount util-linux prometheus curl openssl chromium tmux systemd")?;
-    let path = format!("PATH={}", shell::path_with(binary.parent().unwrap_or(binary)));
-    shell::run(shell::as_root("env").arg(path).args(suite_command("host", filter)?))
+    tools::apt("fio git mount util-linux prometheus curl openssl socat chromium tmux systemd libfaketime")?;
+    // The tests run as root, but cargo must run as the one who owns its files.
+    let user = if shell::is_root() {
+        String::new()
+    } else {
+        format!("sudo -u #{} -H env PATH={} ", rustix::process::getuid().as_raw(), env::var("PATH")?)
+    };
+    let cargo = env::var("CARGO").unwrap_or("cargo".into());
+    // Unoptimized, it shares its dependencies with the unit tests.
+    let install =
+        format!("CARGO_INSTALL={user}{cargo} install --debug --target-dir {}", shell::target_dir().display());
+    shell::run(
+        shell::as_root("env").args([shell::path_to(binary), install]).args(suite_command("host", filter)?),
+    )
 }
 
 /// Runs a guest on one of this machine's CPUs, marking each line that it prints.
@@ -108,13 +111,22 @@ fn run_guest(kernel: Kernel, mut guest: Command, cpu: usize) -> Result<()> {
     Ok(())
 }
 
+/// Tests of the probes run on both kernels. The rest are shared out, to halve the time.
+fn left_to_the_other(kernel: Kernel) -> &'static [&'static str] {
+    match kernel {
+        Kernel::V6_1 => &["findings", "package"],
+        Kernel::V6_12 => &["watchdog", "quarantine", "check"],
+    }
+}
+
 fn in_guests(binary: &Path, options: &Options) -> Result<()> {
     if env::consts::ARCH != "x86_64" {
         return cannot_run("the guests run this machine's programs, so it has to be x86-64");
     }
     lab::install()?;
     tools::apt("prometheus prometheus-alertmanager curl")?;
-    let command = suite_command("guest", &options.filter)?;
+    let packages = format!("PACKAGES={}", package::build(binary)?.display());
+    let command = [vec![packages], suite_command("guest", &options.filter)?].concat();
     let allowed = rustix::thread::sched_getaffinity(None)?;
     let cpus = (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).cycle();
     let kernels = Kernel::value_variants().iter().filter(|&&k| options.kernel.is_none_or(|only| only == k));
@@ -122,6 +134,9 @@ fn in_guests(binary: &Path, options: &Options) -> Result<()> {
         let boot = |(&kernel, cpu)| {
             let mut guest = lab::guest(kernel, binary);
             guest.current_dir(shell::root()).env("GUEST_TIMEOUT", "2400").arg("env").args(&command);
+            if options.kernel.is_none() {
+                guest.args(left_to_the_other(kernel).iter().map(|module| format!("--skip={module}::")));
+            }
             scope.spawn(move || run_guest(kernel, guest, cpu))
         };
         let running: Vec<_> = kernels.zip(cpus).map(boot).collect();

@@ -90,13 +90,13 @@ impl Ledger {
         self.count(if error.is_some() { Outcome::Failed } else { Outcome::Delivered });
         match (&error, std::mem::replace(&mut *threads::lock(&self.last_error), error.clone())) {
             (Some(error), last) if last.as_ref() != Some(error) => {
-                log::warn!("{} ({}): {error}", self.name, self.target)
+                log::warn!("{} ({}): {error}", self.name, self.target);
             }
             (None, Some(_)) => log::info!("{} ({}) works again", self.name, self.target),
             _ => {}
         }
         witness.inspect(|witness| {
-            drop(witness.send(Delivery { receiver: self.name.clone(), target: self.target.clone(), error }))
+            drop(witness.send(Delivery { receiver: self.name.clone(), target: self.target.clone(), error }));
         });
     }
 }
@@ -146,7 +146,7 @@ impl Spec {
                     http::Client::new(webhook.url.clone(), webhook.token_file, webhook.ca_file.as_deref())?;
                 let work = move |queue: Receiver<Notice>, ledger: &Ledger| {
                     queue.iter().for_each(|notice| {
-                        ledger.record(&client.post_with_retries(&notice.to_json()), notice.witness)
+                        ledger.record(&client.post_with_retries(&notice.to_json()), notice.witness);
                     });
                 };
                 (

@@ -30,7 +30,7 @@ fn cpu_list(path: impl AsRef<Path>) -> Option<Vec<u32>> {
 }
 
 /// `queues` is the `mq` folder of one of an NVMe controller's disks.
-fn interrupts(pci: &Path, queues: Option<PathBuf>) -> Interrupts {
+fn interrupts(pci: &Path, queues: Option<&Path>) -> Interrupts {
     let line = |number: String| {
         let about = Path::new("/sys/kernel/irq").join(&number);
         let counts = sysfs::text(about.join("per_cpu_count"))?;
@@ -42,7 +42,6 @@ fn interrupts(pci: &Path, queues: Option<PathBuf>) -> Interrupts {
             cpus: cpu_list(format!("/proc/irq/{number}/effective_affinity_list"))?,
             count: counts.split(',').filter_map(|count| count.parse::<u64>().ok()).sum(),
             queue_cpus: queues
-                .as_ref()
                 .zip(queue)
                 .and_then(|(queues, queue)| cpu_list(queues.join(format!("{queue}/cpu_list")))),
             number: number.parse().ok()?,
@@ -190,7 +189,10 @@ pub fn gather(config: &Config, only: &[String], sources: Option<Sources>) -> Res
     let local = paths.iter().map(|path| &path.device).filter(|device| device.transport == Transport::Pcie);
     let drives = local.filter_map(|device| {
         let folder = disks::folder(&device.name);
-        Some((device.controller.clone()?, interrupts(&folder.join("device/device"), Some(folder.join("mq")))))
+        Some((
+            device.controller.clone()?,
+            interrupts(&folder.join("device/device"), Some(&folder.join("mq"))),
+        ))
     });
     Ok(Host {
         name: config.host.clone(),

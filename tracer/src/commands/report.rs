@@ -93,7 +93,7 @@ impl<R: BufRead + Seek> Replay<R> {
                 bail!("it runs from {first:.0} to {last:.0}, outside that window")
             }
             Some((_, last)) if self.reader.is_cut_short => {
-                log::warn!("{name} is cut short, or still being written: it ends at {last:.0}")
+                log::warn!("{name} is cut short, or still being written: it ends at {last:.0}");
             }
             Some(_) => {}
         }

@@ -14,7 +14,7 @@ use crate::{audit, clock};
 const AFTERMATH: Nanos = Nanos::secs(5);
 /// A trigger within this long of the last save is put off until then, and not lost.
 const BETWEEN_SAVES: Nanos = Nanos::secs(300);
-const BETWEEN_AUDITS: Duration = Duration::from_secs(300);
+const BETWEEN_AUDITS: Duration = Duration::from_mins(5);
 
 fn save(hub: &Hub, why: EventKind) {
     let config = hub.config.get();

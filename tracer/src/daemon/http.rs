@@ -108,7 +108,7 @@ pub async fn serve(hub: Arc<Hub>, listener: TcpListener) {
             .half_close(true)
             .serve_connection(TokioIo::new(stream), service_fn(move |request| answer(hub.clone(), request)));
         open.push_back(tokio::spawn(async move {
-            drop(tokio::time::timeout(CONNECTION_TIMEOUT, connection).await)
+            drop(tokio::time::timeout(CONNECTION_TIMEOUT, connection).await);
         }));
         // Lets the new connection be read before a flood of others can push it out.
         tokio::task::yield_now().await;

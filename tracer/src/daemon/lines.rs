@@ -34,7 +34,7 @@ impl Lines {
         let ((queue, lines), counts) = (mpsc::sync_channel::<String>(BACKLOG), Arc::<Counts>::default());
         let own = counts.clone();
         threads::spawn(name, move || {
-            lines.iter().for_each(|line| own.settle(out.write_all((line + "\n").as_bytes()).is_ok()))
+            lines.iter().for_each(|line| own.settle(out.write_all((line + "\n").as_bytes()).is_ok()));
         });
         Self { queue, counts }
     }

@@ -68,7 +68,7 @@ fn listen_for_orders() -> Result<(UnboundedSender<Order>, UnboundedReceiver<Orde
     threads::spawn("signals", move || {
         let wanted = signals.forever().filter(|&signal| signal != SIGXFSZ);
         wanted.for_each(|signal| {
-            drop(by_signal.send(if signal == SIGHUP { Order::Reload } else { Order::Stop(Ok(())) }))
+            drop(by_signal.send(if signal == SIGHUP { Order::Reload } else { Order::Stop(Ok(())) }));
         });
     });
     let report = std::panic::take_hook();

@@ -1,5 +1,6 @@
 //! Stuck I/O and lost paths, while they last.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{Device, Event, EventKind, Moment, Nanos, Now, Reason, Unusable, Waiting};
@@ -90,9 +91,10 @@ impl Stalls {
         let mut events =
             self.end(now, |subject| (!troubles.contains_key(subject)).then(|| reason(&subject.1)));
         for (subject, (age, event)) in troubles {
-            if !self.active.contains_key(&subject) {
-                let event = Event { device: Some(subject.1.clone()), ..event }.identified(&subject.1);
-                self.active.insert(subject, (Moment(now.moment.0.saturating_sub(age.0)), event.clone()));
+            if let Entry::Vacant(place) = self.active.entry(subject) {
+                let name = &place.key().1;
+                let event = Event { device: Some(name.clone()), ..event }.identified(name);
+                place.insert((Moment(now.moment.0.saturating_sub(age.0)), event.clone()));
                 events.push(event);
             }
         }

@@ -62,7 +62,7 @@ fn rdma_counter(interval: &mut Interval, port: &str, counter: Counter, amount: u
 fn a_storm_is_told_in_one_sentence() {
     let bad = requests(&[(2000, NORMAL), (20, [3, 1, 48_000, 2])]);
     let found = run(Transport::Rdma, &bad, |interval, is_bad| {
-        _ = is_bad.then(|| pause(interval, "eth0", PauseState::Storm, 920))
+        _ = is_bad.then(|| pause(interval, "eth0", PauseState::Storm, 920));
     });
     assert_eq!(
         found[0].summary,
@@ -85,10 +85,10 @@ fn only_the_paths_own_port_is_evidence() {
         [("eth0", [Cause::PfcCongestion, Cause::FabricLoss]), ("eth1", [Cause::FabricOrTarget; 2])]
     {
         let paused = cause(Transport::Rdma, &slow_in(2), |i, is_bad| {
-            _ = is_bad.then(|| pause(i, port, PauseState::Congested, 600))
+            _ = is_bad.then(|| pause(i, port, PauseState::Congested, 600));
         });
         let lossy = cause(Transport::Rdma, &slow_in(2), |i, is_bad| {
-            rdma_counter(i, port, Counter::SequenceErrors, 9 * u64::from(is_bad))
+            rdma_counter(i, port, Counter::SequenceErrors, 9 * u64::from(is_bad));
         });
         assert_eq!([paused, lossy], expected);
     }
@@ -140,7 +140,7 @@ fn more_load_is_queueing_and_larger_requests_are_nothing() {
 fn stolen_cpu_time_and_heat_are_named() {
     let steal = |i: &mut Interval, is_bad| {
         i.activity.context.host =
-            [(Counter::CpuMillis, 1000), (Counter::StealMillis, 500 * u64::from(is_bad))].into()
+            [(Counter::CpuMillis, 1000), (Counter::StealMillis, 500 * u64::from(is_bad))].into();
     };
     assert_eq!(cause(Transport::Pcie, &slow_in(2), steal), Cause::HostCompletion);
     let hot = run(Transport::Pcie, &slow_in(2), |interval, is_bad| {

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::sysfs;
 use crate::model::Counter;
 
-const NVME_IOCTL_ADMIN_CMD: u32 = 0xc048_4e41;
+const NVME_IOCTL_ADMIN_CMD: libc::Ioctl = 0xc048_4e41;
 
 /// `struct nvme_passthru_cmd`.
 #[repr(C)]
@@ -61,7 +61,7 @@ fn read_log(controller: &str) -> Option<[u8; 512]> {
         ..Command::default()
     };
     // SAFETY: `command` has the layout that this ioctl expects, and points to 512 writable bytes.
-    let status = unsafe { libc::ioctl(file.as_raw_fd(), NVME_IOCTL_ADMIN_CMD as _, &raw mut command) };
+    let status = unsafe { libc::ioctl(file.as_raw_fd(), NVME_IOCTL_ADMIN_CMD, &raw mut command) };
     (status == 0).then_some(log)
 }
 

@@ -55,9 +55,9 @@ impl Totals {
                 all.devices.entry(id).or_insert_with(|| DeviceActivity { ops, ..DeviceActivity::default() });
             total.absorb_without_queues(now);
             if per_queue {
-                total.queues.absorb(&now.queues)
+                total.queues.absorb(&now.queues);
             } else {
-                total.queues.clear()
+                total.queues.clear();
             }
             let (histogram, seconds) = (now.total(), interval.length.seconds().max(1e-3));
             let ages = now.queues.iter().map(|(&queue, each)| (queue, each.oldest.unwrap_or_default()));

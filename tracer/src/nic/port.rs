@@ -18,6 +18,9 @@ const SPEED_LASTS: Nanos = Nanos::secs(30);
 const DCBNL: Meaning =
     Meaning { dialect: "dcbnl", xoff_only: false, cache: Nanos::SECOND, sees_all_traffic: false };
 
+/// Counters, with when they were read and what they mean.
+type Found = (Now, Meaning, BTreeMap<Lane, Counters>);
+
 pub struct PortReader {
     name: String,
     names: Names,
@@ -53,10 +56,7 @@ impl PortReader {
 
     /// Names and values come from separate calls, and moving PFC to another priority changes what
     /// the values mean. So they count only if the names were the same before and after.
-    fn read_ethtool(
-        &mut self,
-        ethtool: &mut Ethtool,
-    ) -> io::Result<Option<(Now, Meaning, BTreeMap<Lane, Counters>)>> {
+    fn read_ethtool(&mut self, ethtool: &mut Ethtool) -> io::Result<Option<Found>> {
         for _ in 0..3 {
             let values = self.layout.is_some().then(|| ethtool.values(&self.name)).transpose()?;
             let now = clock::now();

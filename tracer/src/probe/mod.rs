@@ -233,3 +233,25 @@ impl Probes {
         Ok(harvest.activity)
     }
 }
+
+/// Rows in ordinary memory, drained as the kernel's are.
+#[cfg(test)]
+pub struct MadeUpRows {
+    pub table: rows::Table,
+}
+
+#[cfg(test)]
+impl MadeUpRows {
+    pub fn new(rows: usize) -> Self {
+        Self { table: rows::Table::with_rows(rows) }
+    }
+
+    pub fn drain(&mut self) -> Activity {
+        let mut harvest = Harvest::default();
+        self.table.drain(|row| {
+            harvest.add_row(row);
+            true
+        });
+        harvest.activity
+    }
+}

@@ -105,7 +105,7 @@ pub fn decide(
             ),
         ));
     }
-    let last = own.filter(|attempt| attempt.priority == request.priority).next_back();
+    let last = own.rev().find(|attempt| attempt.priority == request.priority);
     let returned = last.filter(|last| now.since(&last.at) < last.hold_ns + HOUR);
     Ok(returned.map_or(config.hold, |last| last.hold_ns.times(2.0).clamp(config.hold, HOUR)))
 }

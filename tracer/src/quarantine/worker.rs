@@ -121,7 +121,7 @@ impl Worker {
                     let _ = reply.send(self.announce(vec![event]));
                 }
                 Ok(Order::Release(only, reply)) => {
-                    drop(reply.send(self.release(only.as_ref(), Reason::Operator)))
+                    drop(reply.send(self.release(only.as_ref(), Reason::Operator)));
                 }
                 Ok(Order::Ping(reply)) => drop(reply.send(Vec::new())),
                 Ok(Order::Stop(reply)) => return drop(reply.send(self.release(None, Reason::Shutdown))),

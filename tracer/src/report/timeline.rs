@@ -86,7 +86,7 @@ mod tests {
     fn a_long_run_keeps_every_request_in_few_even_slices() {
         let mut timeline = Timeline::default();
         (0..3600).for_each(|second| {
-            timeline.add(&interval(second, &path("d", Transport::Pcie), requests(&[(2, [1; 4])])))
+            timeline.add(&interval(second, &path("d", Transport::Pcie), requests(&[(2, [1; 4])])));
         });
         assert_eq!(timeline.slices.len(), 450);
         assert!(

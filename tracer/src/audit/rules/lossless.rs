@@ -1,4 +1,5 @@
 //! Whether RoCE really travels on a lossless priority.
+#![expect(clippy::unnecessary_wraps, reason = "all rules have the signature of `PortRule`")]
 
 use super::{INTERRUPTS_PORT, LOST_AT_REBOOT, Link, PortRule, Ruling, failure, ok, unknown, warning};
 use crate::audit::CheckId;
@@ -52,7 +53,7 @@ fn stray_traffic(link: &Link, pfc: PriorityMask) -> Option<Priority> {
 
 /// The conventional code point of a priority: 26 for 3.
 fn usual_dscp(link: &Link) -> Option<Dscp> {
-    let by_priority = || Dscp::try_from(link.lossless().iter().next()?.index() as i64 * 8 + 2).ok();
+    let by_priority = || Dscp::try_from(i64::from(link.lossless().iter().next()?.index() as u8) * 8 + 2).ok();
     let mapped = link
         .port
         .settings

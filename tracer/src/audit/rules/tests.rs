@@ -68,8 +68,11 @@ fn a_healthy_host_passes_every_rule() {
     }
 }
 
+/// A rule, its verdict after some changes, and a part of its fix.
+type Fault = (CheckId, Verdict, Vec<(&'static str, Value)>, &'static str);
+
 #[rustfmt::skip]
-fn faults() -> Vec<(CheckId, Verdict, Vec<(&'static str, Value)>, &'static str)> {
+fn faults() -> Vec<Fault> {
     use CheckId as Id;
     use Verdict::{Failure, Warning};
     vec![

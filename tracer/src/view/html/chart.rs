@@ -6,7 +6,7 @@ use std::fmt::Write;
 use maud::{Markup, html};
 use nvmelag_common::bucket;
 
-use crate::model::{DiskId, Lane, Nanos, PauseState};
+use crate::model::{DiskId, Histogram, Lane, Nanos, PauseState};
 use crate::report::{Report, Slice};
 
 const WIDTH: f64 = 1000.0;
@@ -114,7 +114,7 @@ impl<'a> Axis<'a> {
                 .totals
                 .get(&disk)
                 .into_iter()
-                .flat_map(|total| total.buckets())
+                .flat_map(Histogram::buckets)
                 .for_each(|(index, n)| *bands.entry(index / BAND).or_default() += n as f64);
             rates.extend(
                 bands

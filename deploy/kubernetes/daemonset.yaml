@@ -1,0 +1,82 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: nvmelag
+data:
+  config.toml: |
+    # The pod shares the node's network, so this opens the port on the node. It is read-only.
+    listen = "0.0.0.0:10420"
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: nvmelag
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: nvmelag
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: nvmelag
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "10420"
+    spec:
+      # The NICs are in the node's network namespace.
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      automountServiceAccountToken: false
+      priorityClassName: system-node-critical
+      terminationGracePeriodSeconds: 30
+      nodeSelector:
+        kubernetes.io/os: linux
+      # It must stay on a node that a storm has had cordoned.
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: nvmelag
+          # Build deploy/Containerfile, and put its name in your registry here.
+          image: nvmelag:0.1.0
+          ports:
+            - name: metrics
+              containerPort: 10420
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            seccompProfile:
+              type: RuntimeDefault
+            capabilities:
+              drop: [ALL]
+              # Add NET_ADMIN for quarantine or nic_stall_timeout.
+              add: [BPF, PERFMON]
+          resources:
+            requests:
+              cpu: 20m
+              memory: 96Mi
+            limits:
+              memory: 384Mi
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: metrics
+            periodSeconds: 30
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: metrics
+          volumeMounts:
+            - { name: config, mountPath: /etc/nvmelag, readOnly: true }
+            - { name: state, mountPath: /var/lib/nvmelag }
+            - { name: runtime, mountPath: /run/nvmelag }
+      volumes:
+        - name: config
+          configMap:
+            name: nvmelag
+        # The quarantine record must outlive the pod, so that the next one can restore the NIC.
+        - name: state
+          hostPath:
+            path: /var/lib/nvmelag
+            type: DirectoryOrCreate
+        - name: runtime
+          emptyDir: {}

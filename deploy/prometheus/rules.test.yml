@@ -1,0 +1,147 @@
+# promtool test rules rules.test.yml
+rule_files: [rules.yml]
+evaluation_interval: 1m
+tests:
+  - name: the source pages, and its victims only warn
+    interval: 1m
+    input_series:
+      - { series: 'nvmelag_pfc_state{instance="a",interface="e0",priority="3",direction="tx",state="storm"}', values: 0 1x5 }
+      - { series: 'nvmelag_pfc_state{instance="b",interface="e0",priority="3",direction="rx",state="storm"}', values: 0 1x5 }
+      - { series: 'nvmelag_pfc_state{instance="c",interface="e0",priority="3",direction="rx",state="storm"}', values: 0 1x5 }
+      - { series: 'nvmelag_pfc_state{instance="c",interface="e0",priority="5",direction="rx",state="storm"}', values: 0 1x5 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="NvmelagStormSource",alertstate="firing"})
+        eval_time: 0m
+        exp_samples: []
+      - expr: count by (instance) (ALERTS{alertname="NvmelagStormSource",alertstate="firing"})
+        eval_time: 3m
+        exp_samples: [{ labels: '{instance="a"}', value: 1 }]
+      - expr: count by (priority) (ALERTS{alertname="NvmelagStormVictims",alertstate="firing"})
+        eval_time: 3m
+        exp_samples: [{ labels: '{priority="3"}', value: 1 }]
+      - expr: count by (priority) (ALERTS{alertname="NvmelagStormWithoutSource",alertstate="firing"})
+        eval_time: 3m
+        exp_samples: [{ labels: '{priority="5"}', value: 1 }]
+
+  - name: a storm between two scrapes is not missed
+    interval: 1m
+    input_series:
+      - { series: 'nvmelag_pfc_storms_total{instance="a",interface="e0",priority="3",direction="tx"}', values: 0 0 1x9 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="NvmelagStormSource",alertstate="firing"})
+        eval_time: 3m
+        exp_samples: [{ labels: '{instance="a"}', value: 1 }]
+      - expr: count by (instance) (ALERTS{alertname="NvmelagStormSource",alertstate="firing"})
+        eval_time: 9m
+        exp_samples: []
+
+  - name: suspicion must last
+    interval: 1m
+    input_series:
+      - { series: 'nvmelag_pfc_state{instance="a",interface="e0",priority="3",direction="tx",state="suspect"}', values: 1x5 }
+      - { series: 'nvmelag_pfc_state{instance="b",interface="e0",priority="3",direction="tx",state="suspect"}', values: 0 0 1 0 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="NvmelagStormSuspected",alertstate="firing"})
+        eval_time: 2m
+        exp_samples: [{ labels: '{instance="a"}', value: 1 }]
+
+  - name: a quarantine warns, and is not blindness
+    interval: 1m
+    input_series:
+      - { series: 'nvmelag_pfc_quarantined{instance="a",interface="e0",priority="3"}', values: 0 1x20 }
+      - { series: 'nvmelag_pfc_state{instance="a",interface="e0",priority="3",direction="tx",state="unknown"}', values: 0 1x20 }
+      - { series: 'nvmelag_events_total{instance="a",event="quarantine_failed"}', values: 0x9 1x9 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="NvmelagQuarantined",alertstate="firing"})
+        eval_time: 0m
+        exp_samples: []
+      - expr: count by (instance) (ALERTS{alertname="NvmelagQuarantined",alertstate="firing"})
+        eval_time: 2m
+        exp_samples: [{ labels: '{instance="a"}', value: 1 }]
+      - expr: count by (instance) (ALERTS{alertname="NvmelagQuarantineFailing",alertstate="firing"})
+        eval_time: 5m
+        exp_samples: []
+      - expr: count by (instance) (ALERTS{alertname="NvmelagQuarantineFailing",alertstate="firing"})
+        eval_time: 11m
+        exp_samples: [{ labels: '{instance="a"}', value: 1 }]
+      - expr: count by (instance) (ALERTS{alertname="NvmelagBlind",alertstate="firing"})
+        eval_time: 15m
+        exp_samples: []
+
+  - name: a stall, by age or by event
+    interval: 1m
+    input_series:
+      - { series: 'nvmelag_io_oldest_inflight_seconds{instance="a",device="d"}', values: 0.01 0.2 7 }
+      - { series: 'nvmelag_events_total{instance="a",event="io_stalled"}', values: 0 0 1 }
+      - { series: 'nvmelag_events_total{instance="b",event="io_stalled"}', values: 0 0 1 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="NvmelagStalled",alertstate="firing"})
+        eval_time: 1m
+        exp_samples: []
+      - expr: count by (instance) (ALERTS{alertname="NvmelagStalled",alertstate="firing"})
+        eval_time: 2m
+        exp_samples: [{ labels: '{instance="a"}', value: 1 }, { labels: '{instance="b"}', value: 1 }]
+
+  - name: a tail is judged by the device's own past
+    interval: 1m
+    input_series:
+      - { series: 'nvmelag_io_duration_seconds_bucket{job="j",instance="a",device="d",le="0.000262144"}', values: 0+6000x60 360000x30 }
+      - { series: 'nvmelag_io_duration_seconds_bucket{job="j",instance="a",device="d",le="0.016777216"}', values: 0+6000x91 }
+      - { series: 'nvmelag_io_duration_seconds_bucket{job="j",instance="a",device="d",le="+Inf"}', values: 0+6000x91 }
+      - { series: 'nvmelag_io_duration_seconds_count{job="j",instance="a",device="d"}', values: 0+6000x91 }
+      - { series: 'nvmelag_io_duration_seconds_bucket{job="j",instance="b",device="d",le="0.000262144"}', values: 0x91 }
+      - { series: 'nvmelag_io_duration_seconds_bucket{job="j",instance="b",device="d",le="0.016777216"}', values: 0+6000x91 }
+      - { series: 'nvmelag_io_duration_seconds_bucket{job="j",instance="b",device="d",le="+Inf"}', values: 0+6000x91 }
+      - { series: 'nvmelag_io_duration_seconds_count{job="j",instance="b",device="d"}', values: 0+6000x91 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="NvmelagTailLatency",alertstate="firing"})
+        eval_time: 55m
+        exp_samples: []
+      - expr: count by (instance) (ALERTS{alertname="NvmelagTailLatency",alertstate="firing"})
+        eval_time: 75m
+        exp_samples: [{ labels: '{instance="a"}', value: 1 }]
+
+  - name: pause alerts only without marks
+    interval: 1m
+    input_series:
+      - { series: 'nvmelag_pfc_paused_seconds_total{instance="a",interface="e0",priority="3",direction="rx"}', values: 0+6x20 }
+      - { series: 'nvmelag_rdma_ecn_marked_total{instance="a",interface="e0"}', values: 0x20 }
+      - { series: 'nvmelag_rdma_cnp_received_total{instance="a",interface="e0"}', values: 0x20 }
+      - { series: 'nvmelag_pfc_paused_seconds_total{instance="b",interface="e0",priority="3",direction="rx"}', values: 0+6x20 }
+      - { series: 'nvmelag_rdma_ecn_marked_total{instance="b",interface="e0"}', values: 0+500x20 }
+      - { series: 'nvmelag_rdma_cnp_received_total{instance="b",interface="e0"}', values: 0x20 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="NvmelagPauseWithoutEcn",alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{ labels: '{instance="a"}', value: 1 }]
+
+  - name: the odd node is found
+    interval: 1m
+    input_series:
+      - { series: 'nvmelag_nic_setting_info{job="j",instance="a",interface="e0",setting="mtu",value="1500"}', values: 1x40 }
+      - { series: 'nvmelag_nic_setting_info{job="j",instance="b",interface="e0",setting="mtu",value="9000"}', values: 1x40 }
+      - { series: 'nvmelag_nic_setting_info{job="j",instance="c",interface="e0",setting="mtu",value="9000"}', values: 1x40 }
+      - { series: 'nvmelag_check_result{instance="a",check="mtu",subject="e0",result="failure"}', values: 1x40 }
+      - { series: 'nvmelag_check_result{instance="b",check="mtu",subject="e0",result="failure"}', values: 0x40 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="NvmelagSettingDiffers",alertstate="firing"})
+        eval_time: 35m
+        exp_samples: [{ labels: '{instance="a"}', value: 1 }]
+      - expr: count by (instance) (ALERTS{alertname="NvmelagCheckFails",alertstate="firing"})
+        eval_time: 35m
+        exp_samples: [{ labels: '{instance="a"}', value: 1 }]
+
+  - name: blind spots
+    interval: 1m
+    input_series:
+      - { series: 'nvmelag_source_up{job="j",instance="a",source="nic"}', values: 0x20 }
+      - { series: 'nvmelag_source_up{job="j",instance="b",source="fentry"}', values: 0x20 }
+      - { series: 'up{job="j",instance="c"}', values: 1 0x20 }
+      - { series: 'nvmelag_build_info{job="j",instance="c"}', values: 1 }
+      - { series: 'up{job="other",instance="x"}', values: 0x20 }
+      - { series: 'nvmelag_io_unmeasured_total{job="j",instance="d",device="d"}', values: 0+600x20 }
+      - { series: 'nvmelag_io_duration_seconds_count{job="j",instance="d",device="d"}', values: 0+6000x20 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="NvmelagBlind",alertstate="firing"})
+        eval_time: 18m
+        exp_samples: [{ labels: '{instance="a"}', value: 1 }, { labels: '{instance="c"}', value: 1 }, { labels: '{instance="d"}', value: 1 }]

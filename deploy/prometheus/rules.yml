@@ -1,0 +1,120 @@
+# Alert and recording rules for nvmelag. They use the classic buckets, so a scraper that takes
+# native histograms must also set always_scrape_classic_histograms.
+groups:
+  - name: nvmelag.record
+    rules:
+      - record: device:nvmelag_io_requests:rate5m
+        expr: sum by (job, instance, device) (rate(nvmelag_io_duration_seconds_count[5m]))
+      - record: device:nvmelag_io_duration_seconds:p99_5m
+        expr: histogram_quantile(0.99, sum by (job, instance, device, le) (rate(nvmelag_io_duration_seconds_bucket[5m]))) > 0
+      - record: priority:nvmelag_pfc_paused:ratio5m
+        expr: rate(nvmelag_pfc_paused_seconds_total[5m])
+      # 1 also for a storm that began and ended between two scrapes.
+      - record: priority:nvmelag_pfc_storm:seen2m
+        expr: |
+          max without (state) (nvmelag_pfc_state{state="storm"} == 1)
+          or clamp_max(increase(nvmelag_pfc_storms_total[2m]) > 0, 1)
+
+  - name: nvmelag.alert
+    rules:
+      - alert: NvmelagStormSource
+        expr: priority:nvmelag_pfc_storm:seen2m{direction="tx"}
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} sends a pause storm on {{ $labels.interface }}, priority {{ $labels.priority }}. Drain this host."
+
+      # One bad NIC makes many victims. While its host is known, they need not page.
+      - alert: NvmelagStormVictims
+        expr: |
+          count by (priority) (priority:nvmelag_pfc_storm:seen2m{direction="rx"})
+          and on (priority) priority:nvmelag_pfc_storm:seen2m{direction="tx"}
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} ports are victims on priority {{ $labels.priority }}. NvmelagStormSource names the likely source."
+
+      - alert: NvmelagStormWithoutSource
+        expr: |
+          count by (priority) (priority:nvmelag_pfc_storm:seen2m{direction="rx"})
+          unless on (priority) priority:nvmelag_pfc_storm:seen2m{direction="tx"}
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} ports are victims on priority {{ $labels.priority }}, and no host says that it is the source. Look for one that is down, or at the switches."
+
+      - alert: NvmelagStormSuspected
+        expr: nvmelag_pfc_state{state="suspect"} == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has pause without traffic on {{ $labels.interface }}, priority {{ $labels.priority }}."
+
+      - alert: NvmelagQuarantined
+        expr: nvmelag_pfc_quarantined == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has PFC off on {{ $labels.interface }}, priority {{ $labels.priority }}."
+
+      - alert: NvmelagQuarantineFailing
+        expr: increase(nvmelag_events_total{event="quarantine_failed"}[5m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} could not change or restore a NIC. Run nvmelag status there."
+
+      - alert: NvmelagStalled
+        expr: nvmelag_io_oldest_inflight_seconds > 1 or on (instance) increase(nvmelag_events_total{event="io_stalled"}[2m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "I/O has stalled on {{ $labels.instance }}. Run nvmelag report --since 10m there."
+
+      - alert: NvmelagTailLatency
+        expr: |
+          device:nvmelag_io_duration_seconds:p99_5m > 10 * quantile_over_time(0.5, device:nvmelag_io_duration_seconds:p99_5m[6h] offset 15m)
+          and device:nvmelag_io_duration_seconds:p99_5m > 0.001
+          and device:nvmelag_io_requests:rate5m > 10
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "p99 on {{ $labels.device }} of {{ $labels.instance }} is over ten times its usual."
+
+      - alert: NvmelagPauseWithoutEcn
+        expr: |
+          max by (instance, interface) (priority:nvmelag_pfc_paused:ratio5m) > 0.01
+          and sum by (instance, interface) (rate(nvmelag_rdma_ecn_marked_total[5m]) + rate(nvmelag_rdma_cnp_received_total[5m])) == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.interface }} of {{ $labels.instance }} is paused while nothing is ECN-marked. Lower K-min on the switch."
+
+      # A value that fewer than half as many ports have as the most common one.
+      - alert: NvmelagSettingDiffers
+        expr: |
+          nvmelag_nic_setting_info and on (job, setting, value) (
+            2 * count by (job, setting, value) (nvmelag_nic_setting_info)
+            <= on (job, setting) group_left max by (job, setting) (count by (job, setting, value) (nvmelag_nic_setting_info))
+          )
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.setting }} on {{ $labels.interface }} of {{ $labels.instance }} is {{ $labels.value }}, unlike most of the fleet."
+
+      - alert: NvmelagCheckFails
+        expr: nvmelag_check_result{result="failure"} == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.check }} fails for {{ $labels.subject }} of {{ $labels.instance }}. nvmelag check prints the fix."
+
+      - alert: NvmelagBlind
+        expr: |
+          count by (job, instance) (
+            nvmelag_source_up{source!="fentry"} == 0
+            or nvmelag_config_reload_success == 0
+            or (nvmelag_pfc_state{state="unknown"} == 1 unless on (instance, interface, priority) nvmelag_pfc_quarantined == 1)
+            or rate(nvmelag_io_unmeasured_total[5m]) > 0.01 * device:nvmelag_io_requests:rate5m
+            or rate(nvmelag_trace_overflows_total{kind=~".*_full"}[5m]) > 0
+            or rate(nvmelag_deliveries_total{outcome=~"failed|dropped"}[5m]) > 0
+            or (up == 0 and on (job, instance) last_over_time(nvmelag_build_info[1d]))
+          )
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "nvmelag on {{ $labels.instance }} is down, or cannot see or tell all that it should. Run nvmelag status there."

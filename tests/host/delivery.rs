@@ -1,0 +1,99 @@
+//! Hooks and webhooks, tried with `test-event`.
+
+use nvmelag_tests::{Background, Daemon, Receiver, Scratch, Value, metric, sh, wait_for, wait_until};
+
+use crate::{ALONE, as_nobody};
+
+#[test]
+fn a_hook_gets_the_event_as_text_and_none_of_the_bpf_capabilities() {
+    const BPF_AND_PERFMON: u64 = 3 << 38;
+    let folder = Scratch::default();
+    let script = folder.write("hook", format!("cat > {folder}/$NVMELAG_ROLE; echo \"$1 $NVMELAG_TEST $NVMELAG_LABELS_RACK\"; grep CapPrm /proc/self/status"));
+    let config = format!(
+        "{ALONE}labels = {{ rack = '$(id)' }}\n[[hook]]\ncommand = ['sh', '{script}', '; id']\nroles = ['source']"
+    );
+    for program in [as_nobody(&folder, ",+bpf,+perfmon"), "nvmelag".into()] {
+        let daemon = Daemon::start_in(Scratch::default(), &program, &config);
+        assert!(daemon.ask("test-event --role victim").exits(0).stdout.contains("No hook"));
+        assert!(daemon.ask("test-event").exits(0).stdout.contains("hook:0 (sh): delivered"));
+        let event: Value = serde_json::from_str(&folder.read("source")).unwrap();
+        assert!(
+            event["test"] == true && event["event"] == "storm_started" && folder.read("victim").is_empty()
+        );
+        daemon.process.wait_for_log("; id true $(id)");
+        let permitted = daemon
+            .process
+            .wait_for_log("CapPrm")
+            .split('\t')
+            .nth(1)
+            .map(|hex| u64::from_str_radix(hex, 16).unwrap());
+        assert_eq!(permitted.unwrap() & BPF_AND_PERFMON, 0);
+        assert!(
+            daemon.events().iter().all(|line| line["version"] == 1),
+            "the hook's output is not among the events"
+        );
+    }
+}
+
+#[test]
+fn a_hook_that_hangs_is_killed_with_its_children() {
+    let folder = Scratch::default();
+    let hook = format!(
+        "[[hook]]\ncommand = ['sh', '-c', 'sleep 1000 & echo $! > {folder}/child; wait']\ntimeout = '2s'\nevents = ['io_stalled']"
+    );
+    let daemon = Daemon::start(&format!("{ALONE}{hook}"));
+    assert!(daemon.ask("test-event --event io_stalled").exits(2).stdout.contains("killed at its timeout"));
+    let child = format!("/proc/{}/cmdline", folder.read("child").trim());
+    wait_until("its child to die", || std::fs::read(&child).unwrap_or_default().is_empty());
+    assert_eq!(
+        metric(&daemon.metrics(), "nvmelag_deliveries_total{receiver=\"hook:0\",outcome=\"failed\"}"),
+        Some(1.0)
+    );
+}
+
+#[test]
+fn a_webhook_is_retried_and_its_secrets_are_sent_but_never_shown() {
+    let (receiver, folder) = (Receiver::start(&[503, 200, 404]), Scratch::default());
+    let webhook = format!(
+        "url = 'http://{}/s3cret?key=s3cret'\ntoken_file = '{}'",
+        receiver.address,
+        folder.write("token", "t0ken\n")
+    );
+    let daemon = Daemon::start_in(
+        folder,
+        "nvmelag -v",
+        &format!("{ALONE}[[webhook]]\n{webhook}\nevents = ['storm_started']"),
+    );
+    daemon.ask("test-event").exits(0);
+    let requests = receiver.requests();
+    assert!(requests.len() == 2 && requests[0].1 == requests[1].1 && requests[1].1["interface"] == "test0");
+    assert!(requests[1].0.starts_with("POST /s3cret?key=s3cret ") && requests[1].0.contains("Bearer t0ken"));
+    let refused = daemon.ask("test-event").exits(2);
+    daemon.process.wait_for_log("it answered 404");
+    let shown = [refused.stdout, daemon.process.stderr(), daemon.metrics()].concat();
+    assert!(
+        receiver.requests().len() == 3 && !shown.contains("s3cret") && !shown.contains("t0ken"),
+        "{shown}"
+    );
+}
+
+#[test]
+fn https_trusts_the_given_authority_and_no_stranger() {
+    let (receiver, folder) = (Receiver::start(&[]), Scratch::default());
+    let new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1";
+    sh(format!(
+        "cd {folder}; {new} -subj /CN=authority -keyout ca.key -out ca.pem
+         {new} -subj /CN=server -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:false -keyout key -out cert"
+    ));
+    let front = Background::start(format!(
+        "socat -d -d OPENSSL-LISTEN:0,bind=127.0.0.1,fork,verify=0,cert={folder}/cert,key={folder}/key TCP:{}",
+        receiver.address
+    ));
+    let url = format!("url = 'https://{}'", front.wait_for_log("listening on").rsplit(' ').next().unwrap());
+    let daemon =
+        Daemon::start(&format!("{ALONE}[[webhook]]\n{url}\nca_file = '{folder}/ca.pem'\n[[webhook]]\n{url}"));
+    assert_eq!(wait_for("the event", || receiver.requests().pop()).1["event"], "ready");
+    assert!(
+        daemon.process.wait_for_log("webhook:1").contains("certificate") && receiver.requests().len() == 1
+    );
+}

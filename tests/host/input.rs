@@ -1,0 +1,76 @@
+//! Bad input gets one clear line and exit status 2.
+
+use nvmelag_tests::{Daemon, ROOT, Scratch, json, run, sh};
+
+use crate::{ALONE, Loop};
+
+#[test]
+fn each_mistake_is_named() {
+    let (disk, folder, daemon) = (Loop::new(""), Scratch::default(), Daemon::start(ALONE));
+    let typo = folder.write("typo.toml", "\u{feff}[watchdog]\r\ndetct = '1s'\r\n");
+    let own = folder
+        .write("own.toml", format!("state_dir = '{folder}/state'\nruntime_dir = '{folder}/run'\n{ALONE}"));
+    let hook = folder.write("hook.toml", "[[hook]]\ncommand = ['/no/such --hook']");
+    for (arguments, cause) in [
+        ("trace -d nvme99n1".into(), disk.name.clone()),
+        (format!("trace -o {}", disk.path), "is a block device".into()),
+        ("pfc -i no-such".into(), "the known ones are".into()),
+        (
+            format!("daemon --config {typo}"),
+            format!("{typo}:2: unknown key `detct`: the nearest valid key is `detect`"),
+        ),
+        (format!("daemon --check-config --config {hook}"), "hook:0: cannot run /no/such --hook".into()),
+        (format!("check --config {folder}/missing"), "cannot read the configuration".into()),
+        (format!("daemon --config {own} --listen {}", daemon.listen), "Address already in use".into()),
+        (format!("daemon --config {}/config.toml", daemon.folder), "only one daemon may run".into()),
+        (format!("status --config {own}"), "no daemon listens".into()),
+        (format!("report {typo}"), "not an nvmelag recording".into()),
+        (format!("check --against {typo}"), "not the output of `nvmelag check --json`".into()),
+        (format!("pfc --before {}", disk.path), "larger than 16 MiB".into()),
+        ("top".into(), "needs a terminal".into()),
+    ] {
+        let output = run(format!("nvmelag {arguments}"));
+        assert_eq!((output.stderr.lines().count(), &*output.stdout), (1, ""), "{output:#?}");
+        output.refuses(&cause);
+    }
+}
+
+#[test]
+fn a_kernel_without_btf_is_named_and_check_says_so_too() {
+    let hidden = |command| {
+        run(format!("unshare --mount sh -c 'mount -t tmpfs none /sys/kernel/btf && exec nvmelag {command}'"))
+    };
+    hidden("trace").refuses("CONFIG_DEBUG_INFO_BTF");
+    assert!(hidden("check").stdout.contains("warning tracing-btf host"));
+}
+
+#[test]
+fn two_saved_readings_show_a_storm_and_one_shows_totals() {
+    let folder = Scratch::default();
+    let reading = |name, frames, micros, packets| {
+        folder.write(name, format!("$ ethtool -S ens1 | grep prio3\n  rx_prio3_packets: {packets}\n  tx_prio3_pause: {frames}\n  tx_prio3_pause_duration: {micros}\n"))
+    };
+    let before = reading("before", 10, 608, 5);
+    let since =
+        |after: String| run(format!("nvmelag pfc --json --before {before} --after {after} --interval 2s"));
+    let row = json!({"interface": "ens1", "priority": 3, "direction": "tx", "pause_frames": 10, "paused_seconds": 0.000_608, "paused_ratio": null, "packets": 5});
+    assert_eq!(run(format!("nvmelag pfc --json --before {before}")).exits(0).json()["pfc"], json!([row]));
+    assert_eq!(
+        since(reading("storm", 15_000, 1_990_608, 5)).exits(1).json()["pfc"][0]["paused_ratio"],
+        0.995
+    );
+    assert_eq!(
+        since(reading("moving", 15_000, 1_990_608, 6)).exits(0).json()["pfc"][0]["state"],
+        "congested"
+    );
+    since(reading("reset", 0, 0, 0)).refuses("no priority could be judged");
+}
+
+#[test]
+fn the_shipped_unit_is_valid() {
+    let folder = Scratch::default();
+    let unit = format!(
+        "sed \"s|/usr/bin/nvmelag|$(command -v nvmelag)|\" {ROOT}/deploy/systemd/nvmelag.service > {folder}/nvmelag.service"
+    );
+    assert_eq!(sh(format!("{unit}; systemd-analyze verify --man=no {folder}/nvmelag.service 2>&1")), "");
+}

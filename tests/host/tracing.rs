@@ -1,0 +1,119 @@
+//! `trace` at full speed, and around a command.
+
+use nvmelag_tests::{
+    Background, Fio, ROOT, Scratch, Signal, device, disk_stat, fio, items, number, run, sh, trace,
+    wait_for_reads,
+};
+
+use crate::{Loop, as_nobody};
+
+#[test]
+fn at_full_speed_every_request_is_accounted_for_also_beside_a_second_tracer() {
+    let disk = Loop::new("");
+    let second = Background::start("nvmelag trace");
+    second.wait_for_log("tracing");
+    let before = disk_stat(&disk.name)[0];
+    let (report, _) = trace(&format!("-d {}", disk.path), || {
+        fio(&disk.path, "--ioengine=io_uring --iodepth=32 --loops=25")
+    });
+    let (traced, all) = (device(&report, &disk.name), (disk_stat(&disk.name)[0] - before) as f64);
+    let [count, errors, unmeasured] = ["count", "errors", "unmeasured"].map(|key| number(&traced[key]));
+    assert_eq!(count + errors + unmeasured, all);
+    assert!(all > 300_000.0 && unmeasured / all < 0.0005, "{unmeasured} of {all}");
+    assert!(traced["stages"]["driver"].is_null() && items(&report["devices"]).len() == 1);
+}
+
+#[test]
+fn when_everything_is_slow_the_histograms_stay_whole_and_drops_are_counted() {
+    let disk = Loop::new("");
+    let mut tracer = nvmelag_tests::Tracer::start(&format!("-d {} --slow 1ns", disk.name));
+    let witness = fio(&disk.path, "--ioengine=psync");
+    let report = tracer.stop();
+    let (traced, printed) =
+        (device(&report, &disk.name), tracer.process.stderr().matches("read 4 KiB success").count() as f64);
+    assert_eq!(
+        number(&traced["count"]) + number(&traced["unmeasured"]),
+        number(&witness["read"]["total_ios"])
+    );
+    let dropped = number(&report["blind_spots"]["slow_requests_dropped"]);
+    assert!(
+        printed >= 200.0 && dropped > 0.0 && printed + dropped == number(&traced["count"]),
+        "{printed} and {dropped}"
+    );
+    assert!(
+        (number(&report["slowest"][0]["total_ns"]) / number(&traced["total"]["max_ns"]) - 1.0).abs() < 0.04
+    );
+}
+
+#[test]
+fn a_request_that_completes_in_parts_is_one_sample() {
+    let disk = Loop::new("--direct-io=on");
+    // The file ends in the middle of the read, so half completes and the rest fails.
+    sh(format!("truncate -s 32k {}/disk", disk.folder));
+    let (report, _) = trace(&format!("-d {}", disk.name), || {
+        run(format!("dd if={} of=/dev/null iflag=direct bs=64k count=1", disk.path))
+    });
+    let traced = device(&report, &disk.name);
+    assert_eq!(
+        [&traced["count"], &traced["errors"], &traced["requeues"], &traced["unmeasured"]],
+        [0, 1, 1, 0],
+        "{traced:#}"
+    );
+    assert_eq!(report["slowest"][0]["bytes"], 65536);
+}
+
+#[test]
+fn a_command_is_traced_whole_and_its_failure_is_passed_on_after_the_report() {
+    let (disk, folder) = (Loop::new(""), Scratch::default());
+    let command =
+        format!("sh -c 'dd if={} of=/dev/null iflag=direct bs=4k count=9; echo noise; exit 7'", disk.path);
+    let output =
+        run(format!("ln -s {} {folder}/link; nvmelag trace -d {folder}/link --json -- {command}", disk.path))
+            .exits(7);
+    assert!(output.stderr.contains("noise") && device(&output.json(), &disk.name)["count"] == 9);
+    run("nvmelag trace -- no-such-program").refuses("cannot run no-such-program");
+    run("nvmelag trace --duration 100ms -- sleep 1000").exits(0);
+}
+
+#[test]
+fn ctrl_c_gives_a_report_that_fits_100_columns() {
+    let disk = Loop::new("");
+    let _load = Fio::start(&disk.path, &disk.name, "--rw=randrw --bsrange=4k-256k");
+    let mut tracer = Background::start(format!("nvmelag trace --by queue -d {}", disk.name));
+    tracer.wait_for_log("until Ctrl-C");
+    wait_for_reads(&disk.name, 1000);
+    let text = tracer.stop(Signal::INT).exits(0).stdout;
+    assert!(
+        ["  submit", "write", "size 128K+", "By queue", "█", "Slowest requests"]
+            .iter()
+            .all(|part| text.contains(part)),
+        "{text}"
+    );
+    assert!(text.lines().all(|line| line.chars().count() <= 100), "{text}");
+}
+
+#[test]
+fn tracing_needs_cap_bpf_and_cap_perfmon_and_names_the_one_that_is_missing() {
+    let folder = Scratch::default();
+    let trace = |capabilities| run(format!("{} trace --duration 10ms", as_nobody(&folder, capabilities)));
+    trace(",+bpf,+perfmon").exits(0);
+    trace(",+bpf").refuses("tracing needs CAP_PERFMON:");
+    trace(",+perfmon").refuses("tracing needs CAP_BPF:");
+}
+
+#[test]
+fn cargo_install_from_git_gives_a_binary_that_traces_without_the_ebpf_toolchain() {
+    let (disk, folder) = (Loop::new(""), Scratch::default());
+    // A copy, so that this tests the working tree and not the last commit.
+    sh(format!(
+        "cd {ROOT}; mkdir {folder}/src; git -c safe.directory='*' ls-files -zco --exclude-standard | xargs -0 cp --parents -t {folder}/src
+         cd {folder}/src; git init -q; git add .; git -c user.name=test -c user.email=test@localhost commit -qm copy
+         cd /; ! command -v bpf-linker
+         $CARGO_INSTALL --quiet --locked --git file://{folder}/src --root {folder} nvmelag; rm -r {folder}/src"
+    ));
+    let report = run(format!(
+        "cd /; {folder}/bin/nvmelag trace --json -d {0} -- dd if={0} of=/dev/null iflag=direct bs=4k count=5",
+        disk.path
+    ));
+    assert_eq!(device(&report.exits(0).json(), &disk.name)["count"], 5);
+}

@@ -1,0 +1,153 @@
+//! User space at full size, on made-up rows. `cargo xtask bench user-space` runs these.
+
+use std::io::{Cursor, Write};
+use std::time::{Duration, Instant};
+
+use nvmelag_common::row::{Key, TOTAL_LANE};
+
+use crate::config::RecorderConfig;
+use crate::diagnose::Spikes;
+use crate::metrics::{self, Format, Totals};
+use crate::model::{Interval, Nanos, Now, Setup, Transport};
+use crate::probe::MadeUpRows;
+use crate::recording::{FlightRecorder, Reader};
+use crate::report::Builder;
+use crate::testing::path;
+
+/// Requests per second, queue and operation: 24 disks of 128 queues then do 1.2 million IOPS.
+const RATE: usize = 200;
+
+struct Load {
+    rows: MadeUpRows,
+    disks: u32,
+    queues: u16,
+    random: u64,
+}
+
+impl Load {
+    fn new(disks: u32, queues: u16) -> Self {
+        Self { rows: MadeUpRows::new(2 * disks as usize * usize::from(queues)), disks, queues, random: 1 }
+    }
+
+    /// Spreads each stage over about five powers of two, as a busy drive does.
+    fn fill(&mut self) {
+        let keys = (1..=self.disks).flat_map(|disk| {
+            (0..self.queues).flat_map(move |queue| [0, 1].map(|op| Key::new(op, disk, queue)))
+        });
+        for (number, key) in keys.enumerate() {
+            for (lane, least) in
+                (0..RATE).flat_map(|_| [(0, 500), (1, 200), (2, 60_000), (3, 400), (TOTAL_LANE, 62_000)])
+            {
+                self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+                let even = (self.random >> 40) as f64 / f64::from(1 << 24);
+                self.rows.table.observe(
+                    number,
+                    key,
+                    lane,
+                    (f64::from(least) * (5.0 * even * even).exp2()) as u64,
+                );
+            }
+        }
+    }
+
+    fn drain(&mut self, second: u64) -> Interval {
+        let mut activity = self.rows.drain();
+        activity
+            .devices
+            .iter_mut()
+            .for_each(|(id, disk)| disk.device = path(&format!("nvme1c{}n1", id.0), Transport::Rdma).into());
+        Interval {
+            start: Now::at_millis(second * 1000).time,
+            length: Nanos::SECOND,
+            activity,
+            ..Interval::default()
+        }
+    }
+}
+
+fn peak_mib() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1024
+}
+
+/// Two minutes of the daemon's work, scraped every 15 s.
+fn daemon(disks: u32, queues: u16) {
+    const SECONDS: u32 = 120;
+    let (mut load, mut totals, mut spikes) = (Load::new(disks, queues), Totals::default(), Spikes::default());
+    let (mut recorder, config) = (FlightRecorder::default(), RecorderConfig::default());
+    let (mut busy, mut scrape, mut series) = (Duration::ZERO, Duration::ZERO, 0);
+    (totals.is_tracing, totals.is_complete) = (true, true);
+    for second in 1..=SECONDS {
+        load.fill();
+        let began = Instant::now();
+        let interval = load.drain(second.into());
+        totals.add(&interval, false, Nanos::SECOND);
+        assert!(spikes.observe(&interval, None).is_empty());
+        recorder.push(interval, &config);
+        if second % 15 == 0 {
+            let scraped = Instant::now();
+            let page = metrics::encode(metrics::of_totals(&totals), Format::OpenMetrics).unwrap();
+            flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()).write_all(&page).unwrap();
+            (scrape, series) = (
+                scrape.max(scraped.elapsed()),
+                page.split(|&byte| byte == b'\n').filter(|line| line.starts_with(b"n")).count(),
+            );
+        }
+        busy += began.elapsed();
+    }
+    let full = (recorder.bytes() * config.keep.0 / recorder.span().0).min(config.max_memory.0);
+    println!(
+        "result: {disks} disks × {queues} queues: {:.2}% of a core, slowest scrape {} ms, {series} series, peak {} MiB with the rows; \
+         the recorder takes {} KiB/s, and {} MiB more when full",
+        busy.as_secs_f64() / f64::from(SECONDS) * 100.0,
+        scrape.as_millis(),
+        peak_mib(),
+        recorder.bytes() / u64::from(SECONDS) / 1024,
+        (full - recorder.bytes()) >> 20
+    );
+}
+
+/// One minute is made, and written as often as it takes.
+fn report(hours: usize) {
+    let (mut load, mut recorder) = (Load::new(8, 32), FlightRecorder::default());
+    let ending = FlightRecorder::default().snapshot(&Setup::default(), u64::MAX);
+    for second in 0..64 {
+        load.fill();
+        recorder.push(load.drain(second), &RecorderConfig::default());
+    }
+    let (mut minute, mut empty) = (Vec::new(), Vec::new());
+    recorder.snapshot(&Setup::default(), u64::MAX).write_to(&mut minute).unwrap();
+    ending.write_to(&mut empty).unwrap();
+    let header = minute.iter().zip(&empty).take_while(|(a, b)| a == b).count();
+    let header = empty[..header].windows(3).rposition(|start| start == [0x1f, 0x8b, 8]).unwrap();
+    let body = &minute[header..minute.len() - (empty.len() - header)];
+    let parts = std::iter::repeat_n(body, hours * 3600 / 64).chain([&empty[header..]]);
+    let input = parts
+        .fold(Box::new(Cursor::new(&empty[..header])) as Box<dyn std::io::BufRead>, |all, part| {
+            Box::new(std::io::Read::chain(all, part))
+        });
+    let began = Instant::now();
+    let (setup, mut reader) = Reader::open(std::io::BufReader::new(input)).unwrap();
+    let mut builder = Builder::new(setup);
+    while let Some(interval) = reader.next().unwrap() {
+        builder.add(&interval);
+    }
+    assert!(!reader.is_cut_short && serde_json::to_vec(&builder.report()).unwrap().len() > 1000);
+    let (took, size) = (began.elapsed().as_secs_f64(), (body.len() * hours * 3600 / 64) >> 20);
+    println!(
+        "result: a recording of {hours} h of 8 disks × 32 queues, {size} MiB: reported in {took:.1} s, peak {} MiB",
+        peak_mib()
+    );
+}
+
+macro_rules! benchmarks {
+    ($($name:ident: $work:expr,)*) => { $(#[test] #[ignore = "a benchmark"] fn $name() { $work })* };
+}
+
+benchmarks! {
+    daemon_1_small: daemon(8, 32),
+    daemon_2_tenth: daemon(3, 102),
+    daemon_3_full: daemon(24, 128),
+    report_1_hour: report(1),
+    report_ten_hours: report(10),
+}

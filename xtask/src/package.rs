@@ -1,0 +1,126 @@
+//! `cargo xtask package`: a .deb, an .rpm and a tarball of the same files.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::shell::{self, root};
+use crate::tools;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const SUMMARY: &str = "NVMe and NVMe-oF latency tracer and PFC storm watchdog";
+const DESCRIPTION: &str =
+    "Times requests by stage and queue, watches PFC pause counters, and names the cause.";
+
+fn install(from: &Path, to: &Path, mode: u32) -> Result<()> {
+    fs::create_dir_all(to.parent().context("no folder")?)?;
+    fs::copy(from, to).with_context(|| format!("cannot copy {}", from.display()))?;
+    Ok(fs::set_permissions(to, fs::Permissions::from_mode(mode))?)
+}
+
+/// Lays the files out as they will be installed.
+fn stage(binary: &Path, work: &Path) -> Result<PathBuf> {
+    let (stage, manuals) = (work.join("stage"), work.join("manuals"));
+    install(binary, &stage.join("usr/bin/nvmelag"), 0o755)?;
+    shell::run(Command::new("strip").arg(stage.join("usr/bin/nvmelag")))?;
+    shell::run(Command::new(binary).arg("manuals").arg(&manuals))?;
+    let mut files = vec![
+        (root().join("deploy/config.toml"), "etc/nvmelag/config.toml".to_owned()),
+        (root().join("deploy/systemd/nvmelag.service"), "usr/lib/systemd/system/nvmelag.service".into()),
+        (root().join("deploy/prometheus/rules.yml"), "usr/share/nvmelag/rules.yml".into()),
+        (root().join("deploy/grafana/dashboard.json"), "usr/share/nvmelag/dashboard.json".into()),
+        (manuals.join("nvmelag.bash"), "usr/share/bash-completion/completions/nvmelag".into()),
+        (manuals.join("nvmelag.fish"), "usr/share/fish/vendor_completions.d/nvmelag.fish".into()),
+        (manuals.join("_nvmelag"), "usr/share/zsh/vendor-completions/_nvmelag".into()),
+    ];
+    let names = |folder: &Path| -> Result<Vec<String>> {
+        fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().display().to_string())).collect()
+    };
+    for page in
+        names(&manuals)?.into_iter().filter(|name| Path::new(name).extension().is_some_and(|end| end == "1"))
+    {
+        shell::run(Command::new("gzip").arg("-9n").arg(manuals.join(&page)))?;
+        files.push((manuals.join(format!("{page}.gz")), format!("usr/share/man/man1/{page}.gz")));
+    }
+    let docs = names(&root().join("docs"))?.into_iter().map(|name| format!("docs/{name}"));
+    for name in docs.chain(["README.md", "LICENSE-MIT", "LICENSE-APACHE"].map(String::from)) {
+        files.push((root().join(&name), format!("usr/share/doc/nvmelag/{name}")));
+    }
+    files.iter().try_for_each(|(from, to)| install(from, &stage.join(to), 0o644))?;
+    Ok(stage)
+}
+
+/// The newest version of glibc whose symbols the binary uses, which is the oldest that it runs on.
+fn oldest_glibc(binary: &Path) -> Result<String> {
+    let symbols = shell::read(Command::new("objdump").arg("-T").arg(binary))?;
+    let minors = symbols
+        .split("GLIBC_2.")
+        .skip(1)
+        .filter_map(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok());
+    Ok(format!("2.{}", minors.max().context("the binary does not use glibc")?))
+}
+
+fn rpm(stage: &Path, work: &Path, glibc: &str, out: &Path) -> Result<()> {
+    let script = |name| fs::read_to_string(root().join("deploy/package").join(name));
+    let files = shell::read(
+        Command::new("find").current_dir(stage).args(["usr", "-type", "f", "-printf", "/%p\\n"]),
+    )?;
+    let spec = format!(
+        "Name: nvmelag\nVersion: {VERSION}\nRelease: 1\nSummary: {SUMMARY}\nLicense: MIT OR Apache-2.0\n\
+         AutoReqProv: no\nRequires: glibc >= {glibc}, libgcc\n%global __os_install_post %nil\n%global _build_id_links none\n\
+         %description\n{DESCRIPTION}\n%install\ncp -a '{}'/. %buildroot\n%post\n{}\n%preun\n{}\n\
+         %files\n%dir /etc/nvmelag\n%config(noreplace) /etc/nvmelag/config.toml\n{files}\n",
+        stage.display(),
+        script("postinst")?,
+        script("prerm")?
+    );
+    fs::write(work.join("nvmelag.spec"), spec)?;
+    let defines = [("_topdir", work), ("_dbpath", work), ("_rpmdir", out)]
+        .map(|(name, path)| format!("--define={name} {}", path.display()));
+    let name = "--define=_build_name_fmt %%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm";
+    shell::read(
+        Command::new("rpmbuild").args(["-bb", "--quiet", name]).args(defines).arg(work.join("nvmelag.spec")),
+    )
+    .map(drop)
+}
+
+fn deb(stage: &Path, glibc: &str, out: &Path) -> Result<()> {
+    let (architecture, control) =
+        (shell::read(Command::new("dpkg").arg("--print-architecture"))?, stage.join("DEBIAN"));
+    ["postinst", "prerm"].iter().try_for_each(|name| {
+        install(&root().join("deploy/package").join(name), &control.join(name), 0o755)
+    })?;
+    fs::write(control.join("conffiles"), "/etc/nvmelag/config.toml\n")?;
+    let fields = format!(
+        "Package: nvmelag\nVersion: {VERSION}-1\nArchitecture: {architecture}\nMaintainer: The nvmelag authors\nSection: admin\n\
+         Priority: optional\nDepends: libc6 (>= {glibc}), libgcc-s1\nDescription: {SUMMARY}\n {DESCRIPTION}\n"
+    );
+    fs::write(control.join("control"), fields)?;
+    shell::read(Command::new("dpkg-deb").args(["--root-owner-group", "-Zgzip", "--build"]).args([stage, out]))
+        .map(drop)
+}
+
+/// Gives the folder that holds the three.
+pub fn build(binary: &Path) -> Result<PathBuf> {
+    tools::apt("binutils rpm")?;
+    let (work, out) = (tempfile::tempdir()?, shell::target_dir().join("packages"));
+    let _ = fs::remove_dir_all(&out);
+    fs::create_dir_all(&out)?;
+    let (stage, glibc) = (stage(binary, work.path())?, oldest_glibc(binary)?);
+    let tarball = out.join(format!("nvmelag-{VERSION}-{}-linux.tar.gz", std::env::consts::ARCH));
+    shell::run(
+        Command::new("tar")
+            .args(["--owner=0", "--group=0", "-czf"])
+            .arg(tarball)
+            .arg("-C")
+            .arg(&stage)
+            .args(["etc", "usr"]),
+    )?;
+    rpm(&stage, work.path(), &glibc, &out)?;
+    deb(&stage, &glibc, &out)?;
+    shell::say(&format!("the packages are in {}, and run on glibc {glibc} or later", out.display()));
+    Ok(out)
+}
