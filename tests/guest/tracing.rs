@@ -1,8 +1,8 @@
 //! Counts and stages, against fio and the kernel's own statistics.
 
 use nvmelag_tests::{
-    Background, Fio, Signal, Tracer, Value, device, disk_stat, fio, items, json, number, run, sh, trace,
-    wait_for_reads, wait_until,
+    Background, Fio, Value, device, disk_stat, fio, items, json, number, run, sh, trace, wait_for_reads,
+    wait_until,
 };
 
 use crate::{Lab, path_on};
@@ -190,27 +190,29 @@ fn flushes_discards_passthrough_and_retries_get_their_own_names() {
 
 #[test]
 fn with_4096_in_flight_every_request_is_counted_on_five_fresh_device_sets() {
-    for _ in 0..5 {
-        let lab = Lab::with(
-            "for d in a b c d; do null_disk $d 1000000000 hw_queue_depth=1024 submit_queues=1 & done; wait",
+    let names = ["a", "b", "c", "d", "e"];
+    let lab = Lab::with("for d in a b c d e; do null_disk $d 1000000000 hw_queue_depth=1024; done");
+    let (report, reads) = trace("", || {
+        let load = |disk: &String| {
+            let before = disk_stat(disk)[0];
+            let each_queue = "--numjobs=4 --cpus_allowed=0-3 --cpus_allowed_policy=split";
+            let fio = Fio::start(
+                disk,
+                disk,
+                &format!("{each_queue} --iodepth=1024 --iodepth_batch_submit=64 --norandommap"),
+            );
+            wait_until("4,096 in flight", || disk_stat(disk)[8] >= 4096);
+            fio.stop();
+            (disk_stat(disk)[0] - before) as f64
+        };
+        lab.disks.iter().map(load).collect::<Vec<_>>()
+    });
+    for (name, all) in names.into_iter().zip(reads) {
+        let [count, unmeasured] = ["count", "unmeasured"].map(|key| number(&device(&report, name)[key]));
+        assert!(
+            count + unmeasured == all && unmeasured / all < 0.0001,
+            "{name}: {count} and {unmeasured} of {all}"
         );
-        let reads = || lab.disks.iter().map(|disk| disk_stat(disk)[0]).sum::<u64>();
-        let (before, mut tracer) = (reads(), Tracer::start(""));
-        let jobs: Vec<String> =
-            lab.disks.iter().map(|disk| format!("--name={disk} --filename={disk}")).collect();
-        let shared = "--thread --direct=1 --rw=randread --ioengine=libaio --iodepth=1024 --iodepth_batch_submit=64 --time_based --runtime=1h";
-        sh("echo 2 | tee /sys/block/[abcd]/queue/nomerges");
-        let mut load = Background::start(format!("fio {shared} {}", jobs.join(" ")));
-        wait_until("4,096 in flight", || {
-            lab.disks.iter().map(|disk| disk_stat(disk)[8]).sum::<u64>() >= 4096
-        });
-        wait_for_reads("d", 1024);
-        load.stop(Signal::INT);
-        let report = tracer.stop();
-        let sum = |key| lab.disks.iter().map(|disk| number(&device(&report, disk)[key])).sum::<f64>();
-        let all = (reads() - before) as f64;
-        assert_eq!(sum("count") + sum("unmeasured"), all);
-        assert!(sum("unmeasured") / all < 0.0001, "{} of {all}", sum("unmeasured"));
     }
 }
 

@@ -78,7 +78,7 @@ fn pause_without_traffic_alerts_in_every_dialect() {
         Daemon::start(&format!("{NO_TRACE}watchdog.restore = '100ms'\nwatchdog.interfaces = ['pfc0']"));
     let (storm, suspect, three) = ("storm_started", "storm_suspected", json!(3));
     for (dialect, pause, quiet, cache, kind, priority) in [
-        ("mlx5", "tx_global_pause_duration 1000000", "rx_prio0_packets", 0, storm, &Value::Null),
+        ("mlx5", "tx_global_pause_duration 1000000", "rx_prio{0..7}_packets", 0, storm, &Value::Null),
         ("mlx4", "tx_pause_prio_3 9000", "rx_prio_3_packets", 250, suspect, &three),
         (
             "bnxt_en",

@@ -41,8 +41,23 @@ pub fn lag_insert(ctx: BtfTracePointContext) {
 #[btf_tracepoint]
 pub fn lag_merge(ctx: BtfTracePointContext) {
     if let Some(slot) = inflight::find(request(&ctx).address()) {
-        inflight::release(slot);
+        release(slot);
     }
+}
+
+/// Before a life has been issued, an unanswered attempt in its slot belongs to an earlier one.
+#[inline(always)]
+fn settle(slot: &mut Slot) {
+    if slot.issue == 0 && slot.unanswered != 0 {
+        record::count(Count::Unmeasured, slot.unanswered as u32, 0);
+    }
+    slot.unanswered = 0;
+}
+
+#[inline(always)]
+fn release(slot: &mut Slot) {
+    settle(slot);
+    bpf::store(&mut slot.first, Slot::IDLE);
 }
 
 #[btf_tracepoint]
@@ -51,7 +66,8 @@ pub fn lag_issue(ctx: BtfTracePointContext) {
     if let Some(slot) = request.pending() {
         // After a partial completion less remains, so the first attempt has the whole size.
         slot.bytes = slot.bytes.max(request.remaining());
-        slot.issue = bpf::now();
+        settle(slot);
+        (slot.unanswered, slot.issue) = (slot.disk.into(), bpf::now());
     }
 }
 
@@ -60,6 +76,7 @@ pub fn lag_requeue(ctx: BtfTracePointContext) {
     let request = request(&ctx);
     let Some(slot) = inflight::find(request.address()).or_else(|| request.begin(false)) else { return };
     record::count(if slot.status == 0 { Count::Requeue } else { Count::Retry }, slot.disk, 0);
+    settle(slot);
     if slot.issue != 0 {
         slot.earlier += bpf::now().saturating_sub(slot.issue);
     }
@@ -93,7 +110,8 @@ struct Ended {
     status: u16,
     outcome: Outcome,
     end: u64,
-    total: Option<u64>,
+    /// Possibly [`ABSENT`]. LLVM may copy the unset payload of a `None`, which the verifier refuses.
+    total: u64,
     stages: Stages,
 }
 
@@ -114,11 +132,12 @@ impl Ended {
         let Slot { first, setup, issue, reap, earlier, disk, queue, kind, status, flags, .. } = *slot;
         let (end, from_start) = (bpf::now(), flags & Slot::FROM_START != 0);
         let bytes = slot.bytes.max(bytes);
-        inflight::release(slot);
+        release(slot);
         let stamps = Stamps { first, from_start, setup, issue, reap, earlier, end };
         let stages = stamps.stages();
         // A request can fail without being issued, but one that succeeded had an event go missing.
-        let total = stamps.total().filter(|_| stages.is_some() || outcome != Outcome::Success);
+        let total =
+            stamps.total().filter(|_| stages.is_some() || outcome != Outcome::Success).unwrap_or(ABSENT);
         Self { disk, queue, kind, bytes, status, outcome, end, total, stages: stages.unwrap_or([ABSENT; 4]) }
     }
 
@@ -136,7 +155,8 @@ impl Ended {
             Outcome::Success
         };
         let end = bpf::now();
-        let total = Stamps { first: request.kernel_start(), end, ..Stamps::default() }.total();
+        let total =
+            Stamps { first: request.kernel_start(), end, ..Stamps::default() }.total().unwrap_or(ABSENT);
         let (queue, kind) = (request.queue(), request.kind());
         Some(Self { disk, queue, kind, bytes, status: 0, outcome, end, total, stages: [ABSENT; 4] })
     }
@@ -152,12 +172,13 @@ impl Ended {
             record::count(what, self.disk, 0);
             Key::new(Kind::Failed as u8, self.disk, 0)
         };
-        let Some(total) = self.total else {
+        let total = self.total;
+        if total == ABSENT {
             if succeeded {
                 record::count(untimed, self.disk, 0);
             }
             return;
-        };
+        }
         match record::row(key, |row| request.name_disk(row)) {
             Some(row) if succeeded => {
                 for (lane, ns) in self.stages.into_iter().enumerate() {
@@ -209,7 +230,9 @@ pub fn lag_complete(ctx: BtfTracePointContext) {
         Ended::timed(request, slot, failed, bytes).record(request, Count::Unmeasured);
     } else if let Some(mut ended) = Ended::untracked(request, failed, bytes) {
         // A success without stages would keep the stages from adding up to the total.
-        ended.total = ended.total.filter(|_| ended.outcome != Outcome::Success);
+        if ended.outcome == Outcome::Success {
+            ended.total = ABSENT;
+        }
         ended.record(request, Count::Unmeasured);
     }
 }
@@ -230,7 +253,7 @@ pub fn lag_total(ctx: BtfTracePointContext) {
 // aya's `raw_tracepoint` macro would discard the result.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "raw_tp")]
-pub fn lag_is_alive(ctx: *mut core::ffi::c_void) -> u32 {
+pub extern "C" fn lag_is_alive(ctx: *mut core::ffi::c_void) -> u32 {
     const IDLE: u32 = 0;
     let ctx = RawTracePointContext::new(ctx);
     let (address, disk, issued) = (ctx.arg::<u64>(0), ctx.arg::<u64>(1) as u32, ctx.arg::<u64>(2) != 0);

@@ -2,7 +2,7 @@
 
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::btf_map;
-use nvmelag_common::slot::{Owner, Set, Slot, WAYS};
+use nvmelag_common::slot::{Set, Slot, WAYS};
 use nvmelag_common::spread;
 
 use crate::bpf::{self, SHARED};
@@ -19,56 +19,54 @@ fn set_of(address: u64) -> Option<(&'static mut Set, usize)> {
     Some((bpf::value(SLOTS.get_ptr_mut(hash >> kernel!(set_shift)))?, (hash >> 8) as usize))
 }
 
-/// The way that belongs to `address`, or else the first unused one. No way becomes unused again,
-/// so none after that can belong to it.
+/// The way that belongs to `address`, or else the first unused one: none after that can.
 #[inline(always)]
 fn way_of(set: &Set, first: usize, address: u64) -> Option<usize> {
-    for step in 0..WAYS {
-        let way = bpf::masked::<WAYS>(first + step);
-        let owner = bpf::load(&set[way].owner);
-        if owner.address() == address || owner.is_unused() {
-            return Some(way);
-        }
-    }
-    None
+    (0..WAYS).map(|step| bpf::masked::<WAYS>(first + step)).find(|&way| {
+        let owner = bpf::load(&set.addresses[way]);
+        owner == address || owner == 0
+    })
 }
 
 /// The slot of what is in flight at `address`.
 #[inline(always)]
 pub fn find(address: u64) -> Option<&'static mut Slot> {
     let (set, first) = set_of(address)?;
-    let slot = &mut set[bpf::masked::<WAYS>(way_of(set, first, address)?)];
-    let owner = bpf::load(&slot.owner);
-    (owner.is_busy() && owner.address() == address).then_some(slot)
+    let way = bpf::masked::<WAYS>(way_of(set, first, address)?);
+    let slot = &mut set.slots[way];
+    // In this order: whoever takes a slot over changes its address before it sets `first`.
+    (bpf::load(&slot.first) > Slot::CLAIMED && bpf::load(&set.addresses[way]) == address).then_some(slot)
 }
 
-/// Takes a slot for a new life of `address`, and says whether the last life never gave it back.
-/// The old contents are left for the caller, who sets `first` last.
+/// Takes a slot for a new life of `address`. The caller fills it in, and sets `first` last.
 #[inline(always)]
-pub fn take(address: u64) -> Option<(&'static mut Slot, bool)> {
+pub fn take(address: u64) -> Option<&'static mut Slot> {
     let (set, first) = set_of(address)?;
-    let mut way = way_of(set, first, address).unwrap_or(first);
-    for _ in 0..WAYS {
-        let slot = &mut set[bpf::masked::<WAYS>(way)];
-        let owner = bpf::load(&slot.owner);
-        if !owner.is_busy() || owner.address() == address {
-            if owner.is_busy() {
-                // User space must never pair the new life with the old start.
-                bpf::store(&mut slot.first, 0);
-            }
-            if bpf::swap_if(&mut slot.owner.0, owner.0, owner.next(address).0) {
-                return Some((&mut set[bpf::masked::<WAYS>(way)], owner.is_busy()));
-            }
+    let own = way_of(set, first, address);
+    let start = bpf::masked::<WAYS>(own.unwrap_or(first));
+    // No one may take our slot while the set has an unused way, so then there is nothing to claim.
+    if bpf::load(&set.addresses[start]) == address
+        && bpf::load(&set.addresses[bpf::masked::<WAYS>(first + WAYS - 1)]) == 0
+    {
+        return Some(&mut set.slots[start]);
+    }
+    for step in 0..WAYS {
+        let way = bpf::masked::<WAYS>(start + step);
+        let (before, owner) = (bpf::load(&set.slots[way].first), bpf::load(&set.addresses[way]));
+        let is_free = owner == address && before != Slot::CLAIMED
+            || before == Slot::IDLE && (owner == 0 || own.is_none());
+        if is_free && bpf::swap_if(&mut set.slots[way].first, before, Slot::CLAIMED) {
+            bpf::store(&mut set.addresses[way], address);
+            return Some(&mut set.slots[way]);
         }
-        way += 1;
     }
     None
 }
 
-/// Takes a slot that holds only a start time: for a target command or a completion queue.
+/// Notes the time for a target command or a completion queue, in place of any earlier note.
 #[inline(always)]
 pub fn stamp(address: u64) {
-    if let Some((slot, _)) = take(address) {
+    if let Some(slot) = take(address) {
         bpf::store(&mut slot.disk, 0);
         bpf::store(&mut slot.first, bpf::now());
     }
@@ -79,16 +77,6 @@ pub fn stamp(address: u64) {
 pub fn elapsed(address: u64) -> Option<u64> {
     let slot = find(address)?;
     let first = bpf::load(&slot.first);
-    if first == 0 {
-        return None;
-    }
-    release(slot);
-    bpf::now().checked_sub(first)
-}
-
-#[inline(always)]
-pub fn release(slot: &mut Slot) {
-    let owner: Owner = bpf::load(&slot.owner);
-    bpf::store(&mut slot.first, 0);
-    bpf::store(&mut slot.owner, owner.idle());
+    bpf::store(&mut slot.first, Slot::IDLE);
+    bpf::now().checked_sub(first).filter(|_| first > Slot::CLAIMED)
 }

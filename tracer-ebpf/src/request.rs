@@ -125,13 +125,10 @@ impl<const TYPED: bool> Request<TYPED> {
         if self.only_awaits_flush() {
             return None;
         }
-        let Some((slot, abandoned)) = inflight::take(self.address()) else {
+        let Some(slot) = inflight::take(self.address()) else {
             record::count(Count::TableFull, 0, 0);
             return None;
         };
-        if abandoned && slot.disk != 0 {
-            record::count(Count::Unmeasured, slot.disk, 0);
-        }
         let start = if at_start { bpf::now() } else { self.kernel_start() };
         (slot.setup, slot.issue, slot.reap, slot.earlier, slot.bytes, slot.status) = (0, 0, 0, 0, 0, 0);
         slot.kind = self.kind();
@@ -147,7 +144,9 @@ impl<const TYPED: bool> Request<TYPED> {
     /// says "issued" is from an earlier life, since a requeue would have cleared that.
     #[inline(always)]
     pub fn pending(self) -> Option<&'static mut Slot> {
-        inflight::find(self.address()).filter(|slot| slot.issue == 0).or_else(|| self.begin(false))
+        inflight::find(self.address())
+            .filter(|slot| slot.issue == 0 && slot.disk != 0)
+            .or_else(|| self.begin(false))
     }
 }
 

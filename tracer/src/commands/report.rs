@@ -71,7 +71,10 @@ impl<R: BufRead + Seek> Replay<R> {
                 });
                 interval.slowest.retain(|request| devices.contains_key(&request.disk));
             }
-            if interval.end() > self.window.0 && interval.start < self.window.1 {
+            // The two clocks are read a moment apart, so an end can lie just past the next start.
+            if interval.length.times(0.999).after(interval.start) > self.window.0
+                && interval.start < self.window.1
+            {
                 self.kept += 1;
                 return Ok(Some(interval));
             }

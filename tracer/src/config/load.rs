@@ -84,7 +84,7 @@ fn explain(source: &str, error: &toml::de::Error) -> (usize, String) {
         Some((wrong, near)) if message.starts_with("unknown variant") => {
             format!("{named}unknown value `{wrong}`: the nearest valid one is `{near}`")
         }
-        _ => format!("{named}{message}"),
+        _ => format!("{named}{message}").replace("expected u32", "expected a whole number"),
     };
     // A value of the wrong type is quoted back, and a URL may hold a secret.
     (line + 1, text::join(problem.split('"').map(|part| if part.contains("://") { "…" } else { part }), "\""))

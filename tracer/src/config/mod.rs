@@ -244,3 +244,56 @@ impl Live {
         *threads::lock(&self.0) = Arc::new(config);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::project_file;
+
+    /// Every key below `table`, as the parser lists them when it meets an unknown one.
+    fn keys(table: &str) -> Vec<String> {
+        let header = match table {
+            "" => String::new(),
+            "hook" | "webhook" | "expect" => format!("[[{table}]]"),
+            "expect.switch" => "[[expect]]\n[expect.switch]".into(),
+            _ => format!("[{table}]"),
+        };
+        let error = toml::from_str::<Config>(&format!("{header}\nunheard_of = 1")).err();
+        let Some(listed) =
+            error.as_ref().and_then(|error| error.message().strip_prefix("unknown field `unheard_of`"))
+        else {
+            return vec![table.into()];
+        };
+        listed
+            .split('`')
+            .skip(1)
+            .step_by(2)
+            .flat_map(|key| keys(format!("{table}.{key}").trim_start_matches('.')))
+            .collect()
+    }
+
+    #[test]
+    fn the_manual_lists_every_key_and_no_other() {
+        let manual = project_file("docs/configuration.md");
+        let listed: Vec<&str> =
+            manual.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
+        assert_eq!(listed, keys(""));
+    }
+
+    #[test]
+    fn the_sample_file_has_every_key_and_shows_the_real_defaults() {
+        let sample = project_file("deploy/config.toml");
+        let lines =
+            || sample.lines().filter_map(|line| line.strip_prefix('#')).filter(|line| !line.starts_with(' '));
+        assert!(
+            keys("").iter().all(|key| sample.contains(&format!("{} = ", key.rsplit('.').next().unwrap())))
+        );
+        parse(&crate::text::join(lines(), "\n")).unwrap();
+        let defaults =
+            lines().take_while(|line| *line != "[[hook]]").filter(|line| !line.contains("# example"));
+        assert_eq!(
+            format!("{:?}", parse(&crate::text::join(defaults, "\n")).unwrap()),
+            format!("{:?}", Config::default())
+        );
+    }
+}

@@ -5,6 +5,7 @@ use strum::IntoEnumIterator;
 use super::cause::{Cause, Contrast};
 use super::congestion::Feedback;
 use super::scene::Sign;
+use super::spike::STALL;
 use crate::model::{Counter, Direction, IoCount, Nanos, Stage};
 use crate::text::{self, counted, percent};
 
@@ -19,7 +20,10 @@ pub fn headline(contrast: &Contrast) -> Option<(&'static str, Nanos, Nanos)> {
     let rises = candidates.into_iter().filter(|&(.., least)| count >= least);
     let rises = rises.filter_map(|(name, sign, _)| Some((contrast.ratio(sign)?, name, sign)));
     let (_, name, sign) = rises.filter(|rise| rise.0 >= 2.0).max_by(|a, b| a.0.total_cmp(&b.0))?;
-    Some((name, time(contrast.normal[sign]?), time(contrast.now[sign]?)))
+    let (normal, now, longest) =
+        (time(contrast.normal[sign]?), time(contrast.now[sign]?), contrast.scene.longest());
+    // At a low depth a stall is a single request, which no percentile shows.
+    (longest < STALL || longest < now.times(4.0)).then_some((name, normal, now))
 }
 
 /// What happened, as the start of a sentence.
@@ -28,7 +32,7 @@ pub fn happening(contrast: &Contrast, cause: Cause) -> String {
     let (name, at) = (&scene.device.name, text::clock_time(scene.start));
     let lasted = Nanos::between(scene.start, scene.end);
     match headline(contrast) {
-        _ if cause == Cause::PathFailover => {
+        _ if scene.has_lost_its_path() => {
             let failovers = counted(scene.count(IoCount::Failovers), "request");
             match &scene.controller_down {
                 Some(state) => {
@@ -42,6 +46,9 @@ pub fn happening(contrast: &Contrast, cause: Cause) -> String {
         }
         Some((which, normal, now)) => {
             format!("{which} on {name} rose from {normal} to {now} at {at}, for {lasted}")
+        }
+        None if scene.longest() >= STALL.times(0.97) => {
+            format!("I/O on {name} stalled for {} at {at}", scene.longest())
         }
         None if scene.longest() >= Nanos::millis(500) => {
             format!("A request on {name} took {} at {at}", scene.longest())
@@ -60,7 +67,7 @@ pub fn happening(contrast: &Contrast, cause: Cause) -> String {
 /// The rest of the sentence: where the time went, and what happened meanwhile.
 pub fn explanation(contrast: &Contrast, cause: Cause) -> String {
     let scene = contrast.scene;
-    let stage = contrast.stage().filter(|_| cause != Cause::PathFailover).map(|(stage, share)| {
+    let stage = contrast.stage().filter(|_| !scene.has_lost_its_path()).map(|(stage, share)| {
         let stage = stage.label(scene.device.transport);
         if contrast.is_unfinished() {
             format!(" in the {stage} stage")
@@ -71,8 +78,14 @@ pub fn explanation(contrast: &Contrast, cause: Cause) -> String {
     let meanwhile = match (cause, scene.worst_lane()) {
         (Cause::PfcStorm | Cause::PfcCongestion, Some(((port, lane), pause))) => {
             let how = if lane.direction == Direction::Tx { "was sending pause" } else { "was paused" };
-            let share =
-                scene.paused_share(pause).map(|share| format!(" for {} of that time", percent(share)));
+            // "That time" needs a sentence that has given one.
+            let has_length =
+                headline(contrast).is_some() && !contrast.is_unfinished() && !scene.has_lost_its_path();
+            let share = scene
+                .paused_share(pause)
+                .filter(|_| has_length)
+                .map(|share| format!(" for {} of that time", percent(share)));
+            let share = share.or(pause.paused.map(|paused| format!(" for {paused}")));
             format!(", while {port} {how} on {}{}", lane.priority_phrase(), share.unwrap_or_default())
         }
         (Cause::FabricLoss, _) => {
@@ -96,8 +109,10 @@ pub fn evidence(contrast: &Contrast) -> Vec<String> {
         Some(format!("{} {}", stage.label(scene.device.transport), timed(Sign::Stage(stage))?))
     });
     let stages = text::join(stages, ", ");
-    let capacity =
-        scene.device.queue_capacity.filter(|_| !contrast.is_unfinished() && scene.longest() < Nanos::SECOND);
+    let capacity = scene
+        .device
+        .queue_capacity
+        .filter(|_| scene.latency.total.count() > 0 && scene.longest() < Nanos::SECOND);
     let mut lines = vec![
         change(Sign::Iops, &|iops| text::grouped(iops.round() as u64)).map(|iops| {
             format!(

@@ -170,6 +170,11 @@ impl Layout {
                 let mut found: Vec<usize> =
                     all.filter_map(|name| names.get(name.as_str()).copied()).collect();
                 found.dedup();
+                // Text that was filtered down to some priorities does not show the port's traffic.
+                let is_partial = priority.is_none()
+                    && found.len() < 8
+                    && patterns.iter().any(|pattern| pattern.contains("{n}"));
+                found.retain(|_| !is_partial);
                 found
             };
             let (frames, paused, packets) = match lane.priority {
@@ -281,8 +286,14 @@ mod tests {
 
     #[test]
     fn port_wide_pause_is_judged_by_all_traffic() {
-        let mlx5 = "x rx_global_pause rx_global_pause_duration tx_prio0_packets tx_prio5_packets";
-        assert_eq!(read(mlx5, "global-rx"), ("mlx5", [Some(1), Some(2), Some(7)]));
+        let mlx5 = |priorities| {
+            format!(
+                "x rx_global_pause rx_global_pause_duration{}",
+                crate::text::join((0..priorities).map(|n| format!(" tx_prio{n}_packets")), "")
+            )
+        };
+        assert_eq!(read(&mlx5(8), "global-rx"), ("mlx5", [Some(1), Some(2), Some((3..11).sum())]));
+        assert_eq!(read(&mlx5(4), "global-rx").1[2], None);
         assert_eq!(
             read("x tx_pfc_frames tx_pause_frames rx_ucast_pkts", "global-tx"),
             ("qede", [Some(3), None, Some(3)])

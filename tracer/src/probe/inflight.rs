@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use nvmelag_common::slot::{Owner, Slot};
+use nvmelag_common::slot::{Set, Slot, WAYS};
 
 use super::shared::{self, Shared};
 use crate::model::{DiskId, Moment, Nanos, Queue, Tally, Waiting};
@@ -33,13 +33,36 @@ pub struct InFlight {
     pub missed: Tally<DiskId>,
 }
 
-/// Gives a slot back, unless its life has ended or another has begun since `seen`.
-fn release(words: &[AtomicU64], seen: &Slot) -> bool {
-    let swap = |offset: usize, old, new| {
-        words[offset / 8].compare_exchange(old, new, Ordering::AcqRel, Ordering::Acquire).is_ok()
-    };
-    swap(offset_of!(Slot, first), seen.first, 0)
-        && swap(offset_of!(Slot, owner), seen.owner.0, seen.owner.idle().0)
+/// A slot in the middle of a life.
+struct Busy<'a> {
+    address: u64,
+    slot: Slot,
+    words: &'a [AtomicU64],
+}
+
+impl<'a> Busy<'a> {
+    fn at(set: &'a [AtomicU64], way: usize) -> Option<Self> {
+        // An unused way costs no look at its slot, and most are unused.
+        let address = Some(set[way].load(Ordering::Acquire)).filter(|&address| address != 0)?;
+        let words = &set[(offset_of!(Set, slots) + way * size_of::<Slot>()) / 8..];
+        let slot: Slot = shared::snapshot(words);
+        (slot.first > Slot::CLAIMED && set[way].load(Ordering::Acquire) == address).then_some(Self {
+            address,
+            slot,
+            words,
+        })
+    }
+
+    /// Gives the slot back, unless its life has ended meanwhile. Says how many lives ended unseen:
+    /// this one and, if it was never issued, perhaps the one before.
+    fn release(&self) -> u64 {
+        let (first, unanswered) =
+            (&self.words[offset_of!(Slot, first) / 8], &self.words[offset_of!(Slot, unanswered) / 8]);
+        if first.compare_exchange(self.slot.first, Slot::IDLE, Ordering::AcqRel, Ordering::Acquire).is_err() {
+            return 0;
+        }
+        1 + u64::from(unanswered.swap(0, Ordering::AcqRel) != 0 && self.slot.issue == 0)
+    }
 }
 
 impl InFlight {
@@ -54,17 +77,15 @@ impl InFlight {
         thorough: bool,
         mut is_alive: impl FnMut(Question) -> bool,
     ) -> Oldest {
-        let busy =
-            self.slots.values::<Slot>().filter(|words| Owner(words[0].load(Ordering::Acquire)).is_busy());
-        let mut slots: Vec<(Slot, &[AtomicU64])> =
-            busy.map(|words| (shared::snapshot(words), words)).collect();
-        slots.retain(|(slot, _)| slot.owner.is_busy() && slot.first != 0);
-        slots.sort_unstable_by_key(|(slot, _)| slot.first);
+        let sets = self.slots.values::<Set>();
+        let mut all: Vec<Busy> =
+            sets.flat_map(|set| (0..WAYS).filter_map(move |way| Busy::at(set, way))).collect();
+        all.sort_unstable_by_key(|busy| busy.slot.first);
         let mut oldest = Oldest::new();
-        for (slot, words) in slots {
+        for busy @ Busy { slot, .. } in &all {
             let (age, disk, queue) = (now - Moment(slot.first), DiskId(slot.disk), Queue(slot.queue));
             if slot.disk == 0 {
-                let _ = age > OTHERS_EXPIRE && release(words, &slot);
+                (age > OTHERS_EXPIRE).then(|| busy.release());
                 continue;
             }
             if !thorough && oldest.contains_key(&(disk, queue)) {
@@ -72,14 +93,14 @@ impl InFlight {
             }
             let issued = slot.issue != 0 && now - Moment(slot.issue) > SETTLED_AFTER_ISSUE;
             let is_trusted = age < TRUSTED_AGE && !thorough;
-            if is_trusted || is_alive(Question { address: slot.owner.address(), disk, issued }) {
+            if is_trusted || is_alive(Question { address: busy.address, disk, issued }) {
                 oldest.entry((disk, queue)).or_insert(Waiting {
                     age,
                     queue: Some(queue),
                     issued: slot.issue != 0,
                 });
-            } else if release(words, &slot) {
-                *self.missed.entry(disk).or_default() += 1;
+            } else if let missed @ 1.. = busy.release() {
+                *self.missed.entry(disk).or_default() += missed;
             }
         }
         oldest
@@ -97,12 +118,14 @@ mod tests {
     /// Requests of one queue, each at an address and of an age in milliseconds.
     fn table(disk: u32, requests: &[(u64, u64)]) -> InFlight {
         let slots = Shared::anonymous(4096);
-        for (words, &(address, age)) in slots.values::<Slot>().zip(requests) {
+        let mut set = Set::zeroed();
+        for (way, &(address, age)) in requests.iter().enumerate() {
             let first = NOW.0 - Nanos::millis(age).0;
-            let slot = Slot { owner: Owner(0).next(address), first, issue: first, disk, ..Slot::zeroed() };
-            let source: [u64; 8] = bytemuck::cast(slot);
-            words.iter().zip(source).for_each(|(word, value)| word.store(value, Ordering::Relaxed));
+            set.addresses[way] = address;
+            set.slots[way] = Slot { first, issue: first, disk, unanswered: disk.into(), ..Slot::zeroed() };
         }
+        let source: &[u64] = bytemuck::cast_slice(bytemuck::bytes_of(&set));
+        slots.words().iter().zip(source).for_each(|(word, &value)| word.store(value, Ordering::Relaxed));
         InFlight::new(slots)
     }
 
@@ -119,7 +142,7 @@ mod tests {
     #[test]
     fn a_request_that_completes_while_the_kernel_is_asked_is_not_missed() {
         let mut table = table(7, &[(0x100, 9000)]);
-        let first: *const AtomicU64 = &raw const table.slots.words()[1];
+        let first: *const AtomicU64 = &raw const table.slots.words()[offset_of!(Set, slots) / 8];
         let oldest = table.scan(NOW, false, |_| {
             // SAFETY: the mapping outlives the scan.
             unsafe { &*first }.store(0, Ordering::Release);
@@ -140,8 +163,6 @@ mod tests {
     fn target_commands_that_never_end_expire_without_a_stall() {
         let mut table = table(0, &[(0x100, 150_000), (0x200, 5000)]);
         assert!(table.scan(NOW, true, |_| true).is_empty());
-        let busy: Vec<bool> =
-            table.slots.values::<Slot>().map(|w| shared::snapshot::<Slot>(w).owner.is_busy()).collect();
-        assert_eq!(busy[..2], [false, true]);
+        assert_eq!([0, 1].map(|way| Busy::at(table.slots.words(), way).is_some()), [false, true]);
     }
 }

@@ -145,7 +145,9 @@ impl Watchdog {
                 (lanes.keys().copied().collect(), None)
             }
             Reading::LinkDown(lanes) => (lanes.clone(), Some("the link is down".into())),
-            Reading::Absent => (Vec::new(), Some("it lists no pause counters now: is PFC off?".into())),
+            Reading::Absent => {
+                (Vec::new(), Some("it lists no pause counters now, as when PFC is off".into()))
+            }
             Reading::Failed(error) => (Vec::new(), Some(format!("its counters cannot be read: {error}"))),
         };
         port.problem = problem;

@@ -46,5 +46,10 @@ pub fn ended(start: &Event, lane: Lane, state: PauseState, lasted: Nanos, reason
     };
     let (what, interface, place) =
         (subject(state).1, start.interface.as_deref().unwrap_or_default(), lane.priority_phrase());
-    start.end(now.time, lasted, reason, format!("{what} on {interface}, {place}, {how} (after {lasted})."))
+    start.end(
+        now.time,
+        lasted,
+        reason,
+        format!("{what} on {interface}, {place}, {how} ({lasted} after the alert)."),
+    )
 }
