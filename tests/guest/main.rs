@@ -12,6 +12,7 @@ mod quarantine;
 mod stalls;
 mod tracing;
 mod watchdog;
+mod without_bpf;
 
 use nvmelag_tests::{run, sh};
 

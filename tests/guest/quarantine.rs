@@ -65,6 +65,7 @@ fn a_kill_at_any_step_leaves_the_original_mask_after_a_restart() {
         });
         assert_eq!(mask(), ORIGINAL, "after a kill at step {step}");
     }
+    assert_eq!(knob("reads "), 0, "the counters of an excluded port are never read");
     masks_at_death.dedup();
     assert_eq!(masks_at_death, [ORIGINAL, QUARANTINED, ORIGINAL]);
 }

@@ -46,6 +46,41 @@ fn when_everything_is_slow_the_histograms_stay_whole_and_drops_are_counted() {
 }
 
 #[test]
+fn past_the_last_histogram_old_devices_stay_right_and_new_ones_are_counted_as_unmeasured() {
+    let (old, churned) = (Loop::new(""), Loop::new(""));
+    let read =
+        |disk: &Loop| format!("dd if={} of=/dev/null iflag=direct bs=4k count=1 status=none", disk.path);
+    let mut tracer = nvmelag_tests::Tracer::start("");
+    sh(read(&old));
+    // While it is stopped it adds no rows, and each new backing file makes a new disk.
+    tracer.process.signal(Signal::STOP);
+    let disks = 4 * std::thread::available_parallelism().unwrap().get() + 600;
+    let Loop { path, folder, .. } = &churned;
+    sh(format!(
+        "for n in $(seq {disks}); do losetup -d {path}; until losetup {path} {folder}/disk; do :; done; {}; done; {}",
+        read(&churned),
+        read(&old)
+    ));
+    tracer.process.signal(Signal::CONT);
+    let report = tracer.stop();
+    let is_churned = |each: &&nvmelag_tests::Value| {
+        each["name"] == churned.name || each["name"].as_str().unwrap().starts_with("disk-")
+    };
+    let sum =
+        |key| items(&report["devices"]).iter().filter(is_churned).map(|each| number(&each[key])).sum::<f64>();
+    assert!(
+        number(&device(&report, &old.name)["count"]) >= 2.0 && device(&report, &old.name)["unmeasured"] == 0
+    );
+    assert!(
+        sum("unmeasured") > 0.0 && sum("count") + sum("unmeasured") >= disks as f64,
+        "{} and {}",
+        sum("count"),
+        sum("unmeasured")
+    );
+    assert!(number(&report["blind_spots"]["histograms_full"]) > 0.0);
+}
+
+#[test]
 fn a_request_that_completes_in_parts_is_one_sample() {
     let disk = Loop::new("--direct-io=on");
     // The file ends in the middle of the read, so half completes and the rest fails.

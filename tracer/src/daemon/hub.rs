@@ -31,8 +31,9 @@ struct Events {
     active: BTreeMap<Option<String>, Notice>,
     /// For the next interval of the flight recorder.
     unrecorded: Vec<Event>,
-    /// Held back so that `ready` is the first line.
+    /// Held back so that `ready` is the first line, unless that is late.
     early: Vec<Event>,
+    is_flowing: bool,
     is_ready: bool,
 }
 
@@ -43,6 +44,8 @@ pub struct Hub {
     pub quarantines: OnceLock<Quarantines>,
     pub totals: Mutex<Totals>,
     pub recorder: Mutex<FlightRecorder>,
+    /// The recorder's span and bytes, so that a scrape need not wait while it packs an interval.
+    pub recorded: Mutex<(Nanos, u64)>,
     pub setup: Mutex<Setup>,
     pub audit: Mutex<Option<Arc<Audit>>>,
     /// All disks, traced or not.
@@ -58,25 +61,23 @@ pub struct Hub {
 
 impl Hub {
     pub fn new(config: Live, stdout: Lines, saves: SyncSender<Option<EventKind>>) -> Self {
-        let (watch, quarantines, totals, recorder, setup, audit, devices, reload_failed, events, sources) =
-            Default::default();
         let started = clock::moment();
-        let heartbeat = started.0.into();
         Self {
             config,
             started,
-            watch,
-            quarantines,
-            totals,
-            recorder,
-            setup,
-            audit,
-            devices,
-            reload_failed,
+            watch: OnceLock::new(),
+            quarantines: OnceLock::new(),
+            totals: Mutex::default(),
+            recorder: Mutex::default(),
+            recorded: Mutex::default(),
+            setup: Mutex::default(),
+            audit: Mutex::default(),
+            devices: Mutex::default(),
+            reload_failed: false.into(),
             stdout,
-            events,
-            sources,
-            heartbeat,
+            events: Mutex::default(),
+            sources: Mutex::default(),
+            heartbeat: started.0.into(),
             saves,
         }
     }
@@ -84,12 +85,21 @@ impl Hub {
     /// Tells everyone who should hear of an event. Never blocks.
     pub fn emit(&self, event: Event) {
         let mut events = lock(&self.events);
-        if !events.is_ready && event.kind != EventKind::Ready {
+        if !events.is_flowing && event.kind != EventKind::Ready {
             return events.early.push(event);
         }
-        events.is_ready = true;
-        let early = std::mem::take(&mut events.early);
-        for event in [event].into_iter().chain(early) {
+        events.is_ready |= event.kind == EventKind::Ready;
+        self.let_out(&mut events, Some(event));
+    }
+
+    /// Stops waiting for `ready`: a disk that hangs the start must not silence the watchdog.
+    pub fn flow(&self) {
+        self.let_out(&mut lock(&self.events), None);
+    }
+
+    fn let_out(&self, events: &mut Events, first: Option<Event>) {
+        events.is_flowing = true;
+        for event in first.into_iter().chain(std::mem::take(&mut events.early)) {
             let event = event.with_paths(lock(&self.devices).iter());
             let notice = Notice::new(event.clone(), &self.config.get());
             *events.counts.entry(event.kind).or_default() += 1;
@@ -123,10 +133,8 @@ impl Hub {
         events.receivers.replace(prepared, &firing);
     }
 
-    /// Also lets out whatever was waiting for a `ready` that will now never come.
     pub fn take_receivers(&self) -> Receivers {
-        let early = std::mem::take(&mut lock(&self.events).early);
-        early.into_iter().for_each(|event| self.emit_test(&Notice::new(event, &self.config.get())));
+        self.flow();
         std::mem::take(&mut lock(&self.events).receivers)
     }
 
@@ -202,9 +210,7 @@ impl Hub {
         (facts.events, facts.receivers) = Some(lock(&self.events))
             .map(|events| (events.counts.clone(), events.receivers.ledgers()))
             .unwrap_or_default();
-        (facts.recorder_span, facts.recorder_bytes) = Some(lock(&self.recorder))
-            .map(|recorder| (recorder.span(), recorder.bytes()))
-            .unwrap_or_default();
+        (facts.recorder_span, facts.recorder_bytes) = *lock(&self.recorded);
         let holding = self.holding();
         let mut families = metrics::of_totals(&lock(&self.totals));
         families

@@ -39,6 +39,8 @@ use crate::{alert, clock, logging, threads};
 const RELEASE_PATIENCE: Duration = Duration::from_secs(15);
 /// How long it waits for each other part.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// How long events wait for `ready` to go first.
+const START_PATIENCE: Nanos = Nanos::secs(3);
 
 enum Order {
     Reload,
@@ -137,6 +139,9 @@ async fn supervise(
                 None => return Ok(()),
             },
             _ = ticks.tick() => {
+                if clock::moment() - hub.started > START_PATIENCE {
+                    hub.flow();
+                }
                 if let Some(watch) = hub.watch.get() {
                     watch.expire();
                     let is_hung = watch.watchdog().is_read_hung(clock::moment());

@@ -58,7 +58,9 @@ impl Observing {
             .into_iter()
             .for_each(|event| hub.emit(event));
         interval.events = hub.take_unrecorded();
-        lock(&hub.recorder).push(interval, &config.recorder);
+        let mut recorder = lock(&hub.recorder);
+        recorder.push(interval, &config.recorder);
+        *lock(&hub.recorded) = (recorder.span(), recorder.bytes());
     }
 
     /// Runs until `stop` hangs up.

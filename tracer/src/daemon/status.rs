@@ -66,7 +66,7 @@ impl Status {
             });
             each.collect()
         };
-        let recorded_seconds = lock(&hub.recorder).span().seconds();
+        let recorded_seconds = lock(&hub.recorded).0.seconds();
         Self {
             version: 1,
             nvmelag: env!("CARGO_PKG_VERSION").into(),

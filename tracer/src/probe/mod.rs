@@ -49,6 +49,15 @@ fn take_map<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> R
     Ok(ebpf.take_map(name).with_context(|| format!("the eBPF object has no map {name}"))?.try_into()?)
 }
 
+/// Parsing the kernel's BTF takes more memory than all the rest, and glibc would keep it.
+fn return_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the function has no preconditions.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 struct Failure {
     reason: String,
     retry_at: Moment,
@@ -118,6 +127,8 @@ impl Probes {
         } else {
             probes.hooks.attach_block(&btf, block.traces_start)?;
         }
+        drop(btf);
+        return_free_memory();
         Ok(probes)
     }
 
@@ -147,6 +158,7 @@ impl Probes {
                 )?;
                 self.hooks.attach(subsystem)
             });
+            return_free_memory();
             self.failures.remove(&subsystem);
             if let Err(error) = attached {
                 let retry_at = now + ATTACH_RETRY.times(attempts.min(30).into());
