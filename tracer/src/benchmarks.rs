@@ -111,7 +111,7 @@ fn daemon(disks: u32, queues: u16) {
 fn report(hours: usize) {
     let (mut load, mut recorder) = (Load::new(8, 32), FlightRecorder::default());
     let ending = FlightRecorder::default().snapshot(&Setup::default(), u64::MAX);
-    for second in 0..64 {
+    for second in 0..60 {
         load.fill();
         recorder.push(load.drain(second), &RecorderConfig::default());
     }
@@ -121,7 +121,7 @@ fn report(hours: usize) {
     let header = minute.iter().zip(&empty).take_while(|(a, b)| a == b).count();
     let header = empty[..header].windows(3).rposition(|start| start == [0x1f, 0x8b, 8]).unwrap();
     let body = &minute[header..minute.len() - (empty.len() - header)];
-    let parts = std::iter::repeat_n(body, hours * 3600 / 64).chain([&empty[header..]]);
+    let parts = std::iter::repeat_n(body, hours * 60).chain([&empty[header..]]);
     let input = parts
         .fold(Box::new(Cursor::new(&empty[..header])) as Box<dyn std::io::BufRead>, |all, part| {
             Box::new(std::io::Read::chain(all, part))
@@ -133,7 +133,7 @@ fn report(hours: usize) {
         builder.add(&interval);
     }
     assert!(!reader.is_cut_short && serde_json::to_vec(&builder.report()).unwrap().len() > 1000);
-    let (took, size) = (began.elapsed().as_secs_f64(), (body.len() * hours * 3600 / 64) >> 20);
+    let (took, size) = (began.elapsed().as_secs_f64(), (body.len() * hours * 60) >> 20);
     println!(
         "result: a recording of {hours} h of 8 disks × 32 queues, {size} MiB: reported in {took:.1} s, peak {} MiB",
         peak_mib()

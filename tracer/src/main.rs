@@ -17,6 +17,7 @@ mod daemon;
 mod diagnose;
 mod host;
 mod logging;
+mod memory;
 mod metrics;
 mod model;
 mod netlink;
@@ -39,6 +40,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
+    memory::use_one_heap();
     let cli = cli::Cli::parse();
     logging::init(cli.verbose);
     commands::run(&cli).unwrap_or_else(|error| {

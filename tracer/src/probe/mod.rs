@@ -30,6 +30,7 @@ pub use self::inflight::Oldest;
 use self::layout::ModuleLayout;
 use self::rows::Rows;
 use self::shared::Shared;
+use crate::memory;
 use crate::model::{Activity, Blindness, DiskId, Moment, Nanos, Now, SlowRequest, Tally};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/nvmelag.bpf.o");
@@ -47,15 +48,6 @@ pub struct Options {
 
 fn take_map<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T> {
     Ok(ebpf.take_map(name).with_context(|| format!("the eBPF object has no map {name}"))?.try_into()?)
-}
-
-/// Parsing the kernel's BTF takes more memory than all the rest, and glibc would keep it.
-fn return_free_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: the function has no preconditions.
-    unsafe {
-        libc::malloc_trim(0);
-    }
 }
 
 struct Failure {
@@ -128,7 +120,7 @@ impl Probes {
             probes.hooks.attach_block(&btf, block.traces_start)?;
         }
         drop(btf);
-        return_free_memory();
+        memory::give_back();
         Ok(probes)
     }
 
@@ -158,7 +150,7 @@ impl Probes {
                 )?;
                 self.hooks.attach(subsystem)
             });
-            return_free_memory();
+            memory::give_back();
             self.failures.remove(&subsystem);
             if let Err(error) = attached {
                 let retry_at = now + ATTACH_RETRY.times(attempts.min(30).into());

@@ -9,7 +9,7 @@ use crate::model::{Absorb, Activity, DeviceActivity, DiskId, Interval};
 
 /// Queues are written at about this many a second, so the size of a recording hardly depends on
 /// how many there are.
-const QUEUES_PER_INTERVAL: usize = 8;
+const QUEUES_PER_INTERVAL: usize = 4;
 const LONGEST_HOLD: usize = 60;
 
 #[derive(Default)]
