@@ -180,6 +180,26 @@ fn only_reading_back_decides_and_a_failed_restore_is_tried_again() {
 }
 
 #[test]
+fn a_storm_that_ends_while_the_disk_holds_up_another_is_left_alone() {
+    let (_lab, folder) = (lab(), Scratch::default());
+    // Writing the record waits for a reader of this pipe, as it would for a stalled disk.
+    sh(format!("mkdir {folder}/state; mkfifo {folder}/state/.partial"));
+    let mut daemon = Daemon::start_in(folder, "nvmelag", &config("mode = 'on'"));
+    sh("storm pfc1 tx");
+    daemon.next("storm_started");
+    sh("storm pfc0 tx");
+    daemon.next("storm_started");
+    sh("calm pfc0 tx");
+    daemon.next("storm_ended");
+    sh(format!("cat {}/state/.partial", daemon.folder));
+    assert_eq!(daemon.next("quarantine_skipped")["interface"], "pfc1");
+    assert_eq!(
+        (&*daemon.ask("release pfc0 3").stdout, knob("pfc_sets")),
+        ("Priority 3 on pfc0 is not quarantined.", 0)
+    );
+}
+
+#[test]
 fn an_agent_that_turns_pfc_back_on_is_not_fought() {
     let _lab = lab();
     let mut daemon = Daemon::start(&config("mode = 'on'"));

@@ -7,6 +7,11 @@ use nvmelag_tests::{
 
 use crate::{Loop, as_nobody};
 
+/// Some kernels keep about one event in ten thousand from all BPF programs.
+fn accounted(report: &nvmelag_tests::Value, disk: &Loop) -> f64 {
+    ["count", "unmeasured"].iter().map(|&key| number(&device(report, &disk.name)[key])).sum()
+}
+
 #[test]
 fn at_full_speed_every_request_is_accounted_for_also_beside_a_second_tracer() {
     let disk = Loop::new("");
@@ -105,7 +110,7 @@ fn a_command_is_traced_whole_and_its_failure_is_passed_on_after_the_report() {
     let output =
         run(format!("ln -s {} {folder}/link; nvmelag trace -d {folder}/link --json -- {command}", disk.path))
             .exits(7);
-    assert!(output.stderr.contains("noise") && device(&output.json(), &disk.name)["count"] == 9);
+    assert!(output.stderr.contains("noise") && accounted(&output.json(), &disk) == 9.0);
     run("nvmelag trace -- no-such-program").refuses("cannot run no-such-program");
     run("nvmelag trace --duration 100ms -- sleep 1000").exits(0);
 }
@@ -150,5 +155,5 @@ fn cargo_install_from_git_gives_a_binary_that_traces_without_the_ebpf_toolchain(
         "cd /; {folder}/bin/nvmelag trace --json -d {0} -- dd if={0} of=/dev/null iflag=direct bs=4k count=5",
         disk.path
     ));
-    assert_eq!(device(&report.exits(0).json(), &disk.name)["count"], 5);
+    assert_eq!(accounted(&report.exits(0).json(), &disk), 5.0);
 }

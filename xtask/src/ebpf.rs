@@ -36,7 +36,7 @@ fn compiler_line(rustc: &Rustc) -> String {
 
 /// A cargo subcommand for the eBPF crate, with no path of this machine in its output.
 fn cargo(rustc: &Rustc, subcommand: &str) -> Result<Command> {
-    let library = rustc.library_source()?;
+    let library = rustc.core_source()?;
     let cargo_home = env::var_os("CARGO_HOME")
         .map_or_else(|| env::home_dir().unwrap_or_default().join(".cargo"), PathBuf::from);
     let mut flags = ["-Cdebuginfo=2", "-Clink-arg=--btf", "-Ctarget-cpu=v3"].map(String::from).to_vec();
@@ -62,7 +62,12 @@ fn build(rustc: &Rustc) -> Result<Vec<u8>> {
     let linked = shell::target_dir().join("bpfel-unknown-none/ebpf/nvmelag-ebpf");
     let stripped = linked.with_extension("o");
     let objcopy = format!("llvm-objcopy-{}", rustc.llvm_major);
-    shell::run(Command::new(objcopy).arg("--strip-debug").args([&linked, &stripped]))?;
+    // A mangled name holds a hash that depends on where the source of `core` lies.
+    let symbols =
+        shell::read(Command::new(format!("llvm-nm-{}", rustc.llvm_major)).args(["-jn"]).arg(&linked))?;
+    let mangled = symbols.lines().filter(|name| name.starts_with("_R") || name.starts_with("_ZN"));
+    let renames = mangled.enumerate().map(|(index, name)| format!("--redefine-sym={name}=function_{index}"));
+    shell::run(Command::new(objcopy).arg("--strip-debug").args(renames).args([&linked, &stripped]))?;
     Ok(fs::read(stripped)?)
 }
 

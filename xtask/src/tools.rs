@@ -21,8 +21,8 @@ pub fn apt(packages: &str) -> Result<()> {
     }
     shell::say(&format!("installing with apt: {}", missing.join(" ")));
     shell::run(shell::as_root("apt-get").args(["update", "-qq"]))?;
-    // Runlevel 1 keeps Debian from starting the servers among them.
-    let install = "DEBIAN_FRONTEND=noninteractive RUNLEVEL=1 apt-get install -qq --no-install-recommends";
+    // These two variables keep Debian from starting the servers among them.
+    let install = "DEBIAN_FRONTEND=noninteractive RUNLEVEL=1 SYSTEMD_OFFLINE=1 apt-get install -qq --no-install-recommends";
     shell::read(shell::as_root("env").args(install.split(' ')).args(missing)).map(drop)
 }
 
@@ -57,7 +57,7 @@ impl Rustc {
     }
 
     /// The source of `core`, which has to be compiled for the BPF target.
-    pub fn library_source(&self) -> Result<PathBuf> {
+    pub fn core_source(&self) -> Result<PathBuf> {
         const LIBRARY: &str = "lib/rustlib/src/rust/library";
         let package = format!("rust-src={}", self.release);
         let own = Path::new(&shell::read(Command::new("rustc").args(["--print", "sysroot"]))?).join(LIBRARY);

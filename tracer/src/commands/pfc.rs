@@ -14,7 +14,7 @@ use crate::config::{Config, Globs, Live};
 use crate::host::select;
 use crate::model::{Absorb, Nanos, Pause, PauseState};
 use crate::nic::{self, Purpose, Watch, saved};
-use crate::report::PriorityReport;
+use crate::report::{PortReport, PriorityReport};
 use crate::view::page::Page;
 use crate::watchdog::{self, Counters};
 use crate::{clock, output, text, view};
@@ -23,7 +23,7 @@ use crate::{clock, output, text, view};
 struct Answer {
     version: u32,
     pfc: Vec<PriorityReport>,
-    ports: Vec<view::pfc::PortReport>,
+    ports: Vec<PortReport>,
     #[serde(skip)]
     heading: String,
 }
@@ -142,7 +142,7 @@ fn live(options: &Pfc, mut config: Config) -> Result<Answer> {
     let answer = |ports: &_, heading| Answer {
         version: 1,
         pfc: PriorityReport::of_ports(ports),
-        ports: view::pfc::PortReport::all(&watch.watchdog()),
+        ports: PortReport::all(&watch.watchdog()),
         heading,
     };
     loop {

@@ -8,9 +8,8 @@ use crate::model::{Event, EventKind, Nanos, Pause, PauseState};
 use crate::observe::Sources;
 use crate::quarantine::Holding;
 use crate::recording::{SavedRecording, Store};
-use crate::report::PriorityReport;
+use crate::report::{PortReport, PriorityReport};
 use crate::threads::lock;
-use crate::view::pfc::PortReport;
 
 /// Over the last second.
 #[derive(Serialize, Deserialize)]

@@ -150,7 +150,10 @@ impl Keeper {
             let message = format!(
                 "Priority {priority} on {name} is still without PFC: {error:#}. To restore it by hand: {by_hand}"
             );
-            return event(EventKind::QuarantineFailed, name, sent(priority), message);
+            return Event {
+                id: Some(held.id.clone()),
+                ..event(EventKind::QuarantineFailed, name, sent(priority), message)
+            };
         }
         self.record.held.retain(|other| other.id != held.id);
         if reason == Reason::ChangedByOthers {

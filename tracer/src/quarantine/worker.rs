@@ -114,19 +114,26 @@ impl Worker {
         self.release(None, Reason::Restart);
         loop {
             let is_idle = self.keeper.held().is_empty() && self.storms.is_empty();
-            match orders.recv_timeout(if is_idle { Duration::MAX } else { TICK }) {
-                Ok(Order::Note(event)) => self.note(&event),
-                Ok(Order::Apply(request, reply)) => {
-                    let event = self.keeper.apply(&request, &self.config.get().quarantine);
-                    let _ = reply.send(self.announce(vec![event]));
-                }
-                Ok(Order::Release(only, reply)) => {
-                    drop(reply.send(self.release(only.as_ref(), Reason::Operator)));
-                }
-                Ok(Order::Ping(reply)) => drop(reply.send(Vec::new())),
-                Ok(Order::Stop(reply)) => return drop(reply.send(self.release(None, Reason::Shutdown))),
-                Err(RecvTimeoutError::Disconnected) => return drop(self.release(None, Reason::Shutdown)),
-                Err(RecvTimeoutError::Timeout) => {}
+            let first = orders.recv_timeout(if is_idle { Duration::MAX } else { TICK });
+            if matches!(first, Err(RecvTimeoutError::Disconnected)) {
+                return drop(self.release(None, Reason::Shutdown));
+            }
+            // All that is waiting comes first: a storm may have ended while a NIC held this thread up.
+            for order in first.into_iter().chain(orders.try_iter()) {
+                let (events, reply) = match order {
+                    Order::Note(event) => {
+                        self.note(&event);
+                        continue;
+                    }
+                    Order::Apply(request, reply) => {
+                        let event = self.keeper.apply(&request, &self.config.get().quarantine);
+                        (self.announce(vec![event]), reply)
+                    }
+                    Order::Release(only, reply) => (self.release(only.as_ref(), Reason::Operator), reply),
+                    Order::Ping(reply) => (Vec::new(), reply),
+                    Order::Stop(reply) => return drop(reply.send(self.release(None, Reason::Shutdown))),
+                };
+                let _ = reply.send(events);
             }
             self.act_on_storms();
             self.tend_holds();
@@ -146,17 +153,9 @@ impl Worker {
 
     fn release(&mut self, only: Option<&(String, Priority)>, reason: Reason) -> Vec<Event> {
         let events = self.keeper.release_matching(only, reason);
-        for held in self
-            .keeper
-            .held()
-            .iter()
-            .filter(|held| events.iter().any(|event| event.priority == Some(Some(held.priority))))
-        {
-            if only.is_none_or(|(name, _)| *name == held.port.interface) {
-                self.retries
-                    .insert(held.id.clone(), (reason, clock::moment() + Nanos::SECOND, Nanos::SECOND));
-            }
-        }
+        let failed = events.iter().filter(|event| event.kind == EventKind::QuarantineFailed);
+        let retry = (reason, clock::moment() + Nanos::SECOND, Nanos::SECOND);
+        self.retries.extend(failed.filter_map(|event| Some((event.id.clone()?, retry))));
         self.after_release();
         self.announce(events)
     }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use nvmelag_common::slow::SLOWEST;
 use strum::IntoEnumIterator;
 
-pub use self::shape::{DeviceReport, LatencyReport, PriorityReport, Report, TargetReport};
+pub use self::shape::{DeviceReport, LatencyReport, PortReport, PriorityReport, Report, TargetReport};
 use self::shape::{Point, QueueReport, Served, TargetQueue, VectorReport};
 pub use self::timeline::Slice;
 use self::timeline::Timeline;

@@ -14,6 +14,7 @@ use crate::model::{
     Pause, PauseState, PollContext, Polling, Priority, Queue, SizeClass, SlowRequest, Stage, Summary, Tally,
     Vector,
 };
+use crate::watchdog::Watchdog;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -195,5 +196,30 @@ impl PriorityReport {
 
     pub fn lane(&self) -> Lane {
         Lane { priority: self.priority, direction: self.direction }
+    }
+}
+
+/// How well a port can be watched.
+#[derive(Serialize, Deserialize)]
+pub struct PortReport {
+    pub interface: String,
+    pub dialect: Option<String>,
+    /// The longest from a storm's onset to its alert.
+    pub detection_bound_seconds: f64,
+    /// The NIC's own protection; 0 is off.
+    pub stall_timeout_seconds: Option<f64>,
+    pub problem: Option<String>,
+}
+
+impl PortReport {
+    pub fn all(watchdog: &Watchdog) -> Vec<Self> {
+        let ports = watchdog.ports().iter().map(|(name, port)| Self {
+            interface: name.clone(),
+            dialect: port.dialect.map(String::from),
+            detection_bound_seconds: port.bound.seconds(),
+            stall_timeout_seconds: port.stall_timeout.map(Nanos::seconds),
+            problem: port.problem.clone(),
+        });
+        ports.collect()
     }
 }

@@ -1,12 +1,9 @@
 //! Pause state per priority.
 
-use serde::{Deserialize, Serialize};
-
 use super::page::{Page, or_dash};
 use crate::model::{Direction, Nanos, PauseState};
-use crate::report::PriorityReport;
+use crate::report::{PortReport, PriorityReport};
 use crate::text;
-use crate::watchdog::Watchdog;
 
 pub const COLUMNS: [&str; 8] =
     ["interface", "priority", "pause", "state", "frames", "paused", "of time", "packets"];
@@ -67,31 +64,6 @@ pub fn brief(page: &mut Page, rows: &[PriorityReport]) {
         table(page, rows.iter().filter(|row| !is_quiet(row)));
     } else if !rows.is_empty() {
         page.heading(format!("No pause on {}.", ports.join(", ")));
-    }
-}
-
-/// How well a port can be watched.
-#[derive(Serialize, Deserialize)]
-pub struct PortReport {
-    pub interface: String,
-    pub dialect: Option<String>,
-    /// The longest from a storm's onset to its alert.
-    pub detection_bound_seconds: f64,
-    /// The NIC's own protection; 0 is off.
-    pub stall_timeout_seconds: Option<f64>,
-    pub problem: Option<String>,
-}
-
-impl PortReport {
-    pub fn all(watchdog: &Watchdog) -> Vec<Self> {
-        let ports = watchdog.ports().iter().map(|(name, port)| Self {
-            interface: name.clone(),
-            dialect: port.dialect.map(String::from),
-            detection_bound_seconds: port.bound.seconds(),
-            stall_timeout_seconds: port.stall_timeout.map(Nanos::seconds),
-            problem: port.problem.clone(),
-        });
-        ports.collect()
     }
 }
 
