@@ -4,10 +4,11 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use nvmelag_tests::{
-    Background, Daemon, Fio, Scratch, Signal, device, fio, metric, number, run, sh, wait_for, wait_until,
+    Background, Daemon, Fio, Loop, Scratch, Signal, device, fio, metric, number, run, sh, wait_for,
+    wait_until,
 };
 
-use crate::{ALONE, Loop, as_nobody};
+use crate::{ALONE, as_nobody};
 
 #[test]
 fn it_counts_what_fio_did_and_can_say_what_just_happened() {

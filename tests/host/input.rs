@@ -1,8 +1,8 @@
 //! Bad input gets one clear line and exit status 2.
 
-use nvmelag_tests::{Daemon, ROOT, Scratch, json, run, sh};
+use nvmelag_tests::{Daemon, Loop, ROOT, Scratch, json, run, sh};
 
-use crate::{ALONE, Loop};
+use crate::ALONE;
 
 #[test]
 fn each_mistake_is_named() {

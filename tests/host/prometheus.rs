@@ -1,10 +1,8 @@
 //! A real Prometheus scrapes the real daemon.
 
 use nvmelag_tests::{
-    Background, Daemon, Fio, ROOT, Scratch, Value, device, items, number, run, sh, wait_for,
+    Background, Daemon, Fio, Loop, ROOT, Scratch, Value, device, items, number, run, sh, wait_for,
 };
-
-use crate::Loop;
 
 struct Prometheus {
     address: String,

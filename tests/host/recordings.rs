@@ -1,8 +1,8 @@
 //! Recordings that end badly, and the commands that read them.
 
-use nvmelag_tests::{Fio, Scratch, Signal, Tracer, device, fio, number, run, sh};
+use nvmelag_tests::{Fio, Loop, Scratch, Signal, Tracer, device, fio, number, run, sh};
 
-use crate::{Loop, as_nobody};
+use crate::as_nobody;
 
 #[test]
 fn after_a_kill_the_whole_intervals_open_without_root_and_with_a_warning() {

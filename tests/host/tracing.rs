@@ -1,11 +1,11 @@
 //! `trace` at full speed, and around a command.
 
 use nvmelag_tests::{
-    Background, Fio, ROOT, Scratch, Signal, device, disk_stat, fio, items, number, run, sh, trace,
+    Background, Fio, Loop, ROOT, Scratch, Signal, device, disk_stat, fio, items, number, run, sh, trace,
     wait_for_reads,
 };
 
-use crate::{Loop, as_nobody};
+use crate::as_nobody;
 
 /// Some kernels keep about one event in ten thousand from all BPF programs.
 fn accounted(report: &nvmelag_tests::Value, disk: &Loop) -> f64 {

@@ -1,8 +1,6 @@
 //! The HTML report in Chromium, and `top` in a terminal.
 
-use nvmelag_tests::{Background, Fio, ROOT, Scratch, Signal, sh, wait_until};
-
-use crate::Loop;
+use nvmelag_tests::{Background, Fio, Loop, ROOT, Scratch, Signal, sh, wait_until};
 
 /// Runs in a page that has the report in a frame, and writes down what the browser made of it.
 const INSPECTOR: &str = "<iframe src=report.html width=1100 height=900 onload='

@@ -2,6 +2,7 @@
 #![allow(clippy::missing_panics_doc, reason = "a test helper reports failure by panicking")]
 
 mod daemon;
+mod disk;
 mod fio;
 mod process;
 mod receiver;
@@ -10,6 +11,7 @@ mod tracer;
 use std::time::{Duration, Instant};
 
 pub use daemon::{Daemon, metric};
+pub use disk::{Loop, disk_stat, wait_for_reads};
 pub use fio::{Fio, fio};
 pub use process::{Background, Output, run, sh};
 pub use receiver::Receiver;
@@ -48,32 +50,22 @@ pub fn items(value: &Value) -> &[Value] {
     value.as_array().unwrap_or_else(|| panic!("{value} is not a list"))
 }
 
-/// The fields of `/sys/block/NAME/stat`.
-pub fn disk_stat(disk: &str) -> Vec<u64> {
-    let stat =
-        std::fs::read_to_string(format!("/sys/block/{}/stat", disk.trim_start_matches("/dev/"))).unwrap();
-    stat.split_whitespace().map(|field| field.parse().unwrap()).collect()
-}
-
-/// Waits until a disk has done `count` more reads.
-#[track_caller]
-pub fn wait_for_reads(disk: &str, count: u64) {
-    let before = disk_stat(disk)[0];
-    wait_until("reads", || disk_stat(disk)[0] >= before + count);
-}
-
 /// A directory that any user may enter, removed when dropped.
 pub struct Scratch(tempfile::TempDir);
 
 impl Default for Scratch {
     fn default() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::set_permissions(folder.path(), std::os::unix::fs::PermissionsExt::from_mode(0o777)).unwrap();
-        Self(folder)
+        Self::under(std::env::temp_dir())
     }
 }
 
 impl Scratch {
+    fn under(parent: impl AsRef<std::path::Path>) -> Self {
+        let folder = tempfile::tempdir_in(parent).unwrap();
+        std::fs::set_permissions(folder.path(), std::os::unix::fs::PermissionsExt::from_mode(0o777)).unwrap();
+        Self(folder)
+    }
+
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
         std::fs::write(self.0.path().join(name), content).unwrap();
         format!("{self}/{name}")

@@ -1,8 +1,11 @@
 //! The in-flight table: timestamps of requests, found from their kernel address.
 //!
-//! An address maps to one [`Set`] and may use any of its ways. A slot stays with its address after
+//! An address maps to one set and may use any of its ways. A slot stays with its address after
 //! the request ends, because the kernel reuses the same request objects. Idle slots change hands
 //! only when a set has no unused way.
+//!
+//! A queue's requests lie side by side in memory, and get neighbouring sets of one [`Block`]. Spread
+//! over the whole table, each would cost a miss in the TLB.
 //!
 //! A request often completes on another CPU than it was submitted on, which takes its slot's cache
 //! line along. So the addresses are in a line of their own that is seldom written, and a new life
@@ -13,13 +16,27 @@ use bytemuck::{Pod, Zeroable};
 /// Slots that one address may use.
 pub const WAYS: usize = 8;
 
-/// The slots that share a hash.
+/// Sets in a [`Block`].
+pub const SETS: usize = 64;
+/// The bytes of kernel memory that share a set. No request is smaller.
+const GRAIN: u64 = 256;
+
+/// The sets of one stretch of kernel memory, and of any others with the same hash.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Set {
-    /// Whose each slot is. Zero is unused, and no way becomes unused again.
-    pub addresses: [u64; WAYS],
-    pub slots: [Slot; WAYS],
+pub struct Block {
+    /// Whose each slot is, by set and way. Ways are used in order, and none becomes unused (0) again.
+    pub addresses: [[u64; WAYS]; SETS],
+    /// By way and set, so that the first ways, which nearly all requests get, share a page.
+    pub slots: [[Slot; SETS]; WAYS],
+}
+
+/// The hash whose top bits choose the block of an address, and its set there before `% SETS`.
+#[inline]
+pub const fn place(address: u64) -> (u32, usize) {
+    let hash = crate::spread(address / (GRAIN * SETS as u64));
+    // Without the turn, objects whose size is a power of two would leave most sets unused.
+    (hash, (address / GRAIN) as usize + (hash >> 8) as usize)
 }
 
 /// One request in flight, in one cache line.
@@ -60,4 +77,31 @@ impl Slot {
     pub const PASSTHROUGH: u8 = 2;
     /// An earlier part of the request failed.
     pub const PART_FAILED: u8 = 4;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The most addresses that share a set of the smallest table, which has 128 blocks.
+    fn fullest_set(addresses: impl Iterator<Item = u64>) -> usize {
+        let mut load = vec![[0; SETS]; 128];
+        addresses.map(place).for_each(|(hash, set)| load[hash as usize >> 25][set % SETS] += 1);
+        load.into_iter().flatten().max().unwrap()
+    }
+
+    #[test]
+    fn any_4096_requests_fit_whatever_their_size_and_wherever_their_pages_are() {
+        const PAGES: u64 = 64 << 10;
+        let mut random = 1_u64;
+        for size in [256, 320, 384, 512, 1024, 1216, 4096, 8192].repeat(50) {
+            let mut pages = || {
+                random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+                0xffff_8880_0000_0000 + (random >> 40) * PAGES
+            };
+            let requests = std::iter::repeat_with(&mut pages)
+                .flat_map(|start| (0..PAGES / size).map(move |index| start + index * size));
+            assert!(fullest_set(requests.take(4096)) <= WAYS, "{size}");
+        }
+    }
 }

@@ -118,7 +118,7 @@ struct Ended {
 impl Ended {
     /// From the request's slot, which this gives back.
     #[inline(always)]
-    fn timed(request: Request<true>, slot: &mut Slot, failed: bool, bytes: u32) -> Self {
+    fn timed(request: Request<true>, slot: &mut Slot, end: u64, failed: bool, bytes: u32) -> Self {
         let outcome = if failed || slot.flags & Slot::PART_FAILED != 0 {
             Outcome::Error
         } else if slot.status == 0 && (bytes != 0 || !request.lost_its_bios()) {
@@ -130,7 +130,7 @@ impl Ended {
             Outcome::Failover
         };
         let Slot { first, setup, issue, reap, earlier, disk, queue, kind, status, flags, .. } = *slot;
-        let (end, from_start) = (bpf::now(), flags & Slot::FROM_START != 0);
+        let from_start = flags & Slot::FROM_START != 0;
         let bytes = slot.bytes.max(bytes);
         release(slot);
         let stamps = Stamps { first, from_start, setup, issue, reap, earlier, end };
@@ -221,13 +221,12 @@ fn completion(ctx: &BtfTracePointContext) -> (bool, u32) {
 #[btf_tracepoint]
 pub fn lag_complete(ctx: BtfTracePointContext) {
     let (request, (failed, bytes)) = (request(&ctx), completion(&ctx));
-    let slot = inflight::find(request.address());
-    if bytes < request.remaining() {
-        if let (Some(slot), true) = (slot, failed) {
+    if !bpf::likely(bytes >= request.remaining()) {
+        if failed && let Some(slot) = inflight::find(request.address()) {
             slot.flags |= Slot::PART_FAILED;
         }
-    } else if let Some(slot) = slot {
-        Ended::timed(request, slot, failed, bytes).record(request, Count::Unmeasured);
+    } else if let Some((slot, end)) = inflight::find_now(request.address()) {
+        Ended::timed(request, slot, end, failed, bytes).record(request, Count::Unmeasured);
     } else if let Some(mut ended) = Ended::untracked(request, failed, bytes) {
         // A success without stages would keep the stages from adding up to the total.
         if ended.outcome == Outcome::Success {

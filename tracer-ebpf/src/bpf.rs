@@ -1,6 +1,7 @@
 //! What the BPF target and its verifier need in place of ordinary Rust.
 
 use core::arch::asm;
+pub use core::intrinsics::likely;
 use core::intrinsics::{AtomicOrdering, atomic_cxchg, atomic_xadd};
 
 use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_probe_read_kernel, generated};

@@ -2,62 +2,101 @@
 
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::btf_map;
-use nvmelag_common::slot::{Set, Slot, WAYS};
-use nvmelag_common::spread;
+use nvmelag_common::slot::{self, Block, SETS, Slot, WAYS};
 
 use crate::bpf::{self, SHARED};
 use crate::settings::kernel;
 
 /// The loader sets the size.
 #[btf_map]
-static SLOTS: Array<Set, 1, SHARED> = Array::new();
+static SLOTS: Array<Block, 1, SHARED> = Array::new();
 
-/// The set of an address, and the way to try first.
-#[inline(always)]
-fn set_of(address: u64) -> Option<(&'static mut Set, usize)> {
-    let hash = spread(address);
-    Some((bpf::value(SLOTS.get_ptr_mut(hash >> kernel!(set_shift)))?, (hash >> 8) as usize))
+/// The ways that one address may use.
+struct Set {
+    block: &'static mut Block,
+    index: usize,
 }
 
-/// The way that belongs to `address`, or else the first unused one: none after that can.
-#[inline(always)]
-fn way_of(set: &Set, first: usize, address: u64) -> Option<usize> {
-    (0..WAYS).map(|step| bpf::masked::<WAYS>(first + step)).find(|&way| {
-        let owner = bpf::load(&set.addresses[way]);
-        owner == address || owner == 0
-    })
+impl Set {
+    #[inline(always)]
+    fn of(address: u64) -> Option<Self> {
+        let (hash, index) = slot::place(address);
+        let block = bpf::value(SLOTS.get_ptr_mut(hash >> kernel!(block_shift)))?;
+        Some(Self { block, index: bpf::masked::<SETS>(index) })
+    }
+
+    #[inline(always)]
+    fn owner(&self, way: usize) -> u64 {
+        bpf::load(&self.block.addresses[self.index][way])
+    }
+
+    #[inline(always)]
+    fn first(&mut self, way: usize) -> &mut u64 {
+        &mut self.block.slots[way][self.index].first
+    }
+
+    #[inline(always)]
+    fn slot(self, way: usize) -> &'static mut Slot {
+        &mut self.block.slots[way][self.index]
+    }
+
+    /// The way that belongs to `address`, or else the first unused one: none after that can.
+    #[inline(always)]
+    fn way_of(&self, address: u64) -> Option<usize> {
+        if bpf::likely(self.owner(0) == address) {
+            return Some(0);
+        }
+        let ends_search = |owner| owner == address || owner == 0;
+        (0..WAYS).find(|&way| ends_search(self.owner(way))).map(bpf::masked::<WAYS>)
+    }
+
+    /// The slot in `way`, if it holds a life of `address`.
+    #[inline(always)]
+    fn live(mut self, way: usize, address: u64) -> Option<&'static mut Slot> {
+        // In this order: whoever takes a slot over changes its address before it sets `first`.
+        let is_live = bpf::load(self.first(way)) > Slot::CLAIMED && self.owner(way) == address;
+        bpf::likely(is_live).then(|| self.slot(way))
+    }
 }
 
 /// The slot of what is in flight at `address`.
 #[inline(always)]
 pub fn find(address: u64) -> Option<&'static mut Slot> {
-    let (set, first) = set_of(address)?;
-    let way = bpf::masked::<WAYS>(way_of(set, first, address)?);
-    let slot = &mut set.slots[way];
-    // In this order: whoever takes a slot over changes its address before it sets `first`.
-    (bpf::load(&slot.first) > Slot::CLAIMED && bpf::load(&set.addresses[way]) == address).then_some(slot)
+    let set = Set::of(address)?;
+    let way = set.way_of(address)?;
+    set.live(way, address)
+}
+
+/// As [`find`], with the time, for a slot that another CPU may have written last.
+#[inline(always)]
+pub fn find_now(address: u64) -> Option<(&'static mut Slot, u64)> {
+    let set = Set::of(address)?;
+    // BPF has no prefetch. Reading the clock waits for earlier loads but not for a store, so this
+    // brings the likeliest slot's cache line over meanwhile.
+    bpf::store(&mut set.block.slots[0][set.index].padding[0], 0);
+    let way = set.way_of(address).filter(|&way| bpf::likely(set.owner(way) == address))?;
+    let now = bpf::now();
+    Some((set.live(way, address)?, now))
 }
 
 /// Takes a slot for a new life of `address`. The caller fills it in, and sets `first` last.
 #[inline(always)]
 pub fn take(address: u64) -> Option<&'static mut Slot> {
-    let (set, first) = set_of(address)?;
-    let own = way_of(set, first, address);
-    let start = bpf::masked::<WAYS>(own.unwrap_or(first));
+    let mut set = Set::of(address)?;
+    let own = set.way_of(address);
+    let start = own.unwrap_or(0);
     // No one may take our slot while the set has an unused way, so then there is nothing to claim.
-    if bpf::load(&set.addresses[start]) == address
-        && bpf::load(&set.addresses[bpf::masked::<WAYS>(first + WAYS - 1)]) == 0
-    {
-        return Some(&mut set.slots[start]);
+    if bpf::likely(set.owner(start) == address && set.owner(WAYS - 1) == 0) {
+        return Some(set.slot(start));
     }
     for step in 0..WAYS {
         let way = bpf::masked::<WAYS>(start + step);
-        let (before, owner) = (bpf::load(&set.slots[way].first), bpf::load(&set.addresses[way]));
+        let (before, owner) = (bpf::load(set.first(way)), set.owner(way));
         let is_free = owner == address && before != Slot::CLAIMED
             || before == Slot::IDLE && (owner == 0 || own.is_none());
-        if is_free && bpf::swap_if(&mut set.slots[way].first, before, Slot::CLAIMED) {
-            bpf::store(&mut set.addresses[way], address);
-            return Some(&mut set.slots[way]);
+        if is_free && bpf::swap_if(set.first(way), before, Slot::CLAIMED) {
+            bpf::store(&mut set.block.addresses[set.index][way], address);
+            return Some(set.slot(way));
         }
     }
     None

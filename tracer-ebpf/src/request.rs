@@ -130,7 +130,11 @@ impl<const TYPED: bool> Request<TYPED> {
             return None;
         };
         let start = if at_start { bpf::now() } else { self.kernel_start() };
-        (slot.setup, slot.issue, slot.reap, slot.earlier, slot.bytes, slot.status) = (0, 0, 0, 0, 0, 0);
+        // Volatile, or LLVM joins them into a call of `memset`, which goes byte by byte.
+        for stamp in [&mut slot.setup, &mut slot.issue, &mut slot.reap, &mut slot.earlier] {
+            bpf::store(stamp, 0);
+        }
+        (slot.bytes, slot.status) = (0, 0);
         slot.kind = self.kind();
         slot.flags = if start == 0 { 0 } else { Slot::FROM_START }
             | if self.is_passthrough() { Slot::PASSTHROUGH } else { 0 };

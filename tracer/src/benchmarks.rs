@@ -9,7 +9,7 @@ use crate::config::RecorderConfig;
 use crate::diagnose::Spikes;
 use crate::metrics::{self, Format, Totals};
 use crate::model::{Interval, Nanos, Now, Setup, Transport};
-use crate::probe::MadeUpRows;
+use crate::probe::made_up::Maps;
 use crate::recording::{FlightRecorder, Reader};
 use crate::report::Builder;
 use crate::testing::path;
@@ -18,7 +18,7 @@ use crate::testing::path;
 const RATE: usize = 200;
 
 struct Load {
-    rows: MadeUpRows,
+    maps: Maps,
     disks: u32,
     queues: u16,
     random: u64,
@@ -26,7 +26,7 @@ struct Load {
 
 impl Load {
     fn new(disks: u32, queues: u16) -> Self {
-        Self { rows: MadeUpRows::new(2 * disks as usize * usize::from(queues)), disks, queues, random: 1 }
+        Self { maps: Maps::new(disks, queues), disks, queues, random: 1 }
     }
 
     /// Spreads each stage over about five powers of two, as a busy drive does.
@@ -40,7 +40,7 @@ impl Load {
             {
                 self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
                 let even = (self.random >> 40) as f64 / f64::from(1 << 24);
-                self.rows.table.observe(
+                self.maps.rows.observe(
                     number,
                     key,
                     lane,
@@ -51,7 +51,8 @@ impl Load {
     }
 
     fn drain(&mut self, second: u64) -> Interval {
-        let mut activity = self.rows.drain();
+        assert_eq!(self.maps.oldest().len(), self.disks as usize * usize::from(self.queues));
+        let mut activity = self.maps.drain();
         activity
             .devices
             .iter_mut()
@@ -97,7 +98,7 @@ fn daemon(disks: u32, queues: u16) {
     }
     let full = (recorder.bytes() * config.keep.0 / recorder.span().0).min(config.max_memory.0);
     println!(
-        "result: {disks} disks × {queues} queues: {:.2}% of a core, slowest scrape {} ms, {series} series, peak {} MiB with the rows; \
+        "result: {disks} disks × {queues} queues: {:.2}% of a core, slowest scrape {} ms, {series} series, peak {} MiB with the maps; \
          the recorder takes {} KiB/s, and {} MiB more when full",
         busy.as_secs_f64() / f64::from(SECONDS) * 100.0,
         scrape.as_millis(),

@@ -15,7 +15,7 @@ enum Part {
     Loop,
     /// The same on NVMe in a guest, and the time from a storm's onset to its alert
     Guest,
-    /// The daemon's CPU and memory, and the time to report on a recording, on made-up rows
+    /// The daemon's CPU on loop devices and, with its memory and the time to report, on made-up rows
     UserSpace,
     /// The daemon's memory and series on null_blk disks, in guests of 32 and 128 CPUs
     Scale,
@@ -33,18 +33,20 @@ pub fn run(options: &Options) -> Result<()> {
     let binary = shell::build()?;
     shell::run(&mut shell::cargo("build --locked --package nvmelag-tests --bin cost"))?;
     let cost = shell::target_dir().join("debug/cost");
+    let on_this_kernel =
+        |part| shell::run(shell::as_root("env").arg(shell::path_to(&binary)).arg(&cost).arg(part));
     for part in &options.parts {
         match part {
             Part::Loop => {
                 say("a loop device on this kernel");
-                shell::run(shell::as_root("env").arg(shell::path_to(&binary)).arg(&cost).arg("loop"))?;
+                on_this_kernel("loop")?;
             }
             Part::Guest => {
                 say("NVMe over PCIe in a guest: EMULATED, so only the ratios mean anything");
                 lab::install()?;
                 shell::run(lab::guest(Kernel::V6_12, &binary).arg(&cost).arg("guest"))?;
             }
-            Part::UserSpace => user_space()?,
+            Part::UserSpace => user_space().and_then(|()| on_this_kernel("daemon"))?,
             Part::Scale => {
                 lab::install()?;
                 for (disks, cpus) in [("8", "32"), ("24", "128")] {

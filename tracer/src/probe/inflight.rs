@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use nvmelag_common::slot::{Set, Slot, WAYS};
+use nvmelag_common::slot::{Block, SETS, Slot, WAYS};
 
 use super::shared::{self, Shared};
 use crate::model::{DiskId, Moment, Nanos, Queue, Tally, Waiting};
@@ -15,6 +15,11 @@ const TRUSTED_AGE: Nanos = Nanos::millis(10);
 const SETTLED_AFTER_ISSUE: Nanos = Nanos::millis(100);
 /// Target commands and completion queues cannot be asked about, and some never end.
 const OTHERS_EXPIRE: Nanos = Nanos::secs(137);
+
+/// The size of the table: 2,048 slots for each CPU, and from 65,536 to about a million.
+pub fn blocks_for(cpus: usize) -> u32 {
+    ((cpus * 2048).next_power_of_two().clamp(1 << 16, 1 << 20) / (WAYS * SETS)) as u32
+}
 
 /// The oldest request of each queue that has any.
 pub type Oldest = BTreeMap<(DiskId, Queue), Waiting>;
@@ -41,16 +46,18 @@ struct Busy<'a> {
 }
 
 impl<'a> Busy<'a> {
-    fn at(set: &'a [AtomicU64], way: usize) -> Option<Self> {
-        // An unused way costs no look at its slot, and most are unused.
-        let address = Some(set[way].load(Ordering::Acquire)).filter(|&address| address != 0)?;
-        let words = &set[(offset_of!(Set, slots) + way * size_of::<Slot>()) / 8..];
-        let slot: Slot = shared::snapshot(words);
-        (slot.first > Slot::CLAIMED && set[way].load(Ordering::Acquire) == address).then_some(Self {
-            address,
-            slot,
-            words,
-        })
+    /// Those of one set. An unused way costs no look at its slot or at later ways, and most are unused.
+    fn in_set(block: &'a [AtomicU64], set: usize) -> impl Iterator<Item = Self> {
+        let owners = block[set * WAYS..][..WAYS].iter().map(|owner| (owner, owner.load(Ordering::Acquire)));
+        owners.take_while(|&(_, address)| address != 0).enumerate().filter_map(
+            move |(way, (owner, address))| {
+                let words = &block[(offset_of!(Block, slots) + (way * SETS + set) * size_of::<Slot>()) / 8..];
+                let is_busy = words[offset_of!(Slot, first) / 8].load(Ordering::Acquire) > Slot::CLAIMED;
+                let slot = is_busy.then(|| shared::snapshot::<Slot>(words))?;
+                let is_whole = slot.first > Slot::CLAIMED && owner.load(Ordering::Acquire) == address;
+                is_whole.then_some(Self { address, slot, words })
+            },
+        )
     }
 
     /// Gives the slot back, unless its life has ended meanwhile. Says how many lives ended unseen:
@@ -77,9 +84,9 @@ impl InFlight {
         thorough: bool,
         mut is_alive: impl FnMut(Question) -> bool,
     ) -> Oldest {
-        let sets = self.slots.values::<Set>();
+        let blocks = self.slots.values::<Block>();
         let mut all: Vec<Busy> =
-            sets.flat_map(|set| (0..WAYS).filter_map(move |way| Busy::at(set, way))).collect();
+            blocks.flat_map(|block| (0..SETS).flat_map(move |set| Busy::in_set(block, set))).collect();
         all.sort_unstable_by_key(|busy| busy.slot.first);
         let mut oldest = Oldest::new();
         for busy @ Busy { slot, .. } in &all {
@@ -117,14 +124,15 @@ mod tests {
 
     /// Requests of one queue, each at an address and of an age in milliseconds.
     fn table(disk: u32, requests: &[(u64, u64)]) -> InFlight {
-        let slots = Shared::anonymous(4096);
-        let mut set = Set::zeroed();
+        let slots = Shared::anonymous(size_of::<Block>());
+        let mut block = Block::zeroed();
         for (way, &(address, age)) in requests.iter().enumerate() {
             let first = NOW.0 - Nanos::millis(age).0;
-            set.addresses[way] = address;
-            set.slots[way] = Slot { first, issue: first, disk, unanswered: disk.into(), ..Slot::zeroed() };
+            block.addresses[0][way] = address;
+            block.slots[way][0] =
+                Slot { first, issue: first, disk, unanswered: disk.into(), ..Slot::zeroed() };
         }
-        let source: &[u64] = bytemuck::cast_slice(bytemuck::bytes_of(&set));
+        let source: &[u64] = bytemuck::cast_slice(bytemuck::bytes_of(&block));
         slots.words().iter().zip(source).for_each(|(word, &value)| word.store(value, Ordering::Relaxed));
         InFlight::new(slots)
     }
@@ -142,7 +150,7 @@ mod tests {
     #[test]
     fn a_request_that_completes_while_the_kernel_is_asked_is_not_missed() {
         let mut table = table(7, &[(0x100, 9000)]);
-        let first: *const AtomicU64 = &raw const table.slots.words()[offset_of!(Set, slots) / 8];
+        let first: *const AtomicU64 = &raw const table.slots.words()[offset_of!(Block, slots) / 8];
         let oldest = table.scan(NOW, false, |_| {
             // SAFETY: the mapping outlives the scan.
             unsafe { &*first }.store(0, Ordering::Release);
@@ -163,6 +171,9 @@ mod tests {
     fn target_commands_that_never_end_expire_without_a_stall() {
         let mut table = table(0, &[(0x100, 150_000), (0x200, 5000)]);
         assert!(table.scan(NOW, true, |_| true).is_empty());
-        assert_eq!([0, 1].map(|way| Busy::at(table.slots.words(), way).is_some()), [false, true]);
+        assert_eq!(
+            Busy::in_set(table.slots.words(), 0).map(|busy| busy.address).collect::<Vec<_>>(),
+            [0x200]
+        );
     }
 }

@@ -5,6 +5,8 @@ mod harvest;
 mod hooks;
 mod inflight;
 mod layout;
+#[cfg(test)]
+pub mod made_up;
 pub mod preflight;
 mod rows;
 mod shared;
@@ -19,7 +21,6 @@ use aya_log::EbpfLogger;
 use nvmelag_common::count::Count;
 use nvmelag_common::layout::{DISK_RULES, DiskRule, Kernel, Modules};
 use nvmelag_common::row::Kind;
-use nvmelag_common::slot::WAYS;
 use strum::IntoEnumIterator;
 
 use self::harvest::Harvest;
@@ -80,18 +81,13 @@ impl Probes {
         preflight::check()?;
         let block = layout::block_layer()?;
         let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len());
-        let slots = if options.totals_only {
-            2 * WAYS
-        } else {
-            (cpus * 2048).next_power_of_two().clamp(1 << 16, 1 << 20)
-        };
-        let sets = (slots / WAYS) as u32;
+        let blocks = if options.totals_only { 2 } else { inflight::blocks_for(cpus) };
         let slow_ns = options.slow.map_or(u64::MAX, |slow| slow.0);
-        let kernel = Kernel { set_shift: 32 - sets.ilog2(), slow_ns, ..block.offsets };
+        let kernel = Kernel { block_shift: 32 - blocks.ilog2(), slow_ns, ..block.offsets };
         let mut ebpf = EbpfLoader::new()
             .btf(None)
             .override_global("KERNEL", bytemuck::bytes_of(&kernel), true)
-            .map_max_entries("SLOTS", sets)
+            .map_max_entries("SLOTS", blocks)
             .load(OBJECT)
             .context("cannot load the eBPF object")?;
         // The programs refer to these maps, so each stays open in a field of `Self`.
@@ -235,27 +231,5 @@ impl Probes {
             harvest.activity.blindness.extend((amount > 0).then_some((what, amount)));
         }
         Ok(harvest.activity)
-    }
-}
-
-/// Rows in ordinary memory, drained as the kernel's are.
-#[cfg(test)]
-pub struct MadeUpRows {
-    pub table: rows::Table,
-}
-
-#[cfg(test)]
-impl MadeUpRows {
-    pub fn new(rows: usize) -> Self {
-        Self { table: rows::Table::with_rows(rows) }
-    }
-
-    pub fn drain(&mut self) -> Activity {
-        let mut harvest = Harvest::default();
-        self.table.drain(|row| {
-            harvest.add_row(row);
-            true
-        });
-        harvest.activity
     }
 }
