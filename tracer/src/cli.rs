@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use jiff::Timestamp;
 use strum::IntoEnumIterator;
 
 use crate::audit::CheckId;
 use crate::compare::{Mapping, Percentile, Share};
 use crate::model::{EventKind, LinkSpeed, Nanos, Priority, Role};
+use crate::recording::When;
 use crate::text;
 
 /// Why did this I/O take so long, and was it the fabric?
@@ -126,21 +126,6 @@ pub struct Trace {
     /// Run this once the probes are attached, and stop when it ends. Its stdout goes to stderr
     #[arg(last = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
-}
-
-/// A time, or how long before the end of a recording.
-#[derive(Clone, Copy)]
-pub enum When {
-    At(Timestamp),
-    Ago(Nanos),
-}
-
-impl FromStr for When {
-    type Err = &'static str;
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let when = text.parse().map(Self::At).ok().or_else(|| text.parse().map(Self::Ago).ok());
-        when.ok_or("expected a duration such as 10m, or a time such as 2026-01-31T14:02:00Z")
-    }
 }
 
 #[derive(Args)]

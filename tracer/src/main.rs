@@ -16,6 +16,7 @@ mod config;
 mod daemon;
 mod diagnose;
 mod host;
+mod input;
 mod logging;
 mod memory;
 mod metrics;

@@ -19,25 +19,6 @@ pub fn from_c(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
 }
 
-/// The text of a file that someone saved on any system: UTF-8 or UTF-16, with or without a BOM.
-pub fn decode(bytes: &[u8]) -> String {
-    let encoding = match bytes {
-        [0, 1..=127, 0, ..] => encoding_rs::UTF_16BE,
-        [1..=127, 0, _, 0, ..] => encoding_rs::UTF_16LE,
-        _ => encoding_rs::UTF_8,
-    };
-    encoding.decode(bytes).0.into_owned()
-}
-
-/// See [`decode`]. The limit keeps a wrong path, such as a disk's, from filling the memory.
-pub fn read_file(path: &std::path::Path, max_mib: u64) -> anyhow::Result<String> {
-    use std::io::Read;
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take((max_mib << 20) + 1).read_to_end(&mut bytes)?;
-    anyhow::ensure!(bytes.len() as u64 <= max_mib << 20, "it is larger than {max_mib} MiB");
-    Ok(decode(&bytes))
-}
-
 pub fn join<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::http::Client;
 use super::{Ledger, Notice};
 use crate::clock;
-use crate::model::{EventKind, Nanos, Now, Reason};
+use crate::model::{EventKind, Nanos, Now, Priority, Reason};
 
 const RESEND: Duration = Duration::from_secs(15);
 /// An alert that is no longer re-sent ends after this long, as does one for a single moment.
@@ -74,10 +74,7 @@ impl Alerts {
             ("host", Some(notice.host.clone())),
             ("severity", Some(event.severity.to_string())),
             ("interface", event.interface.clone()),
-            (
-                "priority",
-                event.priority.map(|priority| priority.map_or("global".into(), |number| number.to_string())),
-            ),
+            ("priority", event.priority.map(Priority::label)),
             ("direction", event.direction.map(|direction| direction.to_string())),
             ("role", event.role.map(|role| role.to_string())),
             ("device", event.device.clone()),

@@ -15,6 +15,7 @@ use wait_timeout::ChildExt;
 
 use super::Notice;
 use crate::config::HookConfig;
+use crate::model::Priority;
 use crate::text;
 
 /// A program that is missing should not be found out in the middle of a storm.
@@ -46,7 +47,7 @@ fn variables(name: &str, value: &Value) -> Vec<(String, String)> {
             .flat_map(|(key, value)| variables(&format!("{name}_{}", key.to_uppercase()), value))
             .collect(),
         Value::Array(items) => vec![(name.into(), text::join(items.iter().map(plain), ","))],
-        Value::Null if name == "NVMELAG_PRIORITY" => vec![(name.into(), "global".into())],
+        Value::Null if name == "NVMELAG_PRIORITY" => vec![(name.into(), Priority::label(None))],
         Value::Null => Vec::new(),
         value => vec![(name.into(), plain(value))],
     }

@@ -6,9 +6,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Counter, Device, Nanos, PriorityMask, Tally, Unusable};
-use crate::nic::settings::Settings;
-use crate::observe::Sources;
+use crate::config::Expect;
+use crate::model::{Counter, Device, Nanos, NicSettings, PriorityMask, Sources, Tally, Unusable};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -29,7 +28,7 @@ pub struct Host {
 #[serde(default)]
 pub struct Port {
     #[serde(flatten)]
-    pub settings: Settings,
+    pub settings: NicSettings,
     /// The interfaces above it: bonds and VLANs.
     pub uppers: Vec<String>,
     /// Whether its storage traffic, or with none any of its traffic, goes through a VLAN.
@@ -37,6 +36,15 @@ pub struct Port {
     pub roce: Option<Roce>,
     pub interrupts: Interrupts,
     pub window: Window,
+}
+
+impl Port {
+    /// Whether an `[[expect]]` is about this port, by its own `name` or that of a bond or VLAN above it.
+    pub fn is_subject_of(&self, name: &str, expect: &Expect) -> bool {
+        expect.interfaces.is_empty()
+            || expect.interfaces.matches(name)
+            || self.uppers.iter().any(|upper| expect.interfaces.matches(upper))
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

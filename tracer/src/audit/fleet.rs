@@ -8,7 +8,8 @@ use serde::Deserialize;
 
 use super::description::{Host, Port};
 use super::{Check, CheckId, Verdict};
-use crate::text::{self, join};
+use crate::input;
+use crate::text::join;
 
 const MAX_MIB: u64 = 16;
 
@@ -120,7 +121,7 @@ fn parse_saved(text: &str) -> Result<Host> {
 
 /// The host in a saved `check --json`.
 pub fn read_saved(path: &Path) -> Result<Host> {
-    text::read_file(path, MAX_MIB)
+    input::read(path, MAX_MIB)
         .and_then(|text| parse_saved(&text))
         .with_context(|| format!("cannot use {}", path.display()))
 }

@@ -7,27 +7,14 @@ use anyhow::Result;
 
 use super::description::{Host, Interrupt, Interrupts, NvmePath, Port, Roce, Tracing};
 use super::window::Meter;
-use crate::clock;
 use crate::config::{Config, Globs};
 use crate::host::{self, disks, net, rdma, sysfs};
-use crate::model::{Nanos, Priority, PriorityMask, Transport};
+use crate::model::{Nanos, Priority, PriorityMask, Sources, Transport};
 use crate::nic::ethtool::Ethtool;
 use crate::nic::{chosen_ports, settings};
-use crate::observe::Sources;
 use crate::probe::preflight;
 
 const WINDOW: Nanos = Nanos::SECOND;
-
-/// `0-3,8`.
-fn cpu_list(path: impl AsRef<Path>) -> Option<Vec<u32>> {
-    let range = |part: &str| {
-        let (first, last) = part.trim().split_once('-').unwrap_or((part.trim(), part.trim()));
-        Some(first.parse().ok()?..=last.parse().ok()?)
-    };
-    Some(
-        sysfs::text(path)?.split(',').map(range).collect::<Option<Vec<_>>>()?.into_iter().flatten().collect(),
-    )
-}
 
 /// `queues` is the `mq` folder of one of an NVMe controller's disks.
 fn interrupts(pci: &Path, queues: Option<&Path>) -> Interrupts {
@@ -39,17 +26,17 @@ fn interrupts(pci: &Path, queues: Option<&Path>) -> Interrupts {
             .rsplit_once('q')
             .and_then(|(_, id)| id.parse::<u32>().ok()?.checked_sub(1));
         Some(Interrupt {
-            cpus: cpu_list(format!("/proc/irq/{number}/effective_affinity_list"))?,
+            cpus: sysfs::cpu_list(format!("/proc/irq/{number}/effective_affinity_list"))?,
             count: counts.split(',').filter_map(|count| count.parse::<u64>().ok()).sum(),
             queue_cpus: queues
                 .zip(queue)
-                .and_then(|(queues, queue)| cpu_list(queues.join(format!("{queue}/cpu_list")))),
+                .and_then(|(queues, queue)| sysfs::cpu_list(queues.join(format!("{queue}/cpu_list")))),
             number: number.parse().ok()?,
         })
     };
     Interrupts {
         numa_node: sysfs::parse(pci.join("numa_node")),
-        local_cpus: cpu_list(pci.join("local_cpulist")),
+        local_cpus: sysfs::cpu_list(pci.join("local_cpulist")),
         lines: sysfs::list(pci.join("msi_irqs")).into_iter().filter_map(line).collect(),
     }
 }
@@ -96,11 +83,6 @@ fn roce(interface: &str, port: &rdma::Port) -> Roce {
     }
 }
 
-fn is_vlan(interface: &str) -> bool {
-    let uevent = sysfs::text(net::folder(interface).join("uevent")).unwrap_or_default();
-    uevent.contains("DEVTYPE=vlan") || net::lower(interface).iter().any(|lower| is_vlan(lower))
-}
-
 fn paths() -> Vec<NvmePath> {
     let subsystems = Path::new("/sys/class/nvme-subsystem");
     let describe = |disk: disks::Disk| {
@@ -118,7 +100,7 @@ fn paths() -> Vec<NvmePath> {
             unusable: disk.unusable,
         })
     };
-    disks::scan(&BTreeMap::new(), clock::moment()).into_values().filter_map(describe).collect()
+    disks::all().into_values().filter_map(describe).collect()
 }
 
 fn ports(config: &Config, only: &[String], paths: &[NvmePath]) -> Result<BTreeMap<String, Port>> {
@@ -143,9 +125,9 @@ fn ports(config: &Config, only: &[String], paths: &[NvmePath]) -> Result<BTreeMa
         let port = Port {
             settings: settings::read(&mut ethtool, &name),
             is_tagged: if used.is_empty() {
-                uppers.iter().any(|upper| is_vlan(upper))
+                uppers.iter().any(|upper| net::is_vlan(upper))
             } else {
-                used.iter().all(|name| is_vlan(name))
+                used.iter().all(|name| net::is_vlan(name))
             },
             roce: own.map(|port| roce(&name, port)),
             interrupts: interrupts(&net::folder(&name).join("device"), None),
@@ -155,7 +137,7 @@ fn ports(config: &Config, only: &[String], paths: &[NvmePath]) -> Result<BTreeMa
         let is_expected = config
             .expect
             .iter()
-            .any(|expect| !expect.interfaces.is_empty() && super::applies(expect, &name, &port));
+            .any(|expect| !expect.interfaces.is_empty() && port.is_subject_of(&name, expect));
         if !only.is_empty()
             || is_expected
             || port.roce.is_some()
@@ -180,7 +162,7 @@ fn ports(config: &Config, only: &[String], paths: &[NvmePath]) -> Result<BTreeMa
 
 /// Takes about a second if there is a port to watch. `only` limits the interfaces.
 pub fn gather(config: &Config, only: &[String], sources: Option<Sources>) -> Result<Host> {
-    let (paths, cpus) = (paths(), cpu_list("/sys/devices/system/cpu/online"));
+    let (paths, cpus) = (paths(), sysfs::cpu_list("/sys/devices/system/cpu/online"));
     let governors = cpus
         .iter()
         .flatten()

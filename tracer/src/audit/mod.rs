@@ -13,8 +13,6 @@ pub use rules::judge;
 use serde::Serialize;
 use strum::{Display, EnumIter, EnumString};
 
-use crate::config::Expect;
-
 /// These names are a promise to users' scripts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumIter, EnumString, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -90,11 +88,4 @@ pub struct Audit {
     pub version: u32,
     pub host: Host,
     pub checks: Vec<Check>,
-}
-
-/// Whether an `[[expect]]` is about a port, by its own name or that of a bond or VLAN above it.
-fn applies(expect: &Expect, name: &str, port: &description::Port) -> bool {
-    expect.interfaces.is_empty()
-        || expect.interfaces.matches(name)
-        || port.uppers.iter().any(|upper| expect.interfaces.matches(upper))
 }

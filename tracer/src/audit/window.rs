@@ -4,15 +4,13 @@ use std::collections::BTreeMap;
 
 use super::description::Window;
 use crate::clock;
-use crate::host::{disks, rdma, sysfs};
-use crate::model::{Counter, Moment, Nanos, Tally};
+use crate::host::disks::Statistics;
+use crate::host::rdma;
+use crate::model::{Counter, Direction, Moment, Nanos, Tally};
 use crate::nic::dialect::Layout;
 use crate::nic::ethtool::Ethtool;
+use crate::nic::traffic::Traffic;
 use crate::probe::Subsystem;
-
-/// Bytes per priority on mlx5, mlx4 and bnxt_en.
-const BYTES: [&str; 3] = ["{d}_prio{n}_bytes", "{d}_prio_{n}_bytes", "{d}_bytes_pri{n}"];
-const DISCARDS: [&str; 1] = ["rx_prio{n}_discards"];
 
 struct Reading {
     at: Moment,
@@ -33,17 +31,6 @@ fn read(ethtool: &mut Ethtool, interface: &str, rdma: Option<&rdma::Port>, disks
         let (names, values) = (ethtool.names(interface).ok()?, ethtool.values(interface).ok()?);
         (ethtool.names(interface).ok()? == names).then(|| names.iter().zip(values).collect())
     };
-    let sectors = |name: &String| {
-        let stat = sysfs::text(disks::folder(name).join("stat"))?;
-        Some(
-            stat.split_whitespace()
-                .skip(2)
-                .step_by(4)
-                .take(2)
-                .filter_map(|field| field.parse::<u64>().ok())
-                .sum::<u64>(),
-        )
-    };
     Reading {
         nic: nic().unwrap_or_default(),
         at: clock::moment(),
@@ -52,7 +39,7 @@ fn read(ethtool: &mut Ethtool, interface: &str, rdma: Option<&rdma::Port>, disks
             .flat_map(|port| port.counters())
             .map(|(counter, file, total)| ((counter, file), total))
             .collect(),
-        storage_bytes: disks.iter().filter_map(sectors).sum::<u64>() * 512,
+        storage_bytes: disks.iter().filter_map(|name| Statistics::of(name)).map(|disk| disk.bytes).sum(),
     }
 }
 
@@ -77,15 +64,7 @@ impl<'a> Meter<'a> {
     pub fn finish(self, ethtool: &mut Ethtool) -> Window {
         let after = read(ethtool, &self.interface, self.rdma, &self.disks);
         let nic = increases(&self.before.nic, after.nic);
-        let by_priority = |patterns: &[&str], direction: &str| {
-            let of = |pattern: &&str| {
-                let each = (0..8).map(|n| {
-                    nic.get(&pattern.replace("{d}", direction).replace("{n}", &n.to_string())).copied()
-                });
-                each.collect::<Option<Vec<u64>>>()?.try_into().ok()
-            };
-            patterns.iter().find_map(of)
-        };
+        let traffic = Traffic(&nic);
         let lanes = Layout::find(nic.keys().map(String::as_str))
             .map(|layout| layout.read(&nic.values().copied().collect::<Vec<_>>()));
         let mut rdma_counters = Tally::new();
@@ -98,13 +77,10 @@ impl<'a> Meter<'a> {
             paused_ns: lanes
                 .and_then(|lanes| lanes.values().filter_map(|lane| lane.paused_micros).max())
                 .map(Nanos::micros),
-            rx_bytes: by_priority(&BYTES, "rx"),
-            tx_bytes: by_priority(&BYTES, "tx"),
-            discards: by_priority(&DISCARDS, "rx"),
-            rdma_bytes: ["rx", "tx"]
-                .iter()
-                .map(|direction| nic.get(&format!("{direction}_vport_rdma_unicast_bytes")))
-                .sum(),
+            rx_bytes: traffic.bytes(Direction::Rx),
+            tx_bytes: traffic.bytes(Direction::Tx),
+            discards: traffic.discards(),
+            rdma_bytes: traffic.rdma_bytes(),
             storage_bytes: after
                 .storage_bytes
                 .checked_sub(self.before.storage_bytes)

@@ -8,7 +8,8 @@ use crate::audit::{self, CheckId, Verdict};
 use crate::cli::Check;
 use crate::config::{Config, Live};
 use crate::host::select;
-use crate::observe::{Observer, Sources};
+use crate::model::{Source, Sources};
+use crate::observe::Observer;
 use crate::probe::{Options, preflight};
 use crate::{output, view};
 
@@ -18,7 +19,7 @@ fn try_probes(config: &Config) -> Option<Sources> {
     let mut observer = Observer::new(Live::new(config.clone()), None);
     Some(match observer.attach(Options::default()) {
         Ok(()) => observer.sources(),
-        Err(error) => [("block".into(), Some(format!("{error:#}")))].into(),
+        Err(error) => [(Source::Block, Some(format!("{error:#}")))].into(),
     })
 }
 

@@ -2,6 +2,8 @@
 
 mod ask;
 mod check;
+mod compare;
+mod interrupts;
 mod manuals;
 mod pfc;
 mod quarantine;
@@ -28,8 +30,8 @@ pub fn run(cli: &Cli) -> Result<ExitCode> {
     match &cli.command {
         Command::Trace(options) => trace::run(options, config()?),
         Command::Top(devices) => top::run(devices, config()?),
-        Command::Report(options) => report::report(options, config),
-        Command::Compare(options) => report::compare(options),
+        Command::Report(options) => report::run(options, config),
+        Command::Compare(options) => compare::run(options),
         Command::Daemon(options) if options.check_config => {
             alert::prepare(&config()?)?;
             output::print("The configuration is valid.\n").map(|()| ExitCode::SUCCESS)

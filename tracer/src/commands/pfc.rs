@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
-use super::session::Interrupts;
+use super::interrupts::Interrupts;
 use crate::cli::Pfc;
 use crate::config::{Config, Globs, Live};
 use crate::host::select;
@@ -16,7 +16,7 @@ use crate::model::{Absorb, Nanos, Pause, PauseState};
 use crate::nic::{self, Purpose, Watch, saved};
 use crate::report::{PortReport, PriorityReport};
 use crate::view::page::Page;
-use crate::watchdog::{self, Counters};
+use crate::watchdog::Counters;
 use crate::{clock, output, text, view};
 
 #[derive(Serialize)]
@@ -81,29 +81,9 @@ fn from_files(options: &Pfc, path: &Path, detect: Nanos) -> Result<Answer> {
             heading,
         });
     };
-    ensure!(
-        dialect == after.meaning.dialect,
-        "the readings are of different drivers: {dialect} and {}",
-        after.meaning.dialect
-    );
-    if let Some((first, second)) =
-        before.interface.as_ref().zip(after.interface.as_ref()).filter(|(a, b)| a != b)
-    {
-        bail!("the readings are of different interfaces: {first} and {second}");
-    }
-    let lanes: BTreeMap<_, _> = before.lanes.iter().chain(&after.lanes).collect();
-    let judge = |lane| {
-        let readings = before
-            .lanes
-            .get(lane)
-            .zip(after.lanes.get(lane))
-            .map(|(&a, &b)| [a.shared_with(b), b.shared_with(a)]);
-        let pause = readings.map(|readings| {
-            watchdog::between(readings, interval, (before.meaning, options.link_speed), detect)
-        });
-        PriorityReport::new(interface, *lane, &pause.unwrap_or_default())
-    };
-    let pfc: Vec<PriorityReport> = lanes.into_keys().map(judge).collect();
+    let lanes = after.since(&before, interval, options.link_speed, detect)?;
+    let pfc: Vec<_> =
+        lanes.iter().map(|(&lane, pause)| PriorityReport::new(interface, lane, pause)).collect();
     if before.meaning.xoff_only
         && options.link_speed.is_none()
         && pfc.iter().any(|row| row.state == Some(PauseState::Suspect))

@@ -1,11 +1,10 @@
 //! A live trace, as `trace` and `top` run it.
 
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::collections::BTreeMap;
+use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use anyhow::Result;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 
 use crate::cli::Devices;
 use crate::config::{Config, Globs, Live};
@@ -14,27 +13,6 @@ use crate::model::{Event, Nanos, Setup};
 use crate::nic::{Purpose, Watch};
 use crate::observe::{Observer, Sighting};
 use crate::probe::Options;
-use crate::threads;
-
-/// The signals that ask a command to stop, and any others that should wake it.
-pub struct Interrupts(Receiver<i32>);
-
-impl Interrupts {
-    pub fn catch(also: &[i32]) -> Result<Self> {
-        let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP].iter().chain(also))?;
-        let (sender, receiver) = mpsc::channel();
-        threads::spawn("signals", move || signals.forever().try_for_each(|signal| sender.send(signal)));
-        Ok(Self(receiver))
-    }
-
-    /// Sleeps for up to `patience`, and gives the signal if it was asked to stop.
-    pub fn wait(&self, patience: Duration) -> Option<i32> {
-        match self.0.recv_timeout(patience) {
-            Ok(signal) => [SIGINT, SIGTERM, SIGHUP].contains(&signal).then_some(signal),
-            Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => None,
-        }
-    }
-}
 
 pub struct Session {
     observer: Observer,
@@ -61,8 +39,10 @@ impl Session {
         Ok(Self { observer, watch, pause_events, events: Vec::new() })
     }
 
-    pub fn begin(&mut self, with_nics: bool) -> Result<Setup> {
-        let setup = self.observer.setup(with_nics);
+    /// The NICs' settings are read only for a recording.
+    pub fn begin(&mut self, is_recorded: bool) -> Result<Setup> {
+        let nics = if is_recorded { self.observer.nic_settings() } else { BTreeMap::new() };
+        let setup = Setup { nics, ..self.observer.setup() };
         self.observer.begin()?;
         Ok(setup)
     }

@@ -13,7 +13,8 @@ use ratatui::text::Line;
 use ratatui::widgets::Paragraph;
 use ratatui::{DefaultTerminal, Frame};
 
-use super::session::{Interrupts, Session};
+use super::interrupts::Interrupts;
+use super::session::Session;
 use crate::cli::Devices;
 use crate::config::Config;
 use crate::diagnose::Finding;

@@ -11,7 +11,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGCHLD, SIGXFSZ};
 use wait_timeout::ChildExt;
 
-use super::session::{Interrupts, Session};
+use super::interrupts::Interrupts;
+use super::session::Session;
 use crate::cli::{By, Trace};
 use crate::config::Config;
 use crate::model::{Absorb, Histogram, Interval, Nanos};
@@ -48,7 +49,7 @@ impl Sinks {
             .map(|request| {
                 let transport =
                     devices.get(&request.disk).map(|activity| activity.device.transport).unwrap_or_default();
-                text::printable(&view::report::slow_line(request, transport)).into_owned() + "\n"
+                text::printable(&view::words::slow_line(request, transport)).into_owned() + "\n"
             })
             .collect();
         if !lines.is_empty() {

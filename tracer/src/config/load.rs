@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 
 use super::{Config, QuarantineMode};
 use crate::model::Nanos;
-use crate::text;
+use crate::{input, text};
 
 const DEFAULT_PATH: &str = "/etc/nvmelag/config.toml";
 const MAX_MIB: u64 = 1;
@@ -20,8 +20,7 @@ fn read(given: Option<&Path>) -> Result<String> {
     {
         return Ok(String::new());
     }
-    text::read_file(path, MAX_MIB)
-        .with_context(|| format!("cannot read the configuration {}", path.display()))
+    input::read(path, MAX_MIB).with_context(|| format!("cannot read the configuration {}", path.display()))
 }
 
 pub fn load(given: Option<&Path>) -> Result<Config> {
@@ -204,7 +203,7 @@ mod tests {
     #[test]
     fn a_file_from_windows_works() {
         let config =
-            parse(&text::decode(b"\xef\xbb\xbf# caf\xe9\r\n[watchdog]\r\ndetect = \"1s\"\r\n")).unwrap();
+            parse(&input::decode(b"\xef\xbb\xbf# caf\xe9\r\n[watchdog]\r\ndetect = \"1s\"\r\n")).unwrap();
         assert_eq!(config.watchdog.detect, Nanos::SECOND);
     }
 }

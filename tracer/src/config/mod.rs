@@ -16,8 +16,7 @@ use serde::Deserialize;
 pub use values::{Globs, Url};
 use values::{duration, some_duration};
 
-use crate::model::{Device, EventKind, Nanos, PriorityMask, Role};
-use crate::nic::dcb::Dscp;
+use crate::model::{Device, Dscp, EventKind, Nanos, PriorityMask, Role, STALL};
 use crate::threads;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -78,14 +77,7 @@ pub struct TraceConfig {
 impl Default for TraceConfig {
     fn default() -> Self {
         let (devices, exclude) = Default::default();
-        Self {
-            enabled: true,
-            devices,
-            exclude,
-            stall: Nanos::SECOND,
-            totals_only: false,
-            p99_objective: None,
-        }
+        Self { enabled: true, devices, exclude, stall: STALL, totals_only: false, p99_objective: None }
     }
 }
 

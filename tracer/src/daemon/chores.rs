@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use super::hub::Hub;
-use crate::model::{Event, EventKind, Moment, Nanos};
+use crate::model::{Event, EventKind, Moment, Nanos, Source};
 use crate::recording::Store;
 use crate::threads::lock;
 use crate::{audit, clock};
@@ -20,7 +20,7 @@ fn save(hub: &Hub, why: EventKind) {
     let config = hub.config.get();
     let (limit, time) = (config.recorder.max_disk.0, clock::now().time);
     let saved = Store::in_state_dir(&config.state_dir).save(&hub.snapshot(limit), time, why, limit);
-    hub.set_source("recorder", saved.as_ref().err().map(|error| format!("{error:#}")));
+    hub.set_source(Source::Recorder, saved.as_ref().err().map(|error| format!("{error:#}")));
     if let Ok(path) = saved {
         let message =
             format!("The time around {why} is saved: read it with `nvmelag report {}`.", path.display());
@@ -59,12 +59,12 @@ pub fn save_recordings(hub: &Hub, triggers: &Receiver<Option<EventKind>>) {
 pub fn audit_host(hub: &Hub, again: &Receiver<()>) {
     loop {
         let config = hub.config.get();
-        let sources = lock(&hub.totals)
-            .is_complete
-            .then(|| lock(&hub.setup).notes.iter().map(|note| (note.clone(), Some(note.clone()))).collect());
+        let probes = || hub.sources().into_iter().filter(|(source, _)| source.is_probe()).collect();
+        let is_complete = lock(&hub.totals).is_complete;
+        let sources = is_complete.then(probes);
         let host = audit::gather(&config, &[], sources);
         hub.set_source(
-            "check",
+            Source::Check,
             host.as_ref().err().map(|error| format!("cannot audit this host: {error:#}")),
         );
         *lock(&hub.audit) = host.ok().map(|host| Arc::new(audit::judge(host, &config.expect)));

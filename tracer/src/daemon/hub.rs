@@ -11,9 +11,8 @@ use crate::audit::Audit;
 use crate::clock;
 use crate::config::Live;
 use crate::metrics::{self, DaemonFacts, Family, Totals};
-use crate::model::{Device, Event, EventKind, Moment, Nanos, Setup, Tally};
+use crate::model::{Device, Event, EventKind, Moment, Nanos, Setup, Source, Sources, Tally};
 use crate::nic::Watch;
-use crate::observe::Sources;
 use crate::quarantine::{Holding, Quarantines};
 use crate::recording::{FlightRecorder, Snapshot};
 use crate::threads::lock;
@@ -48,8 +47,8 @@ pub struct Hub {
     pub recorded: Mutex<(Nanos, u64)>,
     pub setup: Mutex<Setup>,
     pub audit: Mutex<Option<Arc<Audit>>>,
-    /// All disks, traced or not.
-    pub devices: Mutex<Vec<Arc<Device>>>,
+    /// All disks, traced or not, once they have been looked at.
+    pub devices: Mutex<Option<Vec<Arc<Device>>>>,
     pub reload_failed: AtomicBool,
     pub stdout: Lines,
     events: Mutex<Events>,
@@ -100,7 +99,10 @@ impl Hub {
     fn let_out(&self, events: &mut Events, first: Option<Event>) {
         events.is_flowing = true;
         for event in first.into_iter().chain(std::mem::take(&mut events.early)) {
-            let event = event.with_paths(lock(&self.devices).iter());
+            let event = match &*lock(&self.devices) {
+                Some(devices) => event.with_paths(devices.iter()),
+                None => event,
+            };
             let notice = Notice::new(event.clone(), &self.config.get());
             *events.counts.entry(event.kind).or_default() += 1;
             if event.kind.ended_by().is_some() {
@@ -147,16 +149,16 @@ impl Hub {
     }
 
     /// Logs a source's problem once, and its end.
-    pub fn set_source(&self, name: &str, problem: Option<String>) {
-        match (lock(&self.sources).insert(name.to_owned(), problem.clone()).flatten(), problem) {
+    pub fn set_source(&self, source: Source, problem: Option<String>) {
+        match (lock(&self.sources).insert(source, problem.clone()).flatten(), problem) {
             (old, Some(new)) if old.as_ref() != Some(&new) => log::warn!("{new}"),
-            (Some(_), None) => log::info!("{name} works again"),
+            (Some(_), None) => log::info!("{source} works again"),
             _ => {}
         }
     }
 
-    pub fn forget_source(&self, name: &str) {
-        lock(&self.sources).remove(name);
+    pub fn forget_source(&self, source: Source) {
+        lock(&self.sources).remove(&source);
     }
 
     pub fn sources(&self) -> Sources {
@@ -207,9 +209,10 @@ impl Hub {
         let mut facts =
             DaemonFacts { sources: self.sources(), reload_failed, lines_dropped, ..DaemonFacts::default() };
         facts.audit.clone_from(&lock(&self.audit));
-        (facts.events, facts.receivers) = Some(lock(&self.events))
-            .map(|events| (events.counts.clone(), events.receivers.ledgers()))
-            .unwrap_or_default();
+        (facts.events, facts.receivers) = {
+            let events = lock(&self.events);
+            (events.counts.clone(), events.receivers.ledgers())
+        };
         (facts.recorder_span, facts.recorder_bytes) = *lock(&self.recorded);
         let holding = self.holding();
         let mut families = metrics::of_totals(&lock(&self.totals));
@@ -217,5 +220,27 @@ impl Hub {
             .extend(self.with_watchdog(|watchdog| metrics::of_pause(watchdog, &holding, clock::moment())));
         families.extend(metrics::of_daemon(&facts));
         families
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+    use crate::model::{Now, Transport};
+
+    #[test]
+    fn an_event_has_no_paths_until_the_disks_are_known() {
+        let (saves, _) = std::sync::mpsc::sync_channel(0);
+        let hub = Hub::new(Live::new(Config::default()), Lines::to("test", std::io::sink()), saves);
+        let paths = || {
+            let storm = Event::new(EventKind::StormStarted, Now::default().time, String::new());
+            hub.emit(storm.on_priority("eth0", None));
+            hub.flow();
+            hub.take_unrecorded().remove(0).paths
+        };
+        assert_eq!(paths(), None);
+        *lock(&hub.devices) = Some(vec![crate::testing::path("p", Transport::Tcp).into()]);
+        assert_eq!(paths(), Some(vec!["p".into()]));
     }
 }

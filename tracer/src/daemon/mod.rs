@@ -1,20 +1,21 @@
 //! `nvmelag daemon`: starts the parts, each of which fails apart from the others, and stops them.
 
 mod chores;
+mod client;
 mod control;
 mod http;
 mod hub;
 mod lines;
 mod observing;
+mod reload;
 mod status;
 
 use std::fs::File;
 use std::io;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
@@ -24,13 +25,14 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-pub use self::control::{Client, Question};
+pub use self::client::Client;
+pub use self::control::Question;
 use self::hub::Hub;
 use self::lines::Lines;
 use self::observing::Observing;
 pub use self::status::Status;
-use crate::config::{self, Config, Live};
-use crate::model::{Event, EventKind, Nanos};
+use crate::config::{Config, Live};
+use crate::model::{Event, EventKind, Nanos, Source};
 use crate::nic::{Purpose, Watch};
 use crate::quarantine::{Keeper, Quarantines, StateDir};
 use crate::{alert, clock, logging, threads};
@@ -93,33 +95,6 @@ fn open_state(state_dir: &Path) -> Result<Keeper> {
     }
 }
 
-/// What cannot change while running keeps its old value.
-fn reload(hub: &Hub, path: Option<&Path>, file_listen: std::net::SocketAddr) -> Result<()> {
-    let (old, mut new) = (hub.config.get(), config::load(path)?);
-    let receivers = alert::prepare(&new)?;
-    let fixed = [
-        ("listen", std::mem::replace(&mut new.listen, old.listen) != file_listen),
-        ("state_dir", std::mem::replace(&mut new.state_dir, old.state_dir.clone()) != old.state_dir),
-        ("runtime_dir", std::mem::replace(&mut new.runtime_dir, old.runtime_dir.clone()) != old.runtime_dir),
-        ("trace.enabled", std::mem::replace(&mut new.trace.enabled, old.trace.enabled) != old.trace.enabled),
-        (
-            "trace.totals_only",
-            std::mem::replace(&mut new.trace.totals_only, old.trace.totals_only) != old.trace.totals_only,
-        ),
-        (
-            "watchdog.enabled",
-            std::mem::replace(&mut new.watchdog.enabled, old.watchdog.enabled) != old.watchdog.enabled,
-        ),
-    ];
-    fixed
-        .iter()
-        .filter(|(_, differs)| *differs)
-        .for_each(|(key, _)| log::warn!("the new {key} takes a restart"));
-    hub.config.set(new);
-    hub.set_receivers(receivers);
-    Ok(())
-}
-
 /// The main loop. It does nothing that can wait for a NIC or a disk.
 async fn supervise(
     hub: &Arc<Hub>,
@@ -145,7 +120,7 @@ async fn supervise(
                 if let Some(watch) = hub.watch.get() {
                     watch.expire();
                     let is_hung = watch.watchdog().is_read_hung(clock::moment());
-                    hub.set_source("nic", is_hung.then(|| "a read of NIC counters has not returned, so all ports are unknown".into()));
+                    hub.set_source(Source::Nic, is_hung.then(|| "a read of NIC counters has not returned, so all ports are unknown".into()));
                 }
                 if hub.is_alive() && sd_notify::watchdog_enabled().is_some() {
                     let _ = sd_notify::notify(&[NotifyState::Watchdog]);
@@ -158,7 +133,7 @@ async fn supervise(
 /// Starts the threads that watch and change NICs.
 fn guard_nics(hub: &Arc<Hub>, keeper: Keeper) -> Result<Quarantines> {
     hub.set_source(
-        "state",
+        Source::State,
         keeper.problem().map(|problem| format!("nothing will be quarantined: {problem}")),
     );
     let (for_keeper, for_watch) = (hub.clone(), hub.clone());
@@ -169,18 +144,13 @@ fn guard_nics(hub: &Arc<Hub>, keeper: Keeper) -> Result<Quarantines> {
         let _ = hub
             .watch
             .set(Watch::start(hub.config.clone(), Purpose::Protect, move |event| for_watch.emit(event))?);
-        hub.set_source("nic", None);
+        hub.set_source(Source::Nic, None);
     }
     Ok(quarantines.clone())
 }
 
 /// Attaches, says that the daemon is ready, and observes until `stop` hangs up.
-fn observe(
-    hub: &Hub,
-    listen: std::net::SocketAddr,
-    stop: &Receiver<()>,
-    on_ready: impl FnOnce(),
-) -> Result<()> {
+fn observe(hub: &Hub, listen: SocketAddr, stop: &Receiver<()>, on_ready: impl FnOnce()) -> Result<()> {
     let observing = Observing::start(hub)?;
     hub.quarantines.get().inspect(|quarantines| quarantines.settle(PATIENCE));
     hub.watch.get().inspect(|watch| watch.settle(Nanos::SECOND));
@@ -193,7 +163,7 @@ fn observe(
 }
 
 /// `path` is the configuration that a reload reads, and `listen` overrides the one in it.
-pub fn run(mut config: Config, path: Option<&Path>, listen: Option<std::net::SocketAddr>) -> Result<()> {
+pub fn run(mut config: Config, path: Option<&Path>, listen: Option<SocketAddr>) -> Result<()> {
     let (orders, mut incoming) = listen_for_orders()?;
     let receivers = alert::prepare(&config)?;
     let keeper = open_state(&config.state_dir)?;
@@ -212,7 +182,7 @@ pub fn run(mut config: Config, path: Option<&Path>, listen: Option<std::net::Soc
     hub.set_receivers(receivers);
     let quarantines = guard_nics(&hub, keeper)?;
     let server = control::Server::start(hub.clone(), &hub.config.get().runtime_dir);
-    hub.set_source("control", server.as_ref().err().map(|error| format!("{error:#}")));
+    hub.set_source(Source::Control, server.as_ref().err().map(|error| format!("{error:#}")));
 
     let ((stop, stopped), (audit_now, audits), (reloads, reload_requests)) =
         (mpsc::channel(), mpsc::channel(), mpsc::channel());
@@ -225,12 +195,7 @@ pub fn run(mut config: Config, path: Option<&Path>, listen: Option<std::net::Soc
     background("audit", &hub, move |hub| _ = audits.recv().map(|()| chores::audit_host(hub, &audits)));
     background("reload", &hub, move |hub| {
         for () in reload_requests {
-            let result = reload(hub, path.as_deref(), file_listen);
-            hub.reload_failed.store(result.is_err(), Ordering::Relaxed);
-            match result {
-                Ok(()) => log::info!("the configuration is reloaded"),
-                Err(error) => log::warn!("the old configuration stays: {error:#}"),
-            }
+            reload::reload(hub, path.as_deref(), file_listen);
             let _ = audit_now.send(());
         }
     });

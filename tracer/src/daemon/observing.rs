@@ -6,7 +6,8 @@ use anyhow::Result;
 
 use super::hub::Hub;
 use crate::diagnose::Spikes;
-use crate::observe::{Observer, Sighting, Sources};
+use crate::model::{Source, Sources};
+use crate::observe::{Observer, Sighting};
 use crate::probe::Options;
 use crate::threads::lock;
 
@@ -21,13 +22,15 @@ impl Observing {
     pub fn start(hub: &Hub) -> Result<Self> {
         let (mut observer, config) =
             (Observer::new(hub.config.clone(), hub.watch.get().cloned()), hub.config.get());
+        // Attaching takes a while, and a storm's event should name its paths meanwhile.
+        *lock(&hub.devices) = Some(observer.devices().cloned().collect());
         if config.trace.enabled {
             let attached = observer.attach(Options { totals_only: config.trace.totals_only, slow: None });
             let mut totals = lock(&hub.totals);
             (totals.is_tracing, totals.is_complete) =
                 (attached.is_ok(), attached.is_ok() && !config.trace.totals_only);
             hub.set_source(
-                "block",
+                Source::Block,
                 attached.err().map(|error| format!("{error:#}; the rest of the daemon goes on")),
             );
         }
@@ -44,14 +47,14 @@ impl Observing {
         sighting.events.into_iter().for_each(|event| hub.emit(event));
         let Some(mut interval) = sighting.interval else { return };
         let config = hub.config.get();
-        *lock(&hub.devices) = self.observer.devices().cloned().collect();
-        *lock(&hub.setup) = self.observer.setup(false);
+        *lock(&hub.devices) = Some(self.observer.devices().cloned().collect());
+        *lock(&hub.setup) = self.observer.setup();
         let before = std::mem::replace(&mut self.sources, self.observer.sources());
         before
-            .keys()
-            .filter(|name| !self.sources.contains_key(*name))
-            .for_each(|name| hub.forget_source(name));
-        self.sources.iter().for_each(|(name, problem)| hub.set_source(name, problem.clone()));
+            .into_keys()
+            .filter(|old| !self.sources.contains_key(old))
+            .for_each(|old| hub.forget_source(old));
+        self.sources.iter().for_each(|(&source, problem)| hub.set_source(source, problem.clone()));
         lock(&hub.totals).add(&interval, config.metrics.per_queue, config.trace.stall);
         self.spikes
             .observe(&interval, config.trace.p99_objective)

@@ -4,8 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::hub::Hub;
 use crate::clock;
-use crate::model::{Event, EventKind, Nanos, Pause, PauseState};
-use crate::observe::Sources;
+use crate::model::{Event, EventKind, Nanos, Pause, PauseState, Sources};
 use crate::quarantine::Holding;
 use crate::recording::{SavedRecording, Store};
 use crate::report::{PortReport, PriorityReport};

@@ -4,8 +4,7 @@ use serde::Serialize;
 use strum::{Display, IntoEnumIterator};
 
 use super::scene::{Scene, Sign, Vitals};
-use super::spike::STALL;
-use crate::model::{Nanos, PauseState, Stage};
+use crate::model::{Nanos, PauseState, STALL, Stage};
 
 /// A stage or a part is blamed only if it holds this share of the increase.
 const MOST: f64 = 0.6;

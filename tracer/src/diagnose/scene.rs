@@ -101,12 +101,7 @@ impl Scene {
             scene.temperature_celsius = controller.temperature_celsius;
         }
         for port in &device.ports {
-            let lanes = all
-                .pause
-                .get(port)
-                .into_iter()
-                .flatten()
-                .filter(|(_, pause)| pause.frames > Some(0) || pause.paused > Some(Nanos::ZERO));
+            let lanes = all.pause.get(port).into_iter().flatten().filter(|(_, pause)| pause.happened());
             scene.pause.extend(lanes.map(|(&lane, &pause)| ((port.clone(), lane), pause)));
             all.context.interfaces.get(port).inspect(|drops| scene.counters.absorb(drops));
         }
@@ -172,10 +167,6 @@ impl Scene {
         let (total, seconds) = (&self.latency.total, self.length.seconds().max(1e-3));
         let count = total.count();
         let ns = |time: Option<Nanos>| time.map(|time| time.0 as f64);
-        let cpu = |part| {
-            let all = self.counters.get(&Counter::CpuMillis).filter(|&&all| all > 0)?;
-            Some(*self.counters.get(&part)? as f64 / *all as f64)
-        };
         EnumMap::from_fn(|sign| match sign {
             Sign::Median => ns(total.quantile(0.5)),
             Sign::Mean => ns(total.mean()),
@@ -190,8 +181,8 @@ impl Scene {
             Sign::Wakeup => ns(self.wakeup.mean()),
             Sign::LossPerSecond => Some(self.loss() as f64 / seconds),
             Sign::Paused => self.pause.values().filter_map(|pause| self.paused_share(pause)).reduce(f64::max),
-            Sign::Steal => cpu(Counter::StealMillis),
-            Sign::Softirq => cpu(Counter::SoftirqMillis),
+            Sign::Steal => Counter::StealMillis.cpu_share(&self.counters),
+            Sign::Softirq => Counter::SoftirqMillis.cpu_share(&self.counters),
         })
     }
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use enum_map::EnumMap;
 
 use super::scene::{Scene, Sign, Vitals, tail_rank};
-use crate::model::{Absorb, Nanos, Transport};
+use crate::model::{Absorb, Nanos, STALL, Transport};
 
 /// Calm intervals that make up the baseline.
 const MEMORY: usize = 120;
@@ -20,8 +20,6 @@ const DEVIATIONS: f64 = 5.0;
 const EXTREME: f64 = 5.0;
 /// Requests must have lost at least this much time between them.
 const LEAST_LOST: Nanos = Nanos::millis(50);
-/// A request that takes this long is an incident whatever the baseline.
-pub const STALL: Nanos = Nanos::SECOND;
 /// This many calm intervals end an episode.
 const CALM_TO_END: u32 = 3;
 /// After this many intervals, a change is taken for the new normal.

@@ -5,8 +5,7 @@ use strum::IntoEnumIterator;
 use super::cause::{Cause, Contrast};
 use super::congestion::Feedback;
 use super::scene::Sign;
-use super::spike::STALL;
-use crate::model::{Counter, Direction, IoCount, Nanos, Stage};
+use crate::model::{Counter, Direction, IoCount, Nanos, STALL, Stage};
 use crate::text::{self, counted, percent};
 
 fn time(ns: f64) -> Nanos {
@@ -109,10 +108,8 @@ pub fn evidence(contrast: &Contrast) -> Vec<String> {
         Some(format!("{} {}", stage.label(scene.device.transport), timed(Sign::Stage(stage))?))
     });
     let stages = text::join(stages, ", ");
-    let capacity = scene
-        .device
-        .queue_capacity
-        .filter(|_| scene.latency.total.count() > 0 && scene.longest() < Nanos::SECOND);
+    let capacity =
+        scene.device.queue_capacity.filter(|_| scene.latency.total.count() > 0 && scene.longest() < STALL);
     let mut lines = vec![
         change(Sign::Iops, &|iops| text::grouped(iops.round() as u64)).map(|iops| {
             format!(
@@ -154,7 +151,7 @@ pub fn evidence(contrast: &Contrast) -> Vec<String> {
     let counters = scene
         .counters
         .iter()
-        .filter(|(counter, _)| **counter >= Counter::TcpRetransmits)
+        .filter(|(counter, _)| !counter.is_cpu_time())
         .map(|(name, n)| (name.to_string(), *n));
     let counts = scene.counts.iter().map(|(name, n)| (name.to_string(), *n));
     let statuses = scene.statuses.iter().map(|(name, n)| (format!("status {name}"), *n));

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{net, sysfs};
+use crate::clock;
 use crate::model::{Controller, Counter, Device, DiskId, Moment, Nanos, Transport, Unusable};
 
 /// Routes, schedulers and queue sizes can change under a disk, but seldom do.
 const DESCRIPTION_LASTS: Nanos = Nanos::secs(10);
-pub const LIVE: &str = "live";
 
 #[derive(Clone)]
 pub struct Disk {
@@ -56,6 +56,10 @@ fn describe(name: &str) -> Device {
     device
 }
 
+pub fn all() -> BTreeMap<DiskId, Disk> {
+    scan(&BTreeMap::new(), clock::moment())
+}
+
 /// Looks at every disk. Descriptions are taken from `known` while they are fresh.
 pub fn scan(known: &BTreeMap<DiskId, Disk>, now: Moment) -> BTreeMap<DiskId, Disk> {
     let look = |name: String| {
@@ -63,7 +67,7 @@ pub fn scan(known: &BTreeMap<DiskId, Disk>, now: Moment) -> BTreeMap<DiskId, Dis
         disk.join("mq").exists().then_some(())?;
         let id = DiskId(sysfs::parse::<u64>(disk.join("diskseq"))? as u32);
         let nvme_text = |file| name.starts_with("nvme").then(|| sysfs::text(disk.join(file))).flatten();
-        let controller_down = nvme_text("device/state").filter(|state| state != LIVE);
+        let controller_down = nvme_text("device/state").filter(|state| state != Controller::LIVE);
         let ana_closed = nvme_text("ana_state").filter(|state| !state.ends_with("optimized"));
         // A controller that is down has no connection to tell its source address.
         let usable = |known: &&Disk| controller_down.is_some() || now - known.described < DESCRIPTION_LASTS;
@@ -78,12 +82,26 @@ pub fn scan(known: &BTreeMap<DiskId, Disk>, now: Moment) -> BTreeMap<DiskId, Dis
     sysfs::list("/sys/block").into_iter().filter_map(look).collect()
 }
 
-/// The kernel's own count of a disk's requests in flight, and of those that have ended.
-pub fn in_flight_and_ended(name: &str) -> Option<(u64, u64)> {
-    let stat = sysfs::text(folder(name).join("stat"))?;
-    let fields: Vec<u64> = stat.split_whitespace().map_while(|field| field.parse().ok()).collect();
-    let ended = [0, 4, 11, 15].iter().filter_map(|&index| fields.get(index)).sum();
-    Some((*fields.get(8)?, ended))
+/// The kernel's own statistics of a disk, since it appeared.
+#[derive(Debug, PartialEq)]
+pub struct Statistics {
+    pub in_flight: u64,
+    /// Reads, writes, discards and flushes.
+    pub ended: u64,
+    /// Read and written.
+    pub bytes: u64,
+}
+
+impl Statistics {
+    pub fn of(name: &str) -> Option<Self> {
+        Self::parse(&sysfs::text(folder(name).join("stat"))?)
+    }
+
+    fn parse(stat: &str) -> Option<Self> {
+        let fields: Vec<u64> = stat.split_whitespace().map_while(|field| field.parse().ok()).collect();
+        let sum = |places: &[usize]| places.iter().filter_map(|&place| fields.get(place)).sum::<u64>();
+        Some(Self { in_flight: *fields.get(8)?, ended: sum(&[0, 4, 11, 15]), bytes: sum(&[2, 6]) * 512 })
+    }
 }
 
 /// Follows the state of each NVMe controller.
@@ -100,7 +118,7 @@ impl Controllers {
         for name in sysfs::list("/sys/class/nvme") {
             let folder = Path::new("/sys/class/nvme").join(&name);
             let Some(state) = sysfs::text(folder.join("state")) else { continue };
-            let (is_live, was_live) = (state == LIVE, before.get(&name).copied());
+            let (is_live, was_live) = (state == Controller::LIVE, before.get(&name).copied());
             if is_live || was_live.is_some() {
                 self.was_live.insert(name.clone(), is_live);
             }
@@ -119,6 +137,13 @@ impl Controllers {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn statistics_are_found_by_position() {
+        let stat = "  1 9 8 9   20 9 16 9   3 9 9   400 9 64 9   5000 9";
+        assert_eq!(Statistics::parse(stat), Some(Statistics { in_flight: 3, ended: 5421, bytes: 12_288 }));
+        assert_eq!(Statistics::parse("1 2 3"), None);
+    }
 
     #[test]
     fn a_hidden_path_belongs_to_the_namespace_without_its_controller_part() {

@@ -41,6 +41,12 @@ pub fn ports_under(interface: &str) -> Vec<String> {
     if ports.is_empty() { vec![interface.to_owned()] } else { ports }
 }
 
+/// Whether what leaves by an interface gets a VLAN tag, there or further down.
+pub fn is_vlan(interface: &str) -> bool {
+    let uevent = sysfs::text(folder(interface).join("uevent")).unwrap_or_default();
+    uevent.contains("DEVTYPE=vlan") || lower(interface).iter().any(|lower| is_vlan(lower))
+}
+
 /// An address as NVMe writes it; a link-local one has its interface after a `%`.
 pub fn parse_address(text: &str) -> Option<IpAddr> {
     text.split('%').next()?.parse().ok()

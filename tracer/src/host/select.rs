@@ -1,6 +1,5 @@
 //! From what a user calls a disk or an interface to the name that the kernel uses.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -9,8 +8,7 @@ use anyhow::{Result, bail};
 use rustix::fs::{major, minor};
 
 use super::{disks, net, sysfs};
-use crate::model::{Device, Moment};
-use crate::text;
+use crate::model::Device;
 
 /// Follows links and device nodes, and goes from a partition to its disk.
 pub fn kernel_name(given: &str) -> String {
@@ -32,24 +30,12 @@ pub fn kernel_name(given: &str) -> String {
         .map_or_else(|| given.into(), |name| name.to_string_lossy().into_owned())
 }
 
-/// Fails unless `name` selects one of `devices`.
-pub fn require<'a>(given: &str, name: &str, devices: impl Iterator<Item = &'a Device> + Clone) -> Result<()> {
-    if devices.clone().flat_map(Device::names).any(|known| known == name) {
-        return Ok(());
-    }
-    let known: BTreeSet<&str> = devices.flat_map(Device::names).collect();
-    bail!(
-        "unknown device {given}: the known ones are {}",
-        if known.is_empty() { "none".into() } else { text::join(known, ", ") }
-    )
-}
-
 /// The names that select the given disks, namespaces or controllers of this host.
 pub fn devices(given: &[String]) -> Result<Vec<String>> {
-    let present = disks::scan(&[].into(), Moment::default());
+    let present = disks::all();
     let resolve = |given: &String| {
         let name = kernel_name(given);
-        let known = require(given, &name, present.values().map(|disk| &*disk.device));
+        let known = Device::require(given, &name, present.values().map(|disk| &*disk.device));
         if known.is_err() && !name.contains('/') && disks::folder(&name).join("queue").exists() {
             let below = sysfs::list(disks::folder(&name).join("slaves"));
             let remedy =

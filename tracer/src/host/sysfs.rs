@@ -20,6 +20,15 @@ pub fn choice(path: impl AsRef<Path>) -> Option<String> {
     Some(selected.map_or(text.as_str(), |(word, _)| word).to_owned())
 }
 
+/// The CPUs of a list such as `0-3,8`.
+pub fn cpu_list(path: impl AsRef<Path>) -> Option<Vec<u32>> {
+    let range = |part: &str| {
+        let (first, last) = part.trim().split_once('-').unwrap_or((part.trim(), part.trim()));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    Some(text(path)?.split(',').map(range).collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
+}
+
 /// The names in a folder, sorted.
 pub fn list(path: impl AsRef<Path>) -> Vec<String> {
     let entries = fs::read_dir(path).into_iter().flatten().flatten();

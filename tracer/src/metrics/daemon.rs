@@ -7,8 +7,7 @@ use strum::IntoEnumIterator;
 use super::family::{Families, labels};
 use crate::alert::Ledger;
 use crate::audit::{self, Audit, Verdict};
-use crate::model::{EventKind, Nanos, Tally};
-use crate::observe::Sources;
+use crate::model::{EventKind, Nanos, Sources, Tally};
 
 #[derive(Default)]
 pub struct DaemonFacts {

@@ -25,8 +25,8 @@ pub fn add(out: &mut Families, totals: &Totals) {
         )
     });
     let ports: Vec<_> = ports.collect();
-    let mut counter = |name, subjects: &[(Labels, &Tally<Counter>)], counter, help| {
-        let scale = if counter < Counter::TcpRetransmits { 1000.0 } else { 1.0 };
+    let mut counter = |name, subjects: &[(Labels, &Tally<Counter>)], counter: Counter, help| {
+        let scale = if counter.is_cpu_time() { 1000.0 } else { 1.0 };
         out.amount(
             name,
             help,

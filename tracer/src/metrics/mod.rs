@@ -16,6 +16,7 @@ pub use family::Family;
 pub use totals::Totals;
 
 use self::family::Families;
+use crate::model::Moment;
 use crate::quarantine::Holding;
 use crate::watchdog::Watchdog;
 
@@ -27,7 +28,7 @@ pub fn of_totals(totals: &Totals) -> Vec<Family> {
     families.0
 }
 
-pub fn of_pause(watchdog: &Watchdog, holding: &[Holding], now: crate::model::Moment) -> Vec<Family> {
+pub fn of_pause(watchdog: &Watchdog, holding: &[Holding], now: Moment) -> Vec<Family> {
     let mut families = Families::default();
     pause::add(&mut families, watchdog, holding, now);
     families.0

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use strum::IntoEnumIterator;
 
 use super::family::{Families, labels};
-use crate::model::{Moment, Nanos, PauseState};
+use crate::model::{Moment, Nanos, PauseState, Priority};
 use crate::quarantine::Holding;
 use crate::watchdog::{LaneWatch, PortWatch, Watchdog};
 
@@ -18,7 +18,14 @@ pub fn add(out: &mut Families, watchdog: &Watchdog, holding: &[Holding], now: Mo
     };
     let lanes = || {
         all().map(|(name, lane, watch)| {
-            (labels!(interface = name, priority = lane.priority_label(), direction = lane.direction), watch)
+            (
+                labels!(
+                    interface = name,
+                    priority = Priority::label(lane.priority),
+                    direction = lane.direction
+                ),
+                watch,
+            )
         })
     };
     let each = |value: fn(&LaneWatch) -> Option<u64>| {

@@ -30,6 +30,19 @@ pub enum Counter {
     ThrottleSeconds,
 }
 
+impl Counter {
+    /// The others count events.
+    pub fn is_cpu_time(self) -> bool {
+        matches!(self, Self::CpuMillis | Self::SoftirqMillis | Self::StealMillis)
+    }
+
+    /// The share of all CPU time that went to this part of it.
+    pub fn cpu_share(self, counters: &Tally<Self>) -> Option<f64> {
+        let all = *counters.get(&Self::CpuMillis).filter(|&&all| all > 0)?;
+        Some(*counters.get(&self)? as f64 / all as f64)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RdmaPort {
@@ -55,6 +68,10 @@ pub struct Controller {
     pub temperature_celsius: Option<i16>,
 }
 
+impl Controller {
+    pub const LIVE: &str = "live";
+}
+
 impl Absorb for Controller {
     fn absorb(&mut self, later: &Self) {
         if later.state.is_some() {
@@ -77,14 +94,6 @@ pub struct Context {
     pub controllers: BTreeMap<String, Controller>,
     /// RDMA connection-manager events, by name.
     pub connection_events: Tally<String>,
-}
-
-impl Context {
-    /// The share of all CPU time that went to `part`.
-    pub fn cpu_share(&self, part: Counter) -> Option<f64> {
-        let all = *self.host.get(&Counter::CpuMillis).filter(|&&all| all > 0)?;
-        Some(*self.host.get(&part)? as f64 / all as f64)
-    }
 }
 
 impl Absorb for Context {

@@ -1,7 +1,12 @@
 //! What a traced disk is.
 
+use std::collections::BTreeSet;
+
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
+
+use crate::text;
 
 /// The kernel's sequence number for a disk. Unlike a name, it is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -74,6 +79,21 @@ impl Device {
             .into_iter()
             .flatten()
             .map(String::as_str)
+    }
+
+    pub fn is_called(&self, name: &str) -> bool {
+        self.names().any(|own| own == name)
+    }
+
+    /// Fails unless `name`, which the user has `given` in some form, selects one of `devices`.
+    pub fn require<'a>(given: &str, name: &str, devices: impl Iterator<Item = &'a Self>) -> Result<()> {
+        let known: BTreeSet<&str> = devices.flat_map(Self::names).collect();
+        ensure!(
+            known.contains(name),
+            "unknown device {given}: the known ones are {}",
+            if known.is_empty() { "none".into() } else { text::join(known, ", ") }
+        );
+        Ok(())
     }
 
     pub fn is_multipath(&self) -> bool {

@@ -32,13 +32,18 @@ pub enum Stage {
 }
 
 impl Stage {
+    fn is_remote(self, transport: Transport) -> bool {
+        self == Self::Device && transport.is_fabric()
+    }
+
     /// The name for people, who should not take a fabric's device stage for the drive alone.
     pub fn label(self, transport: Transport) -> String {
-        if self == Self::Device && transport.is_fabric() {
-            "device (wire+target)".into()
-        } else {
-            self.to_string()
-        }
+        if self.is_remote(transport) { "device (wire+target)".into() } else { self.to_string() }
+    }
+
+    /// The same for a narrow column.
+    pub fn short_label(self, transport: Transport) -> String {
+        if self.is_remote(transport) { "wire+target".into() } else { self.to_string() }
     }
 }
 
@@ -106,6 +111,9 @@ pub enum IoCount {
     /// Only completions are traced, and the kernel kept no start time.
     Untimed,
 }
+
+/// A request that takes this long is an incident, whatever is normal.
+pub const STALL: Nanos = Nanos::SECOND;
 
 /// A request in flight. Ordered by age.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -10,9 +10,11 @@ mod event;
 mod histogram;
 mod interval;
 mod io;
+mod nic;
 mod nvme_status;
 mod pause;
 mod setup;
+mod source;
 mod units;
 
 pub use absorb::{Absorb, Tally};
@@ -22,10 +24,12 @@ pub use event::{Event, EventKind, PauseEvidence, Reason};
 pub use histogram::{Histogram, Summary};
 pub use interval::{Activity, Blindness, Interval, PollContext, Polling, Target, Vector};
 pub use io::{
-    DeviceActivity, IoCount, Latency, Op, Outcome, Queue, QueueActivity, SizeClass, SlowRequest, Stage,
-    Waiting,
+    DeviceActivity, IoCount, Latency, Op, Outcome, Queue, QueueActivity, STALL, SizeClass, SlowRequest,
+    Stage, Waiting,
 };
+pub use nic::{Buffers, DcbxOwner, Driver, Dscp, Ets, NicSettings};
 pub use nvme_status::NvmeStatus;
 pub use pause::{Direction, Lane, Pause, PauseState, Priority, PriorityMask, Role};
 pub use setup::Setup;
+pub use source::{Source, Sources};
 pub use units::{LinkSpeed, Moment, Nanos, Now};

@@ -18,6 +18,11 @@ impl Priority {
         (0..8).map(Self)
     }
 
+    /// As a label's value: its number, or `global` for the whole port.
+    pub fn label(priority: Option<Self>) -> String {
+        priority.map_or_else(|| "global".into(), |priority| priority.to_string())
+    }
+
     pub fn index(self) -> usize {
         self.0.into()
     }
@@ -137,11 +142,6 @@ impl Lane {
             .flat_map(|priority| [Direction::Tx, Direction::Rx].map(|direction| Self { priority, direction }))
     }
 
-    /// The priority as a label: its number, or `global`.
-    pub fn priority_label(self) -> String {
-        self.priority.map_or_else(|| "global".into(), |priority| priority.to_string())
-    }
-
     /// The priority for use in a sentence.
     pub fn priority_phrase(self) -> String {
         self.priority.map_or_else(|| "all priorities".into(), |priority| format!("priority {priority}"))
@@ -150,7 +150,7 @@ impl Lane {
 
 impl fmt::Display for Lane {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}-{}", self.priority_label(), self.direction)
+        write!(f, "{}-{}", Priority::label(self.priority), self.direction)
     }
 }
 
@@ -194,6 +194,11 @@ pub struct Pause {
 }
 
 impl Pause {
+    /// Whether there was any pause at all.
+    pub fn happened(&self) -> bool {
+        self.frames > Some(0) || self.paused > Some(Nanos::ZERO)
+    }
+
     pub fn ratio(&self) -> Option<f64> {
         Some(self.paused.filter(|_| self.observed > Nanos::ZERO)?.share_of(self.observed).min(1.0))
     }

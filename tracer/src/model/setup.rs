@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Device;
-use crate::nic::settings::Settings;
+use super::{Device, NicSettings};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,5 +20,5 @@ pub struct Setup {
     pub notes: Vec<String>,
     pub devices: Vec<Arc<Device>>,
     /// By interface.
-    pub nics: BTreeMap<String, Settings>,
+    pub nics: BTreeMap<String, NicSettings>,
 }

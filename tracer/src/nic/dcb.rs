@@ -2,9 +2,7 @@
 
 use std::io;
 
-use serde::{Deserialize, Serialize};
-
-use crate::model::{Direction, Priority, PriorityMask};
+use crate::model::{Buffers, DcbxOwner, Direction, Dscp, Ets, Priority, PriorityMask};
 use crate::netlink::{self, Request, attribute};
 
 const RTM_GETDCB: u16 = 78;
@@ -43,65 +41,6 @@ impl Pfc {
     pub fn frames(&self, priority: Priority, direction: Direction) -> u64 {
         let table = if direction == Direction::Tx { 8 } else { 72 };
         netlink::u64_at(&self.0, table + 8 * priority.index()).unwrap_or(0)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum DcbxOwner {
-    Host,
-    Firmware,
-}
-
-/// Enhanced Transmission Selection.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Ets {
-    pub class_of_priority: [u8; 8],
-    /// By class: 0 is strict priority, 2 is ETS and 255 the vendor's own.
-    pub algorithm: [u8; 8],
-    /// By class, in percent.
-    pub bandwidth: [u8; 8],
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Buffers {
-    pub buffer_of_priority: [u8; 8],
-    pub bytes: [u32; 8],
-}
-
-/// A DiffServ code point: 0 to 63.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "i64")]
-pub struct Dscp(u8);
-
-impl Dscp {
-    pub fn of_tos(tos: u8) -> Self {
-        Self(tos >> 2)
-    }
-
-    /// With the bit that says "ECN capable".
-    pub fn tos(self) -> u8 {
-        self.0 << 2 | 2
-    }
-
-    /// Where NICs put a code point that has no entry of its own.
-    pub fn usual_priority(self) -> Priority {
-        Priority::all().nth(usize::from(self.0 / 8)).expect("a code point is below 64")
-    }
-}
-
-impl TryFrom<i64> for Dscp {
-    type Error = String;
-    fn try_from(number: i64) -> Result<Self, String> {
-        let valid = u8::try_from(number).ok().filter(|&number| number < 64);
-        valid.map(Self).ok_or_else(|| format!("{number} is not a DSCP from 0 to 63"))
-    }
-}
-
-impl std::fmt::Display for Dscp {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.0.fmt(f)
     }
 }
 
@@ -199,7 +138,7 @@ mod tests {
         assert_eq!(pfc.with(three, false).with(three, true), pfc);
         assert_eq!(
             (dcb.dscp_map, dcb.owner, dcb.ets),
-            (vec![(Dscp(26), three)], Some(DcbxOwner::Firmware), None)
+            (vec![(Dscp::of_tos(106), three)], Some(DcbxOwner::Firmware), None)
         );
     }
 
@@ -215,7 +154,7 @@ mod tests {
 
         #[test]
         fn a_damaged_reply_gives_only_valid_entries(bytes in crate::testing::damaged(reply())) {
-            prop_assert!(parse(&bytes).dscp_map.iter().all(|(dscp, priority)| dscp.0 < 64 && priority.index() < 8));
+            prop_assert!(parse(&bytes).dscp_map.iter().all(|(dscp, priority)| dscp.usual_priority().index() < 8 && priority.index() < 8));
         }
     }
 }

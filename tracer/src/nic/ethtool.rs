@@ -5,9 +5,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use memmap2::MmapMut;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
-use serde::{Deserialize, Serialize};
 
-use crate::model::Nanos;
+use crate::model::{Driver, Nanos};
 use crate::netlink::u32_at;
 use crate::text;
 
@@ -24,12 +23,6 @@ const NAME_BYTES: usize = 32;
 /// The kernel writes as many counters as the driver has at that instant, whatever the caller
 /// expected. This is room for two million names, and pages that it does not reach cost nothing.
 const BUFFER_BYTES: usize = 64 << 20;
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Driver {
-    pub name: String,
-    pub firmware: Option<String>,
-}
 
 /// The names of a port's counters, as the kernel sends them.
 #[derive(Clone, Default, PartialEq)]

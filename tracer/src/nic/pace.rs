@@ -6,6 +6,7 @@ use crate::model::Nanos;
 const RESTING_SHARE: f64 = 0.04;
 /// The reads of ports that are paused may take this much more.
 const PAUSED_SHARE: f64 = 0.25;
+const LONGEST_BACK_OFF: Nanos = Nanos::secs(60);
 
 pub struct Pace {
     /// Between the reads of a quiet port.
@@ -22,6 +23,12 @@ pub fn pace(detect: Nanos, all: Nanos, hot: Nanos) -> Pace {
 }
 
 impl Pace {
+    /// The wait after this many failed reads in a row. Each may put a firmware error in the kernel's log.
+    pub fn after_failures(&self, failures: u32) -> Nanos {
+        let back_off = Nanos::millis(250 << failures.min(8)).min(LONGEST_BACK_OFF);
+        if failures > 2 { back_off.max(self.resting) } else { self.resting }
+    }
+
     /// The longest from a storm's onset to its alert. The read that first sees pause may also
     /// see the last traffic, a pause judged by frames needs one more read to prove that it went
     /// on, and a cache delays both ends.
@@ -35,6 +42,13 @@ mod tests {
     use super::*;
 
     const DETECT: Nanos = Nanos::millis(400);
+
+    #[test]
+    fn a_port_that_keeps_failing_is_read_less_and_less_often() {
+        let pace = pace(DETECT, Nanos::millis(2), Nanos::millis(2));
+        let waits = [0, 2, 3, 4, 8, u32::MAX].map(|failures| pace.after_failures(failures));
+        assert_eq!(waits, [250, 250, 2000, 4000, 60_000, 60_000].map(Nanos::millis));
+    }
 
     #[test]
     fn a_quick_nic_alerts_within_a_second() {

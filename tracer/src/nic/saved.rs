@@ -6,9 +6,9 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::dialect::Layout;
-use crate::model::Lane;
-use crate::text;
-use crate::watchdog::{Counters, Meaning};
+use crate::model::{Lane, LinkSpeed, Nanos, Pause};
+use crate::watchdog::{self, Counters, Meaning};
+use crate::{input, text};
 
 const MAX_MIB: u64 = 16;
 
@@ -17,6 +17,34 @@ pub struct Saved {
     pub interface: Option<String>,
     pub meaning: Meaning,
     pub lanes: BTreeMap<Lane, Counters>,
+}
+
+impl Saved {
+    /// What each lane did between an earlier reading of the same port and this one.
+    pub fn since(
+        &self,
+        before: &Self,
+        length: Nanos,
+        speed: Option<LinkSpeed>,
+        detect: Nanos,
+    ) -> Result<BTreeMap<Lane, Pause>> {
+        let [first, second] = [before, self].map(|saved| saved.meaning.dialect);
+        ensure!(first == second, "the readings are of different drivers: {first} and {second}");
+        if let Some((first, second)) = before.interface.as_ref().zip(self.interface.as_ref()) {
+            ensure!(first == second, "the readings are of different interfaces: {first} and {second}");
+        }
+        let judge = |lane: &Lane| {
+            let (&a, &b) = before.lanes.get(lane).zip(self.lanes.get(lane))?;
+            Some(watchdog::between(
+                [a.shared_with(b), b.shared_with(a)],
+                length,
+                (self.meaning, speed),
+                detect,
+            ))
+        };
+        let lanes = before.lanes.keys().chain(self.lanes.keys());
+        Ok(lanes.map(|lane| (*lane, judge(lane).unwrap_or_default())).collect())
+    }
 }
 
 /// `grep --color=always` leaves these.
@@ -77,7 +105,7 @@ fn parse(text: &str) -> Result<Saved> {
 }
 
 pub fn read(path: &Path) -> Result<Saved> {
-    text::read_file(path, MAX_MIB)
+    input::read(path, MAX_MIB)
         .and_then(|text| parse(&text))
         .with_context(|| format!("cannot use {}", path.display()))
 }
@@ -91,7 +119,7 @@ mod tests {
     const PLAIN: &str = "NIC statistics:\n     rx_prio3_packets: 5\n     tx_prio3_pause: 26\n     tx_prio3_pause_duration: 114\n";
 
     fn sent(bytes: &[u8]) -> Counters {
-        parse(&text::decode(bytes)).unwrap().lanes[&"3-tx".parse().unwrap()]
+        parse(&input::decode(bytes)).unwrap().lanes[&"3-tx".parse().unwrap()]
     }
 
     #[test]
@@ -147,7 +175,7 @@ mod tests {
 
         #[test]
         fn damaged_text_is_refused_or_has_a_pause_counter(bytes in crate::testing::damaged(PLAIN.into())) {
-            if let Ok(saved) = parse(&text::decode(&bytes)) {
+            if let Ok(saved) = parse(&input::decode(&bytes)) {
                 prop_assert!(saved.lanes.values().all(|lane| lane.frames.or(lane.paused_micros).is_some()));
             }
         }

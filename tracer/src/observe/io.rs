@@ -8,11 +8,12 @@ use anyhow::Result;
 use nvmelag_common::bucket;
 use nvmelag_common::slow::SLOWEST;
 
-use super::Sources;
 use crate::clock;
 use crate::config::TraceConfig;
-use crate::host::disks::{self, Disk};
-use crate::model::{Device, DeviceActivity, DiskId, Interval, Moment, Nanos, Now, SlowRequest, Waiting};
+use crate::host::disks::{self, Disk, Statistics};
+use crate::model::{
+    Device, DeviceActivity, DiskId, Interval, Moment, Nanos, Now, SlowRequest, Source, Sources, Waiting,
+};
 use crate::probe::{Oldest, Options, Probes};
 
 type Disks = BTreeMap<DiskId, Disk>;
@@ -52,7 +53,7 @@ impl IoObserver {
         let attached = clock::moment();
         probes.follow_modules(attached);
         let inherit = |(&id, disk): (&DiskId, &Disk)| {
-            let (in_flight, ended) = disks::in_flight_and_ended(&disk.device.name)?;
+            let Statistics { in_flight, ended, .. } = Statistics::of(&disk.device.name)?;
             (in_flight > 0 && !options.totals_only).then_some((id, ended))
         };
         let inherited = disks.iter().filter_map(inherit).collect();
@@ -65,10 +66,10 @@ impl IoObserver {
     }
 
     pub fn sources(&self) -> Sources {
-        let mut sources = Sources::from([("block".into(), None)]);
+        let mut sources = Sources::from([(Source::Block, None)]);
         for (subsystem, failure) in self.probes.subsystems() {
             sources.insert(
-                subsystem.to_string(),
+                subsystem.source(),
                 failure.map(|why| format!("{} cannot be seen: {why}", subsystem.gives())),
             );
         }
@@ -76,7 +77,7 @@ impl IoObserver {
             let explain = |why| {
                 format!("the completion stage is seen only on NVMe over PCIe, for lack of fentry ({why})")
             };
-            sources.insert("fentry".into(), self.probes.no_fentry().map(explain));
+            sources.insert(Source::Fentry, self.probes.no_fentry().map(explain));
         }
         sources
     }
@@ -115,8 +116,8 @@ impl IoObserver {
 
     fn scan(&mut self, now: Moment, disks: &Disks, thorough: bool) {
         self.inherited.retain(|id, ended| {
-            let counts = disks.get(id).and_then(|disk| disks::in_flight_and_ended(&disk.device.name));
-            counts.is_some_and(|(in_flight, ended_now)| in_flight > 0 && ended_now == *ended)
+            let counts = disks.get(id).and_then(|disk| Statistics::of(&disk.device.name));
+            counts.is_some_and(|now| now.in_flight > 0 && now.ended == *ended)
         });
         self.scanned = (now, self.probes.oldest(now, thorough));
         for (&place, &waiting) in &self.scanned.1 {

@@ -2,7 +2,7 @@
 
 mod io;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +13,10 @@ use crate::config::Live;
 use crate::diagnose::Stalls;
 use crate::host::disks::{self, Controllers, Disk};
 use crate::host::sampler::{Sampler, Wanted};
-use crate::model::{Absorb, Device, DeviceActivity, DiskId, Event, Interval, Nanos, Now, Setup, SlowRequest};
+use crate::model::{
+    Absorb, Device, DeviceActivity, DiskId, Event, Interval, Nanos, NicSettings, Now, Setup, SlowRequest,
+    Source, Sources,
+};
 use crate::nic::{Watch, settings};
 use crate::probe::Options;
 use crate::{clock, host};
@@ -31,9 +34,6 @@ pub struct Sighting {
     pub interval: Option<Interval>,
 }
 
-/// The name of each source, and what is wrong with it, if anything.
-pub type Sources = BTreeMap<String, Option<String>>;
-
 pub struct Observer {
     config: Live,
     /// All disks, selected or not.
@@ -50,9 +50,8 @@ pub struct Observer {
 impl Observer {
     /// Observes all but requests, until [`Self::attach`].
     pub fn new(config: Live, watch: Option<Watch>) -> Self {
-        let began = clock::now();
         let (controllers, stalls) = Default::default();
-        let disks = disks::scan(&BTreeMap::new(), began.moment);
+        let (disks, began) = (disks::all(), clock::now());
         Self {
             config,
             disks,
@@ -101,28 +100,31 @@ impl Observer {
         let mut sources = self.io.as_ref().map(IoObserver::sources).unwrap_or_default();
         let stuck = self.sampler.is_stuck(Duration::from_secs(5));
         sources.insert(
-            "counters".into(),
+            Source::Counters,
             stuck.then(|| "a read of RDMA, NIC or drive counters has not returned".into()),
         );
         sources
     }
 
-    /// With the NICs' settings only if `with_nics`: reading them takes the RTNL lock.
-    pub fn setup(&self, with_nics: bool) -> Setup {
-        let devices = self.wanted(false).devices;
-        let mut ports: Vec<String> = devices.iter().flat_map(|device| device.ports.clone()).collect();
-        self.watch.iter().for_each(|watch| ports.extend(watch.watchdog().ports().keys().cloned()));
-        ports.sort();
-        ports.dedup();
+    /// Without the NICs' settings: see [`Self::nic_settings`].
+    pub fn setup(&self) -> Setup {
         Setup {
             nvmelag: env!("CARGO_PKG_VERSION").into(),
             host: self.config.get().host.clone(),
             kernel: host::kernel(),
             totals_only: self.io.as_ref().is_none_or(IoObserver::is_totals_only),
             notes: self.sources().into_values().flatten().collect(),
-            devices,
-            nics: if with_nics { settings::read_promptly(ports) } else { BTreeMap::new() },
+            devices: self.wanted(false).devices,
+            nics: BTreeMap::new(),
         }
+    }
+
+    /// Of the ports that are watched or carry a selected disk. Reading them takes the RTNL lock.
+    pub fn nic_settings(&self) -> BTreeMap<String, NicSettings> {
+        let mut ports: BTreeSet<String> =
+            self.selected().flat_map(|(_, disk)| disk.device.ports.clone()).collect();
+        self.watch.iter().for_each(|watch| ports.extend(watch.watchdog().ports().keys().cloned()));
+        settings::read_promptly(ports)
     }
 
     /// How long until [`Self::look`] has something to do.

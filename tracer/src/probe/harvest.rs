@@ -12,8 +12,8 @@ use strum::IntoEnumIterator;
 
 use super::rows::Drained;
 use crate::model::{
-    Absorb, Activity, Blindness, Device, DeviceActivity, DiskId, IoCount, Latency, Moment, Nanos, Now,
-    NvmeStatus, Op, Outcome, PollContext, Queue, SizeClass, SlowRequest, Stage, Vector,
+    Absorb, Activity, Blindness, Device, DeviceActivity, DiskId, Histogram, IoCount, Latency, Moment, Nanos,
+    Now, NvmeStatus, Op, Outcome, PollContext, Queue, SizeClass, SlowRequest, Stage, Vector,
 };
 
 /// `enum rdma_cm_event_type`, whose order is part of the kernel's user interface.
@@ -67,7 +67,7 @@ impl Harvest {
                 .entry(row.key.subject())
                 .or_insert_with(|| (row.label.to_owned(), row.detail as u16));
         }
-        if row.lanes.iter().all(crate::model::Histogram::is_empty) && row.bytes == 0 {
+        if row.lanes.iter().all(Histogram::is_empty) && row.bytes == 0 {
             return;
         }
         match row.key.kind() {
@@ -90,10 +90,7 @@ impl Harvest {
         }
         disk.ops.entry(op).or_default().absorb(&latency);
         let queue = &mut disk.queues.entry(Queue(row.key.queue())).or_default().latency;
-        if queue.total.is_empty()
-            && queue.bytes == 0
-            && queue.stages.values().all(crate::model::Histogram::is_empty)
-        {
+        if queue.total.is_empty() && queue.bytes == 0 && queue.stages.values().all(Histogram::is_empty) {
             *queue = latency;
         } else {
             queue.absorb(&latency);

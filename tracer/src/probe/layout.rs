@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use nvmelag_common::layout::{Kernel, Modules};
 
 use super::btf::Btf;
-use super::hooks::Subsystem;
+use super::subsystem::Subsystem;
 use crate::model::PollContext;
 
 const VMLINUX: &str = "/sys/kernel/btf/vmlinux";

@@ -1,6 +1,7 @@
 //! The eBPF probes: loading them, and reading what they gather.
 
 mod btf;
+mod counts;
 mod harvest;
 mod hooks;
 mod inflight;
@@ -10,12 +11,13 @@ pub mod made_up;
 pub mod preflight;
 mod rows;
 mod shared;
+mod subsystem;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result};
-use aya::maps::{Array, HashMap, Map, MapData, MapError, RingBuf};
+use aya::maps::{Array, Map, MapData, MapError, RingBuf};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use nvmelag_common::count::Count;
@@ -23,16 +25,17 @@ use nvmelag_common::layout::{DISK_RULES, DiskRule, Kernel, Modules};
 use nvmelag_common::row::Kind;
 use strum::IntoEnumIterator;
 
+use self::counts::Counts;
 use self::harvest::Harvest;
 use self::hooks::Hooks;
-pub use self::hooks::Subsystem;
 use self::inflight::InFlight;
 pub use self::inflight::Oldest;
 use self::layout::ModuleLayout;
 use self::rows::Rows;
 use self::shared::Shared;
+pub use self::subsystem::Subsystem;
 use crate::memory;
-use crate::model::{Activity, Blindness, DiskId, Moment, Nanos, Now, SlowRequest, Tally};
+use crate::model::{Activity, DiskId, Moment, Nanos, Now, SlowRequest};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/nvmelag.bpf.o");
 
@@ -68,10 +71,7 @@ pub struct Probes {
     rows: Rows,
     inflight: InFlight,
     slow: RingBuf<MapData>,
-    counts: HashMap<MapData, u64, u64>,
-    counted: Tally<u64>,
-    uncounted: Array<MapData, u64>,
-    blindness: Tally<Blindness>,
+    counts: Counts,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
 }
 
@@ -101,10 +101,7 @@ impl Probes {
             rows: Rows::new(&mut ebpf)?,
             inflight: InFlight::new(Shared::named(&ebpf, "SLOTS")?),
             slow: take_map(&mut ebpf, "SLOW")?,
-            counts: take_map(&mut ebpf, "COUNTS")?,
-            counted: Tally::new(),
-            uncounted: take_map(&mut ebpf, "UNCOUNTED")?,
-            blindness: Tally::new(),
+            counts: Counts::new(&mut ebpf)?,
             logger: log::log_enabled!(log::Level::Debug).then(|| EbpfLogger::init(&mut ebpf).ok()).flatten(),
             hooks: Hooks::new(ebpf),
         };
@@ -199,37 +196,18 @@ impl Probes {
     pub fn drain(&mut self, present: &BTreeSet<DiskId>) -> Result<Activity> {
         let mut harvest = Harvest { poll_contexts: self.layout.poll_contexts, ..Harvest::default() };
         // Read first, so that a counted subject's row, which is made before, is there to name it.
-        let counts: Vec<(u64, u64)> = self.counts.iter().filter_map(Result::ok).collect();
+        let counts = self.counts.read();
         self.rows.drain(|row| {
             let is_disk = !matches!(row.key.kind(), Kind::Target | Kind::Rdma);
             let is_wanted = !is_disk || present.contains(&DiskId(row.key.subject()));
             harvest.add_row(row);
             is_wanted
         })?;
-        for (key, total) in counts {
-            let Some((what, subject, code)) = Count::from_key(key) else { continue };
-            let amount = total.wrapping_sub(self.counted.insert(key, total).unwrap_or(0));
-            let is_gone = match what {
-                Count::TargetError | Count::TargetUnmeasured => !harvest.targets.contains_key(&subject),
-                _ => subject != 0 && !present.contains(&DiskId(subject)),
-            };
-            if amount != 0 {
-                harvest.add_count(what, subject, code, amount);
-            } else if is_gone && self.counts.remove(&key).is_ok() {
-                self.counted.remove(&key);
-            }
-        }
+        self.counts.add_increases(counts, present, &mut harvest);
         for (disk, missed) in std::mem::take(&mut self.inflight.missed) {
             harvest.add_count(Count::Unmeasured, disk.0, 0, missed);
         }
-        let totals = [
-            (Blindness::CountersFull, self.uncounted.get(&0, 0)?),
-            (Blindness::RecursionMisses, self.hooks.recursion_misses()),
-        ];
-        for (what, total) in totals {
-            let amount = total.saturating_sub(self.blindness.insert(what, total).unwrap_or(0));
-            harvest.activity.blindness.extend((amount > 0).then_some((what, amount)));
-        }
+        harvest.activity.blindness.extend(self.counts.blindness(self.hooks.recursion_misses())?);
         Ok(harvest.activity)
     }
 }

@@ -38,7 +38,7 @@ fn read(interface: &str) -> Result<(Pfc, Dcb)> {
 }
 
 pub fn facts(interface: &str) -> Result<Facts> {
-    let ((pfc, dcb), disks) = (read(interface)?, disks::scan(&[].into(), clock::moment()));
+    let ((pfc, dcb), disks) = (read(interface)?, disks::all());
     let live = disks.values().filter(|disk| disk.unusable.is_none()).map(|disk| &*disk.device);
     Ok(Facts { pfc: pfc.enabled(), owner: dcb.owner, stranded: policy::stranded(interface, live) })
 }

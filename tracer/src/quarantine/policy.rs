@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::{Attempt, Stamp};
 use crate::config::QuarantineConfig;
-use crate::model::{Device, Direction, Nanos, Priority, PriorityMask, Reason};
-use crate::nic::dcb::DcbxOwner;
+use crate::model::{DcbxOwner, Device, Direction, Nanos, Priority, PriorityMask, Reason};
 use crate::text;
 
 pub const HOUR: Nanos = Nanos::secs(3600);

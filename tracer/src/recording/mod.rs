@@ -7,6 +7,7 @@ mod encoder;
 mod file;
 mod flight;
 mod reader;
+mod replay;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ mod tests;
 pub use file::RecordingFile;
 pub use flight::{FlightRecorder, Snapshot};
 pub use reader::Reader;
+pub use replay::{Cut, Replay, When};
 use serde::{Deserialize, Serialize};
 pub use store::{SavedRecording, Store};
 

@@ -193,10 +193,6 @@ impl PriorityReport {
         });
         each.collect()
     }
-
-    pub fn lane(&self) -> Lane {
-        Lane { priority: self.priority, direction: self.direction }
-    }
 }
 
 /// How well a port can be watched.

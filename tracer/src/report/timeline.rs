@@ -48,11 +48,8 @@ impl Timeline {
             .pause
             .iter()
             .flat_map(|(port, lanes)| lanes.iter().map(move |lane| (port, lane)));
-        let paused = lanes.filter(|(_, (_, pause))| {
-            pause.frames > Some(0)
-                || pause.paused > Some(Nanos::ZERO)
-                || pause.state > Some(PauseState::Unknown)
-        });
+        let paused =
+            lanes.filter(|(_, (_, pause))| pause.happened() || pause.state > Some(PauseState::Unknown));
         let slice = Slice {
             start: interval.start,
             length: interval.length,

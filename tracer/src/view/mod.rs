@@ -9,3 +9,4 @@ pub mod pfc;
 pub mod report;
 pub mod status;
 pub mod top;
+pub mod words;

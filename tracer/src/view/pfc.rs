@@ -1,7 +1,7 @@
 //! Pause state per priority.
 
 use super::page::{Page, or_dash};
-use crate::model::{Direction, Nanos, PauseState};
+use crate::model::{Direction, Nanos, PauseState, Priority};
 use crate::report::{PortReport, PriorityReport};
 use crate::text;
 
@@ -11,7 +11,7 @@ pub const COLUMNS: [&str; 8] =
 pub fn cells(row: &PriorityReport) -> Vec<String> {
     vec![
         or_dash(row.interface.as_ref()),
-        row.lane().priority_label(),
+        Priority::label(row.priority),
         if row.direction == Direction::Tx { "tx (sent)" } else { "rx (received)" }.into(),
         or_dash(row.state),
         or_dash(row.pause_frames.map(text::grouped)),

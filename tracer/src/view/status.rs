@@ -1,7 +1,7 @@
 //! The daemon's state as text.
 
 use super::page::{Page, or_dash};
-use super::pfc;
+use super::{pfc, words};
 use crate::daemon::Status;
 use crate::model::Nanos;
 use crate::text::{self, grouped};
@@ -46,10 +46,7 @@ pub fn render(status: &Status) -> String {
         format!("{}, priority {}, until {}", held.interface, held.priority, text::clock_time(held.until))
     });
     page.list("Quarantined", held);
-    page.list(
-        "Under way",
-        status.active.iter().map(|event| format!("{} {}", text::clock_time(event.time), event.message)),
-    );
+    page.list("Under way", status.active.iter().map(words::event_line));
     if status.active.is_empty() && status.quarantines.is_empty() {
         page.heading("No storm, stall or quarantine is under way.");
     }

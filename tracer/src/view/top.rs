@@ -3,7 +3,7 @@
 use strum::IntoEnumIterator;
 
 use super::page::{Page, SUMMARY_COLUMNS, or_dash};
-use super::{pfc, report as words};
+use super::{pfc, report, words};
 use crate::diagnose::Finding;
 use crate::model::{Nanos, Stage};
 use crate::report::{DeviceReport, Report};
@@ -17,13 +17,7 @@ fn device_row(report: &DeviceReport) -> Vec<String> {
     let largest = Stage::iter()
         .filter(|&stage| !stages[stage].is_empty())
         .max_by(|&a, &b| stages[a].sum_seconds().total_cmp(&stages[b].sum_seconds()));
-    let stage = largest.map(|stage| {
-        if stage == Stage::Device && report.device.transport.is_fabric() {
-            "wire+target".into()
-        } else {
-            stage.to_string()
-        }
-    });
+    let stage = largest.map(|stage| stage.short_label(report.device.transport));
     let times = [
         total.map(|s| s.p50_ns),
         total.map(|s| s.p99_ns),
@@ -74,7 +68,7 @@ pub fn overview(recent: &Report, found: &[Finding]) -> String {
 
 pub fn detail(recent: &Report, device: &DeviceReport, found: &[Finding]) -> String {
     let mut page = Page::default();
-    words::introduce(&mut page, device);
+    report::introduce(&mut page, device);
     findings(&mut page, found.iter().filter(|finding| finding.device == device.device.name), true);
     page.gap();
     page.table(1, [""].into_iter().chain(SUMMARY_COLUMNS), words::latency_rows(device));
@@ -85,6 +79,6 @@ pub fn detail(recent: &Report, device: &DeviceReport, found: &[Finding]) -> Stri
         .cloned()
         .collect();
     pfc::brief(&mut page, &own);
-    words::queues(&mut page, device);
+    report::queues(&mut page, device);
     page.finish()
 }

@@ -92,7 +92,7 @@ impl Step {
     }
 
     pub fn has_pause(&self) -> bool {
-        self.pause.frames > Some(0) || self.pause.paused > Some(Nanos::ZERO)
+        self.pause.happened()
     }
 
     pub fn has_progress(&self) -> bool {

@@ -4,8 +4,7 @@
 use super::{INTERRUPTS_PORT, LOST_AT_REBOOT, Link, PortRule, Ruling, failure, ok, unknown, warning};
 use crate::audit::CheckId;
 use crate::audit::description::Roce;
-use crate::model::{Nanos, Priority, PriorityMask};
-use crate::nic::dcb::{DcbxOwner, Dscp};
+use crate::model::{DcbxOwner, Dscp, Nanos, Priority, PriorityMask};
 use crate::text::{self, join, shell_word};
 
 pub const RULES: [PortRule; 12] = [

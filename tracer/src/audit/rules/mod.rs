@@ -11,8 +11,7 @@ mod tracing;
 use super::description::{Host, Port};
 use super::{Audit, Check, CheckId, Verdict};
 use crate::config::Expect;
-use crate::model::{Priority, PriorityMask};
-use crate::nic::dcb::Dscp;
+use crate::model::{Dscp, Priority, PriorityMask};
 use crate::text::shell_word;
 
 const INTERRUPTS_PORT: &str = "This interrupts the port on most NICs, and is lost at reboot.";
@@ -110,7 +109,7 @@ impl Link<'_> {
 
 /// A later `[[expect]]` overrides what an earlier one says of the same port.
 fn expectation(name: &str, port: &Port, expects: &[Expect]) -> Expect {
-    expects.iter().filter(|expect| super::applies(expect, name, port)).fold(
+    expects.iter().filter(|expect| port.is_subject_of(name, expect)).fold(
         Expect::default(),
         |earlier, later| Expect {
             interfaces: earlier.interfaces,
@@ -139,7 +138,7 @@ pub fn judge(host: Host, expects: &[Expect]) -> Audit {
         );
     }
     for (index, expect) in expects.iter().enumerate() {
-        let ruling = if host.ports.iter().any(|(name, port)| super::applies(expect, name, port)) {
+        let ruling = if host.ports.iter().any(|(name, port)| port.is_subject_of(name, expect)) {
             ok("It applies to a port of this host.")
         } else {
             warning("It applies to none of the ports that were checked: has an interface been renamed?")

@@ -70,12 +70,10 @@ impl<'a> Axis<'a> {
         let spans =
             findings.filter(|finding| !is_whole_run(finding.start, finding.end)).filter_map(|finding| {
                 let mut within = self.cells.iter().filter(|(.., s)| {
-                    {
-                        // The middle of a slice is clear of the jitter at its edges, but a slice may also be the longer.
-                        let middle = s.length.times(0.5).after(s.start);
-                        (finding.start..finding.end).contains(&middle)
-                            || (s.start..middle).contains(&finding.start)
-                    }
+                    // The middle of a slice is clear of the jitter at its edges, but a slice may also be the longer.
+                    let middle = s.length.times(0.5).after(s.start);
+                    (finding.start..finding.end).contains(&middle)
+                        || (s.start..middle).contains(&finding.start)
                 });
                 let first = within.next()?;
                 let last = within.next_back().unwrap_or(first);

@@ -9,7 +9,7 @@ use strum::IntoEnumIterator;
 
 use self::chart::Axis;
 use super::page::SUMMARY_COLUMNS;
-use super::{pfc, report as words};
+use super::{pfc, words};
 use crate::model::{Lane, Stage};
 use crate::report::{DeviceReport, Report};
 use crate::text::{self, printable};
@@ -106,11 +106,7 @@ pub fn render(report: &Report) -> String {
     busy.sort_by_key(|each| {
         report.findings.iter().position(|finding| finding.device == each.device.name).unwrap_or(usize::MAX)
     });
-    let events: Vec<String> = report
-        .events
-        .iter()
-        .map(|event| format!("{} {}", text::clock_time(event.time), event.message))
-        .collect();
+    let events: Vec<String> = report.events.iter().map(words::event_line).collect();
     let page = html! {
         (DOCTYPE)
         html lang="en" {

@@ -140,5 +140,4 @@ impl Judge {
 }
 
 #[cfg(test)]
-#[path = "lane_tests.rs"]
 mod tests;

@@ -1,0 +1,30 @@
+//! Ctrl-C and its kin, for the commands that run until they are stopped.
+
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use anyhow::Result;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use crate::threads;
+
+/// The signals that ask a command to stop, and any others that should wake it.
+pub struct Interrupts(Receiver<i32>);
+
+impl Interrupts {
+    pub fn catch(also: &[i32]) -> Result<Self> {
+        let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP].iter().chain(also))?;
+        let (sender, receiver) = mpsc::channel();
+        threads::spawn("signals", move || signals.forever().try_for_each(|signal| sender.send(signal)));
+        Ok(Self(receiver))
+    }
+
+    /// Sleeps for up to `patience`, and gives the signal if it was asked to stop.
+    pub fn wait(&self, patience: Duration) -> Option<i32> {
+        match self.0.recv_timeout(patience) {
+            Ok(signal) => [SIGINT, SIGTERM, SIGHUP].contains(&signal).then_some(signal),
+            Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => None,
+        }
+    }
+}
