@@ -3,6 +3,7 @@
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::btf_map;
 use nvmelag_common::slot::{self, Block, SETS, Slot, WAYS};
+use nvmelag_common::stage::ABSENT;
 
 use crate::bpf::{self, SHARED};
 use crate::settings::kernel;
@@ -111,11 +112,12 @@ pub fn stamp(address: u64) {
     }
 }
 
-/// The time since [`stamp`], once.
+/// The time since [`stamp`], once; or else [`ABSENT`]. LLVM may copy the unset payload of a `None`,
+/// which the verifier refuses.
 #[inline(always)]
-pub fn elapsed(address: u64) -> Option<u64> {
-    let slot = find(address)?;
+pub fn elapsed(address: u64) -> u64 {
+    let Some(slot) = find(address) else { return ABSENT };
     let first = bpf::load(&slot.first);
     bpf::store(&mut slot.first, Slot::IDLE);
-    bpf::now().checked_sub(first).filter(|_| first > Slot::CLAIMED)
+    bpf::now().checked_sub(first).filter(|_| first > Slot::CLAIMED).unwrap_or(ABSENT)
 }

@@ -12,6 +12,7 @@ use aya_ebpf::programs::RawTracePointContext;
 use nvmelag_common::count::{Count, LOCAL_DISCONNECT};
 use nvmelag_common::layout::Modules;
 use nvmelag_common::row::{Key, Kind, poll_value};
+use nvmelag_common::stage::ABSENT;
 
 use crate::bpf::{self, peek};
 use crate::{inflight, record, settings};
@@ -37,7 +38,8 @@ pub fn lag_cq_schedule(ctx: RawTracePointContext) {
 #[raw_tracepoint]
 pub fn lag_cq_process(ctx: RawTracePointContext) {
     let cq: u64 = ctx.arg(0);
-    let (Some(ns), Some(layout)) = (inflight::elapsed(cq), settings::modules()) else { return };
+    let ns = inflight::elapsed(cq);
+    let Some(layout) = settings::modules().filter(|_| ns != ABSENT) else { return };
     let context: u32 = peek(cq, layout.cq_context);
     if context != layout.cq_direct {
         observe(layout, cq, context * 2, ns);

@@ -10,6 +10,7 @@ use aya_ebpf::programs::RawTracePointContext;
 use nvmelag_common::count::Count;
 use nvmelag_common::row::{Key, Kind, LANES};
 use nvmelag_common::spread;
+use nvmelag_common::stage::ABSENT;
 
 use crate::bpf::{self, peek};
 use crate::{inflight, record, settings};
@@ -45,9 +46,9 @@ pub fn lag_target_done(ctx: RawTracePointContext) {
     });
     // The lowest bit is the phase tag.
     let failed = peek::<u16>(peek(request, layout.target_request_cqe), layout.target_cqe_status) >> 1 != 0;
-    match (row, elapsed) {
+    match row {
         _ if failed => record::count(Count::TargetError, subject, queue),
-        (Some(row), Some(ns)) => record::observe(row, queue.into(), ns),
+        Some(row) if elapsed != ABSENT => record::observe(row, queue.into(), elapsed),
         _ => record::count(Count::TargetUnmeasured, subject, 0),
     }
 }
