@@ -139,9 +139,11 @@ tests:
       - { series: 'up{job="j",instance="c"}', values: 1 0x20 }
       - { series: 'nvmelag_build_info{job="j",instance="c"}', values: 1 }
       - { series: 'up{job="other",instance="x"}', values: 0x20 }
-      - { series: 'nvmelag_io_unmeasured_total{job="j",instance="d",device="d"}', values: 0+600x20 }
-      - { series: 'nvmelag_io_duration_seconds_count{job="j",instance="d",device="d"}', values: 0+6000x20 }
+      - { series: 'nvmelag_io_unmeasured_total{job="j",instance="d",rack="r1",device="d"}', values: 0+600x20 }
+      - { series: 'nvmelag_io_duration_seconds_count{job="j",instance="d",rack="r1",device="d"}', values: 0+6000x20 }
+      - { series: 'nvmelag_pfc_state{job="j",instance="e",interface="e0",priority="3",direction="tx",state="unknown"}', values: 0 1x20 }
+      - { series: 'nvmelag_pfc_state{job="j",instance="unplugged",interface="e1",priority="3",direction="tx",state="unknown"}', values: 1x21 }
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertname="NvmelagBlind",alertstate="firing"})
         eval_time: 18m
-        exp_samples: [{ labels: '{instance="a"}', value: 1 }, { labels: '{instance="c"}', value: 1 }, { labels: '{instance="d"}', value: 1 }]
+        exp_samples: [{ labels: '{instance="a"}', value: 1 }, { labels: '{instance="c"}', value: 1 }, { labels: '{instance="d"}', value: 1 }, { labels: '{instance="e"}', value: 1 }]

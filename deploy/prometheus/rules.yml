@@ -103,13 +103,17 @@ groups:
         annotations:
           summary: "{{ $labels.check }} fails for {{ $labels.subject }} of {{ $labels.instance }}. nvmelag check prints the fix."
 
+      # A port that has been unknown all day is most likely unplugged.
       - alert: NvmelagBlind
         expr: |
           count by (job, instance) (
             nvmelag_source_up{source!="fentry"} == 0
             or nvmelag_config_reload_success == 0
-            or (nvmelag_pfc_state{state="unknown"} == 1 unless on (instance, interface, priority) nvmelag_pfc_quarantined == 1)
-            or rate(nvmelag_io_unmeasured_total[5m]) > 0.01 * device:nvmelag_io_requests:rate5m
+            or (
+              nvmelag_pfc_state{state="unknown"} == 1 and min_over_time(nvmelag_pfc_state{state="unknown"}[1d]) == 0
+              unless on (instance, interface, priority) nvmelag_pfc_quarantined == 1
+            )
+            or rate(nvmelag_io_unmeasured_total[5m]) > on (job, instance, device) 0.01 * device:nvmelag_io_requests:rate5m
             or rate(nvmelag_trace_overflows_total{kind=~".*_full"}[5m]) > 0
             or rate(nvmelag_deliveries_total{outcome=~"failed|dropped"}[5m]) > 0
             or (up == 0 and on (job, instance) last_over_time(nvmelag_build_info[1d]))
