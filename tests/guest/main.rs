@@ -5,8 +5,10 @@
 )]
 
 mod check;
+mod dashboard;
 mod findings;
 mod hotplug;
+mod in_flight;
 mod package;
 mod quarantine;
 mod stalls;
@@ -50,9 +52,13 @@ fn path_on(wire: u32) -> String {
     ))
 }
 
-fn knob(name: &str) -> u64 {
-    let knobs = std::fs::read_to_string("/sys/class/net/pfc0/fake/knob").unwrap();
+fn knob_of(port: &str, name: &str) -> u64 {
+    let knobs = std::fs::read_to_string(format!("/sys/class/net/{port}/fake/knob")).unwrap();
     knobs.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap()
+}
+
+fn knob(name: &str) -> u64 {
+    knob_of("pfc0", name)
 }
 
 /// Waits until pfc0's counters have been read `count` more times.

@@ -1,40 +1,96 @@
-//! The installed package, with the commands and capabilities of its systemd unit.
+//! The installed packages, outside the checkout.
 
-use nvmelag_tests::{Background, Signal, device, fio, run, sh, wait_until};
+use nvmelag_tests::{Background, Value, device, fio, items, run, sh, wait_until};
 
 use crate::Lab;
 
+/// systemd as process 1 of a namespace. It knows only nvmelag's unit, so it starts nothing else.
+struct Systemd(Background);
+
+impl Systemd {
+    fn boot() -> Self {
+        sh("mkdir -p /run/units/nvmelag.service.d; cd /run/units; ln -s /usr/lib/systemd/system/nvmelag.service .
+            for name in sysinit basic; do echo -e '[Unit]\\nDefaultDependencies=no' > $name.target; done
+            echo -e '[Service]\\nStandardOutput=append:/run/units/log' > nvmelag.service.d/no-journal.conf");
+        let systemd = Self(Background::start(
+            "env container=test SYSTEMD_UNIT_PATH=/run/units SYSTEMD_GENERATOR_PATH=/none \
+             unshare --pid --kill-child --mount-proc /lib/systemd/systemd --unit=basic.target",
+        ));
+        wait_until("systemd", || run(systemd.inside("systemctl is-active basic.target")).code == Some(0));
+        systemd
+    }
+
+    fn inside(&self, command: &str) -> String {
+        let init = format!("$(< /proc/{0}/task/{0}/children)", self.0.id());
+        format!("nsenter --pid --mount --target {init} env PATH=/usr/sbin:/usr/bin {command}")
+    }
+
+    fn wait_for_log(text: &str) {
+        wait_until(text, || std::fs::read_to_string("/run/units/log").unwrap().contains(text));
+    }
+}
+
+impl Drop for Systemd {
+    fn drop(&mut self) {
+        print!("{}", run("cat /run/units/log; rm -r /run/units /run/systemd").stdout);
+    }
+}
+
+fn pfc_is_on() -> bool {
+    sh("dcb pfc show dev pfc0").contains("3:on")
+}
+
 #[test]
-fn the_installed_deb_traces_nvme_over_rdma_and_handles_a_storm() {
+fn the_installed_deb_traces_nvme_over_rdma_and_handles_a_storm_under_systemd() {
     let lab = Lab::with(
-        "pfc_nics; wire 1 pfc0 pfc1; soft_roce pfc0 pfc1; target r $(null_disk a 0); connect rdma 1 r
+        "pfc_nics; wire 1 pfc0 pfc1; soft_roce pfc0 pfc1; target r $(null_disk a 0); connect rdma 1 r --keep-alive-tmo=120
          mkdir -p /run/dpkg/{info,updates}; dpkg --admindir=/run/dpkg --force-depends --install $PACKAGES/nvmelag_*.deb >&2
-         echo \"quarantine = { mode = 'on', priorities = [3], spare_last_path = false }\" >> /etc/nvmelag/config.toml",
+         test -s /usr/share/man/man1/nvmelag-trace.1.gz -a -s /usr/share/bash-completion/completions/nvmelag",
     );
-    let setting =
-        |key: &str| sh(format!("sed -n 's/^{key}=-\\?//p' /usr/lib/systemd/system/nvmelag.service"));
-    let capabilities = setting("CapabilityBoundingSet").to_lowercase().replace("cap_", ",+").replace(' ', "");
-    let as_unit = |key| {
-        format!(
-            "env --chdir=/ PATH=/usr/bin setpriv --no-new-privs --bounding-set=-all{capabilities} {}",
-            setting(key)
-        )
-    };
-    let mut daemon = Background::start(as_unit("ExecStart"));
-    let says = |event: &str| {
-        wait_until(event, || daemon.stdout().concat().contains(&format!("\"event\":\"{event}\"")));
-    };
-    says("ready");
+    let systemd = Systemd::boot();
+    let inside = |command: &str| run(systemd.inside(command));
+    inside("systemctl start nvmelag").exits(0);
+    let status = inside("nvmelag status --json").exits(0).json();
+    let sources = status["sources"].as_object().unwrap();
+    assert!(sources.values().all(Value::is_null) && sources.contains_key("rdma"), "{status:#}");
+    assert_eq!(items(&status["ports"]).len(), 2);
     fio(&lab.disks[0], "--number_ios=100");
     wait_until("the reads", || {
-        device(&run("cd /; /usr/bin/nvmelag report --json").json(), &lab.disks[0])["stages"]["driver"]["count"]
-            == 100
+        let report = inside("nvmelag report --json").json();
+        device(&report, &lab.disks[0])["stages"]["driver"]["count"] == 100
+            && report["targets"][0]["count"] == 100
     });
+
+    sh("echo 'quarantin = 1' > /etc/nvmelag/config.toml");
+    inside("systemctl reload nvmelag").exits(1);
+    sh("echo \"quarantine = { mode = 'on', priorities = [3], spare_last_path = false, hold = '1h' }
+        hook = [{ command = ['echo', 'the hook ran'], events = ['storm_started'] }]\" > /etc/nvmelag/config.toml");
+    inside("systemctl reload nvmelag").exits(0);
+    Systemd::wait_for_log("the configuration is reloaded");
     sh("storm pfc0 tx");
-    says("quarantine_applied");
-    daemon.stop(Signal::KILL);
-    assert!(sh("dcb pfc show dev pfc0").contains("3:off"));
-    assert!(sh(format!("{}; dcb pfc show dev pfc0", as_unit("ExecStopPost"))).contains("3:on"));
-    sh("test -s /usr/share/man/man1/nvmelag-trace.1.gz -a -s /usr/share/bash-completion/completions/nvmelag
-        dpkg --admindir=/run/dpkg --purge nvmelag; test ! -e /usr/bin/nvmelag -a ! -e /etc/nvmelag/config.toml");
+    ["the hook ran", "quarantine_applied", "recording_saved"].into_iter().for_each(Systemd::wait_for_log);
+    assert!(!pfc_is_on());
+
+    // The stop step restores the NIC, before the next daemon could.
+    sh("calm pfc0 tx");
+    inside("systemctl kill --signal=KILL nvmelag").exits(0);
+    Systemd::wait_for_log("\nThe quarantine of priority 3 on pfc0 is released");
+    assert!(pfc_is_on());
+    wait_until("the restart", || inside("nvmelag quarantine pfc0 3 --yes").code == Some(0));
+
+    inside("dpkg --admindir=/run/dpkg --purge nvmelag").exits(0);
+    assert!(pfc_is_on() && inside("systemctl is-active nvmelag").stdout == "inactive");
+    sh("test ! -e /usr/bin/nvmelag -a ! -e /etc/nvmelag/config.toml");
+}
+
+#[test]
+fn the_rpm_installs_what_the_tarball_holds_and_removes_it() {
+    let _lab = Lab::with("");
+    sh("cd /; rpm --dbpath=/run/rpm --install --nodeps $PACKAGES/nvmelag-*.rpm
+        /usr/bin/nvmelag daemon --check-config
+        mkdir /run/unpacked; tar -xzf $PACKAGES/nvmelag-*.tar.gz -C /run/unpacked
+        for file in $(find /run/unpacked -type f -printf '/%P\\n'); do cmp $file /run/unpacked$file; done
+        test -x /run/unpacked/usr/bin/nvmelag
+        rpm --dbpath=/run/rpm --erase nvmelag; rm -r /run/unpacked
+        test ! -e /usr/bin/nvmelag -a ! -e /usr/share/nvmelag -a ! -e /usr/share/doc/nvmelag");
 }

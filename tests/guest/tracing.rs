@@ -28,6 +28,7 @@ fn on_every_transport_stages_add_up_and_injected_latency_is_device_time() {
     let (report, witnesses) = trace("", || {
         lab.disks.iter().map(|disk| fio(disk, "--size=512m --number_ios=150")).collect::<Vec<_>>()
     });
+    assert_eq!(report["notes"], json!([]), "every probe attaches");
     for ((disk, witness), transport) in lab.disks.iter().zip(witnesses).zip(["pcie", "tcp", "rdma"]) {
         let traced = device(&report, disk);
         assert_all_measured(traced, witness["read"]["total_ios"].as_u64().unwrap());
@@ -189,31 +190,19 @@ fn flushes_discards_passthrough_and_retries_get_their_own_names() {
 }
 
 #[test]
-fn with_4096_in_flight_every_request_is_counted_on_five_fresh_device_sets() {
-    let names = ["a", "b", "c", "d", "e"];
-    let lab = Lab::with("for d in a b c d e; do null_disk $d 1000000000 hw_queue_depth=1024; done");
-    let (report, reads) = trace("", || {
-        let load = |disk: &String| {
-            let before = disk_stat(disk)[0];
-            let each_queue = "--numjobs=4 --cpus_allowed=0-3 --cpus_allowed_policy=split";
-            let fio = Fio::start(
-                disk,
-                disk,
-                &format!("{each_queue} --iodepth=1024 --iodepth_batch_submit=64 --norandommap"),
-            );
-            wait_until("4,096 in flight", || disk_stat(disk)[8] >= 4096);
-            fio.stop();
-            (disk_stat(disk)[0] - before) as f64
-        };
-        lab.disks.iter().map(load).collect::<Vec<_>>()
-    });
-    for (name, all) in names.into_iter().zip(reads) {
-        let [count, unmeasured] = ["count", "unmeasured"].map(|key| number(&device(&report, name)[key]));
-        assert!(
-            count + unmeasured == all && unmeasured / all < 0.0001,
-            "{name}: {count} and {unmeasured} of {all}"
-        );
-    }
+fn a_request_counts_once_under_a_stacked_device_and_once_on_each_side_of_a_local_target() {
+    let lab = Lab::with(
+        "modprobe dm-mod; dmsetup --noudevsync create top --table \"0 2097152 linear $GUEST_DISK 0\"
+         echo $GUEST_DISK; wire 1; target t /dev/dm-0; connect tcp 1 t",
+    );
+    let (report, _) =
+        trace("", || [fio("/dev/dm-0", "--number_ios=70"), fio(&lab.disks[1], "--number_ios=30")]);
+    assert_all_measured(device(&report, &lab.disks[0]), 100);
+    assert_all_measured(device(&report, &lab.disks[1]), 30);
+    assert_eq!(report["targets"][0]["count"], 30);
+    assert_eq!(items(&report["devices"]).iter().map(|each| number(&each["count"])).sum::<f64>(), 130.0);
+    let below = lab.disks[0].trim_start_matches("/dev/");
+    run("nvmelag trace -d dm-0").refuses(&format!("no request queue of its own to time: trace {below}"));
 }
 
 #[test]

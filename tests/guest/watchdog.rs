@@ -4,7 +4,7 @@ use nvmelag_tests::{
     Background, Daemon, Scratch, Signal, Value, items, json, metric, number, run, sh, wait_for, wait_until,
 };
 
-use crate::{Lab, NO_TRACE, knob, path_on, wait_for_polls};
+use crate::{Lab, NO_TRACE, knob, knob_of, path_on, wait_for_polls};
 
 pub const NICS: &str = "pfc_nics; ip link set pfc0 up; ip link set pfc1 up";
 const LANE: &str = "interface=\"pfc0\",priority=\"3\",direction=\"tx\"";
@@ -134,6 +134,22 @@ fn slow_reads_stretch_the_bound_and_a_hung_one_holds_up_nothing_else() {
     assert!(daemon.process.status().is_none(), "the read was no longer hung");
     daemon.process.wait().exits(0);
     sh("pfc_knob pfc0 read_delay_ms 0");
+}
+
+#[test]
+fn a_port_whose_reads_fail_is_unknown_and_is_left_alone_more_and_more() {
+    let (_lab, mut daemon) = (Lab::with(NICS), Daemon::start(NO_TRACE));
+    sh("pfc_knob pfc1 read_errno 5");
+    wait_for_polls(30);
+    // Without a back-off, the two ports would be read equally often.
+    assert!((3..10).contains(&knob_of("pfc1", "refused")), "{}", knob_of("pfc1", "refused"));
+    let status = daemon.ask("status --json").exits(0).json();
+    assert!(status["ports"][1]["problem"].as_str().unwrap().contains("Input/output error"), "{status:#}");
+    assert!(
+        items(&status["pfc"]).iter().all(|row| (row["state"] == "unknown") == (row["interface"] == "pfc1"))
+    );
+    sh("pfc_knob pfc1 read_errno 0; storm pfc1 tx");
+    assert_eq!(daemon.next("storm_started")["interface"], "pfc1");
 }
 
 #[test]

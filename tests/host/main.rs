@@ -4,6 +4,8 @@
     reason = "counts arrive as JSON numbers and metric values, which hold them exactly"
 )]
 
+#[cfg(target_arch = "x86_64")]
+mod built_in;
 mod daemon;
 mod delivery;
 mod input;

@@ -4,10 +4,15 @@ use serde_json::Value;
 
 use crate::{Background, Signal, number, sh, wait_for_reads};
 
-/// Direct 4 KiB random reads, one at a time, unless `more` says otherwise.
-fn command(disk: &str, more: &str) -> String {
+/// A job for each disk: direct 4 KiB random reads, one at a time, unless `more` says otherwise.
+fn command(disks: &[impl AsRef<str>], more: &str) -> String {
+    let jobs = disks
+        .iter()
+        .map(|disk| format!("--name=t --filename={}", disk.as_ref()))
+        .collect::<Vec<_>>()
+        .join(" ");
     format!(
-        "fio --thread --name=t --filename={disk} --direct=1 --rw=randread --ioengine=libaio --group_reporting --output-format=json {more}"
+        "fio --output-format=json --thread --direct=1 --rw=randread --ioengine=libaio --group_reporting {more} {jobs}"
     )
 }
 
@@ -21,7 +26,7 @@ fn job(report: &str) -> Value {
 
 #[track_caller]
 pub fn fio(disk: &str, more: &str) -> Value {
-    job(&sh(command(disk, more)))
+    job(&sh(command(&[disk], more)))
 }
 
 /// A load that goes on until it is stopped.
@@ -30,9 +35,14 @@ pub struct Fio(Background);
 impl Fio {
     /// Returns once `counted` has done some reads. Under multipath, only a path counts them.
     pub fn start(disk: &str, counted: &str, more: &str) -> Self {
-        let fio = Self(Background::start(command(disk, &format!("--time_based --runtime=1h {more}"))));
+        let fio = Self::on_each(&[disk], more);
         wait_for_reads(counted, 10);
         fio
+    }
+
+    /// Returns at once.
+    pub fn on_each(disks: &[impl AsRef<str>], more: &str) -> Self {
+        Self(Background::start(command(disks, &format!("--time_based --runtime=1h {more}"))))
     }
 
     #[track_caller]

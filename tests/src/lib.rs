@@ -5,6 +5,7 @@ mod daemon;
 mod disk;
 mod fio;
 mod process;
+mod prometheus;
 mod receiver;
 mod tracer;
 
@@ -14,6 +15,7 @@ pub use daemon::{Daemon, metric};
 pub use disk::{Loop, disk_stat, wait_for_reads};
 pub use fio::{Fio, fio};
 pub use process::{Background, Output, run, sh};
+pub use prometheus::Prometheus;
 pub use receiver::Receiver;
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};

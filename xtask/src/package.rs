@@ -72,7 +72,8 @@ fn rpm(stage: &Path, work: &Path, glibc: &str, out: &Path) -> Result<()> {
         "Name: nvmelag\nVersion: {VERSION}\nRelease: 1\nSummary: {SUMMARY}\nLicense: MIT OR Apache-2.0\n\
          AutoReqProv: no\nRequires: glibc >= {glibc}, libgcc\n%global __os_install_post %nil\n%global _build_id_links none\n\
          %description\n{DESCRIPTION}\n%install\ncp -a '{}'/. %buildroot\n%post\n{}\n%preun\n{}\n\
-         %files\n%dir /etc/nvmelag\n%config(noreplace) /etc/nvmelag/config.toml\n{files}\n",
+         %files\n%dir /etc/nvmelag\n%dir /usr/share/nvmelag\n%dir /usr/share/doc/nvmelag\n%dir /usr/share/doc/nvmelag/docs\n\
+         %config(noreplace) /etc/nvmelag/config.toml\n{files}\n",
         stage.display(),
         script("postinst")?,
         script("prerm")?

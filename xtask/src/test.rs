@@ -85,6 +85,9 @@ fn on_this_kernel(binary: &Path, filter: &[String]) -> Result<()> {
         return cannot_run("the tests on this kernel need root or sudo");
     }
     tools::apt("fio git mount util-linux prometheus curl openssl socat chromium tmux systemd libfaketime")?;
+    if env::consts::ARCH == "x86_64" {
+        lab::install()?;
+    }
     // The tests run as root, but cargo must run as the one who owns its files.
     let user = if shell::is_root() {
         String::new()
@@ -115,7 +118,7 @@ fn run_guest(kernel: Kernel, mut guest: Command, cpu: usize) -> Result<()> {
 fn left_to_the_other(kernel: Kernel) -> &'static [&'static str] {
     match kernel {
         Kernel::V6_1 => &["findings", "package"],
-        Kernel::V6_12 => &["watchdog", "quarantine", "check"],
+        Kernel::V6_12 => &["watchdog", "quarantine", "check", "dashboard", "in_flight"],
     }
 }
 
@@ -124,7 +127,7 @@ fn in_guests(binary: &Path, options: &Options) -> Result<()> {
         return cannot_run("the guests run this machine's programs, so it has to be x86-64");
     }
     lab::install()?;
-    tools::apt("prometheus prometheus-alertmanager curl")?;
+    tools::apt("prometheus prometheus-alertmanager curl systemd mount")?;
     let packages = format!("PACKAGES={}", package::build(binary)?.display());
     let command = [vec![packages], suite_command("guest", &options.filter)?].concat();
     let allowed = rustix::thread::sched_getaffinity(None)?;

@@ -39,6 +39,7 @@ enum knob {
 	SPEED,		/* Mb/s; 0 is unknown */
 	CARRIER,
 	READ_DELAY_MS,	/* each read of the counters holds the RTNL lock this long */
+	READ_ERRNO,	/* each read of the counters fails with this error */
 	CACHE_MS,	/* counters move only this often */
 	TRAFFIC_PRIO,	/* real packets count on this priority; 8 or more: on none */
 	SET_ERRNO,	/* a PFC change reports this error */
@@ -48,11 +49,12 @@ enum knob {
 	MELLANOX,	/* the driver calls itself mlx5_core */
 	PFC_SETS,	/* how many PFC changes were asked for */
 	READS,		/* how many times the counters were read */
+	REFUSED,	/* how many times READ_ERRNO was given instead */
 	KNOBS
 };
 static const char *const knob_names[KNOBS] = {
-	"speed", "carrier", "read_delay_ms", "cache_ms", "traffic_prio", "set_errno", "set_ignored",
-	"kill_at", "peer_pfc", "mellanox", "pfc_sets", "reads",
+	"speed", "carrier", "read_delay_ms", "read_errno", "cache_ms", "traffic_prio", "set_errno",
+	"set_ignored", "kill_at", "peer_pfc", "mellanox", "pfc_sets", "reads", "refused",
 };
 
 struct counter { char name[ETH_GSTRING_LEN]; u64 base, rate, since_ns; atomic64_t real; };
@@ -90,6 +92,10 @@ static int get_sset_count(struct net_device *dev, int set)
 {
 	int i, n = 0;
 
+	if (nic(dev)->knob[READ_ERRNO]) {
+		nic(dev)->knob[REFUSED]++;
+		return -(int)nic(dev)->knob[READ_ERRNO];
+	}
 	for_each_listed(dev, i)
 		n++;
 	return set == ETH_SS_STATS ? n : -EOPNOTSUPP;

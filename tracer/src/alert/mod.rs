@@ -247,3 +247,22 @@ impl Receivers {
         threads.iter().for_each(|done| _ = done.recv_timeout(patience.saturating_sub(began.elapsed())));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{EventKind, Now};
+
+    #[test]
+    fn a_receiver_that_is_stuck_loses_what_its_queue_cannot_hold() {
+        let config = crate::config::parse("[[hook]]\ncommand = ['true']").unwrap();
+        let (mut prepared, (_never, stuck)) = (prepare(&config).unwrap(), mpsc::channel::<()>());
+        prepared.0[0].2.2 = Box::new(move |_queue, _| _ = stuck.recv());
+        let mut receivers = Receivers::default();
+        receivers.replace(prepared, &[]);
+        let notice =
+            Notice::new(Event::new(EventKind::LatencySpike, Now::default().time, String::new()), &config);
+        (0..QUEUE + 7).for_each(|_| receivers.send(&notice));
+        assert_eq!(receivers.ledgers()[0].counts[Outcome::Dropped].load(Ordering::Relaxed), 7);
+    }
+}

@@ -1,4 +1,3 @@
-
 use super::*;
 use crate::model::{Activity, Device, DiskId, IoCount, Transport, Waiting};
 use crate::testing::{interval, path, requests};

@@ -95,17 +95,16 @@ impl Network {
         for (counter, total) in cpu.into_iter().chain(tcp.map(|total| (Counter::TcpRetransmits, total))) {
             self.totals.add(&mut context.host, counter, (String::new(), counter, ""), total);
         }
-        self.read_rdma(wanted, &mut context);
+        self.read_rdma(Path::new(rdma::CLASS), clock::moment(), wanted, &mut context);
         self.read_drops(wanted, &mut context);
         self.read_sockets(wanted, &mut context);
         self.totals.settle();
         context
     }
 
-    fn read_rdma(&mut self, wanted: &Wanted, context: &mut Context) {
-        let now = clock::moment();
+    fn read_rdma(&mut self, class: &Path, now: Moment, wanted: &Wanted, context: &mut Context) {
         self.silent_until.retain(|_, until| now < *until);
-        for port in rdma::ports(Path::new(rdma::CLASS)) {
+        for port in rdma::ports(class) {
             let (name, interface) = (port.name(), port.interface());
             let is_excluded = interface.as_ref().is_some_and(|name| wanted.excluded_interfaces.matches(name));
             let entry = context.rdma_ports.entry(name.clone()).or_default();
@@ -222,6 +221,27 @@ mod tests {
             tally.get(&Counter::CnpSent).copied()
         });
         assert_eq!(rounds, [Some(0), Some(7), None, Some(0), Some(0), Some(3)]);
+    }
+
+    #[test]
+    fn an_rdma_port_that_gives_nothing_is_rested_and_an_excluded_one_is_not_read() {
+        let class = tempfile::tempdir().unwrap();
+        let port = class.path().join("mlx5_0/ports/1");
+        for folder in ["hw_counters", "gid_attrs/ndevs"] {
+            std::fs::create_dir_all(port.join(folder)).unwrap();
+        }
+        std::fs::write(port.join("gid_attrs/ndevs/0"), "eth0").unwrap();
+        let mut network = Network::default();
+        let mut is_read = |second, excluded: &str| {
+            let wanted =
+                Wanted { excluded_interfaces: Globs::exactly(&[excluded.into()]), ..Wanted::default() };
+            let mut context = Context::default();
+            network.read_rdma(class.path(), Moment(0) + Nanos::secs(second), &wanted, &mut context);
+            !context.rdma_ports["mlx5_0/1"].counters.is_empty()
+        };
+        assert!(!is_read(0, "eth1"));
+        std::fs::write(port.join("hw_counters/np_cnp_sent"), "7").unwrap();
+        assert_eq!([is_read(59, "eth1"), is_read(60, "eth1"), is_read(61, "eth0")], [false, true, false]);
     }
 
     #[test]

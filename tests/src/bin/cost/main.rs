@@ -116,8 +116,8 @@ fn cpu_ns(process: &Background) -> f64 {
 /// What made-up rows leave out: sysfs, procfs, the maps' system calls and HTTP.
 fn a_daemon_on_loop_devices(count: usize) {
     let disks: Vec<Loop> = (0..count).map(|_| Loop::new("")).collect();
-    let paths = disks.iter().map(|disk| &*disk.path).collect::<Vec<_>>().join(":");
-    let _load = Fio::start(&paths, &disks[0].name, &format!("--rw=randrw --rate_iops={}", 200 * count));
+    let _load =
+        Fio::on_each(&disks.iter().map(|disk| &disk.path).collect::<Vec<_>>(), "--rw=randrw --rate_iops=200");
     let daemon = Daemon::start("");
     let scrape_after = |seconds| {
         std::thread::sleep(Duration::from_secs(seconds));
