@@ -27,7 +27,7 @@ fn sum(report: &Value, disks: &[String], key: &str) -> f64 {
 
 #[test]
 fn with_4096_in_flight_every_request_is_counted_on_five_fresh_device_sets() {
-    let lab = Lab::with("for d in {a..e}{1..4}; do null_disk $d 1000000000 hw_queue_depth=256; done");
+    let lab = Lab::with("for d in {a..e}{1..4}; do null_disk $d 3000000000 hw_queue_depth=256; done");
     let load = |set: &[String]| {
         let reads = || set.iter().map(|disk| disk_stat(disk)[0] as f64).sum::<f64>();
         // Each job stays on one CPU, and so fills one queue of one disk.

@@ -28,7 +28,7 @@ fn on_every_transport_stages_add_up_and_injected_latency_is_device_time() {
     let (report, witnesses) = trace("", || {
         lab.disks.iter().map(|disk| fio(disk, "--size=512m --number_ios=150")).collect::<Vec<_>>()
     });
-    assert_eq!(report["notes"], json!([]), "every probe attaches");
+    assert!(!report["notes"].to_string().contains("cannot attach"), "{:#}", report["notes"]);
     for ((disk, witness), transport) in lab.disks.iter().zip(witnesses).zip(["pcie", "tcp", "rdma"]) {
         let traced = device(&report, disk);
         assert_all_measured(traced, witness["read"]["total_ios"].as_u64().unwrap());

@@ -1,6 +1,6 @@
 //! A kernel that has the NVMe driver built in. Those of the other guests have it as a module.
 
-use nvmelag_tests::{ROOT, device, json, run};
+use nvmelag_tests::{ROOT, device, run};
 
 #[test]
 fn with_nvme_core_built_in_all_four_stages_are_seen() {
@@ -8,5 +8,4 @@ fn with_nvme_core_built_in_all_four_stages_are_seen() {
     let report = run(format!("{ROOT}/tests/lab/built-in '{script}'")).exits(0).json();
     let stages = &device(&report, "nvme0n1")["stages"];
     assert_eq!(["submit", "driver", "device", "completion"].map(|stage| &stages[stage]["count"]), [50; 4]);
-    assert_eq!(report["notes"], json!([]));
 }

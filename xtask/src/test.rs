@@ -117,8 +117,10 @@ fn run_guest(kernel: Kernel, mut guest: Command, cpu: usize) -> Result<()> {
 /// Tests of the probes run on both kernels. The rest are shared out, to halve the time.
 fn left_to_the_other(kernel: Kernel) -> &'static [&'static str] {
     match kernel {
-        Kernel::V6_1 => &["findings", "package"],
-        Kernel::V6_12 => &["watchdog", "quarantine", "check", "dashboard", "in_flight"],
+        Kernel::V6_1 => &["findings::", "package::", "dashboard::"],
+        Kernel::V6_12 => {
+            &["watchdog::", "quarantine::", "check::", "in_flight::", "hotplug::connects", "hotplug::a_nic"]
+        }
     }
 }
 
@@ -138,7 +140,7 @@ fn in_guests(binary: &Path, options: &Options) -> Result<()> {
             let mut guest = lab::guest(kernel, binary);
             guest.current_dir(shell::root()).env("GUEST_TIMEOUT", "2400").arg("env").args(&command);
             if options.kernel.is_none() {
-                guest.args(left_to_the_other(kernel).iter().map(|module| format!("--skip={module}::")));
+                guest.args(left_to_the_other(kernel).iter().map(|tests| format!("--skip={tests}")));
             }
             scope.spawn(move || run_guest(kernel, guest, cpu))
         };
