@@ -73,7 +73,7 @@ fn what_does_not_fit_is_counted_as_unmeasured_and_the_table_works_again_afterwar
         metric(&daemon.metrics(), "nvmelag_trace_overflows_total{kind=\"inflight_table_full\"}")
             >= Some(unmeasured)
     );
-    assert!(daemon.footprint().1 < memory + 12_000, "from {memory} to {} KiB", daemon.footprint().1);
+    assert!(daemon.footprint().1 < memory + 6000, "from {memory} to {} KiB", daemon.footprint().1);
 }
 
 /// The table in a tracer's memory, and where it begins.

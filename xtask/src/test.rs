@@ -117,10 +117,10 @@ fn run_guest(kernel: Kernel, mut guest: Command, cpu: usize) -> Result<()> {
 /// Tests of the probes run on both kernels. The rest are shared out, to halve the time.
 fn left_to_the_other(kernel: Kernel) -> &'static [&'static str] {
     match kernel {
-        Kernel::V6_1 => &["findings::", "package::", "dashboard::"],
-        Kernel::V6_12 => {
-            &["watchdog::", "quarantine::", "check::", "in_flight::", "hotplug::connects", "hotplug::a_nic"]
+        Kernel::V6_1 => {
+            &["findings::", "package::", "dashboard::", "check::", "hotplug::connects", "hotplug::a_nic"]
         }
+        Kernel::V6_12 => &["watchdog::", "quarantine::", "in_flight::"],
     }
 }
 

@@ -77,7 +77,8 @@ impl InFlight {
         Self { slots, missed: Tally::new() }
     }
 
-    /// Asks about the oldest request of each queue or, if `thorough`, about every request.
+    /// Asks about each request that is the oldest of its queue so far or, if `thorough`, about all.
+    /// It keeps no list of them, so a stall with a full table costs no memory.
     pub fn scan(
         &mut self,
         now: Moment,
@@ -85,27 +86,26 @@ impl InFlight {
         mut is_alive: impl FnMut(Question) -> bool,
     ) -> Oldest {
         let blocks = self.slots.values::<Block>();
-        let mut all: Vec<Busy> =
-            blocks.flat_map(|block| (0..SETS).flat_map(move |set| Busy::in_set(block, set))).collect();
-        all.sort_unstable_by_key(|busy| busy.slot.first);
         let mut oldest = Oldest::new();
-        for busy @ Busy { slot, .. } in &all {
+        for busy @ Busy { slot, .. } in
+            blocks.flat_map(|block| (0..SETS).flat_map(move |set| Busy::in_set(block, set)))
+        {
             let (age, disk, queue) = (now - Moment(slot.first), DiskId(slot.disk), Queue(slot.queue));
             if slot.disk == 0 {
                 (age > OTHERS_EXPIRE).then(|| busy.release());
                 continue;
             }
-            if !thorough && oldest.contains_key(&(disk, queue)) {
+            let is_oldest = oldest.get(&(disk, queue)).is_none_or(|so_far| age > so_far.age);
+            if !thorough && !is_oldest {
                 continue;
             }
             let issued = slot.issue != 0 && now - Moment(slot.issue) > SETTLED_AFTER_ISSUE;
             let is_trusted = age < TRUSTED_AGE && !thorough;
             if is_trusted || is_alive(Question { address: busy.address, disk, issued }) {
-                oldest.entry((disk, queue)).or_insert(Waiting {
-                    age,
-                    queue: Some(queue),
-                    issued: slot.issue != 0,
-                });
+                if is_oldest {
+                    oldest
+                        .insert((disk, queue), Waiting { age, queue: Some(queue), issued: slot.issue != 0 });
+                }
             } else if let missed @ 1.. = busy.release() {
                 *self.missed.entry(disk).or_default() += missed;
             }
@@ -144,6 +144,15 @@ mod tests {
             let oldest = table.scan(NOW, false, |question| question.address != 0x100);
             assert_eq!(oldest[&(DiskId(7), Queue(0))].age, Nanos::millis(30));
             assert_eq!(table.missed, Tally::from([(DiskId(7), 1)]));
+        }
+    }
+
+    #[test]
+    fn the_oldest_is_found_wherever_it_lies_in_the_table() {
+        for thorough in [false, true] {
+            let mut table = table(7, &[(0x100, 20), (0x200, 9000), (0x300, 700), (0x400, 30)]);
+            let oldest = table.scan(NOW, thorough, |question| question.address != 0x200);
+            assert_eq!(oldest[&(DiskId(7), Queue(0))].age, Nanos::millis(700));
         }
     }
 
