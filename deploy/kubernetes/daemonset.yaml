@@ -44,6 +44,7 @@ spec:
           securityContext:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
+            # Some runtimes' default forbids the bpf system call: see docs/deployment.md.
             seccompProfile:
               type: RuntimeDefault
             capabilities:

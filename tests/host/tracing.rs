@@ -141,6 +141,33 @@ fn tracing_needs_cap_bpf_and_cap_perfmon_and_names_the_one_that_is_missing() {
     trace(",+perfmon").refuses("tracing needs CAP_BPF:");
 }
 
+/// Makes `bpf` fail for this thread and its children, as a container's profile may.
+fn forbid_bpf() {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W, sock_filter, sock_fprog};
+    let step = |code: u32, k, jf| sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ, libc::SYS_bpf as u32, 1),
+        step(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0),
+        step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+    ];
+    let program = sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    // SAFETY: the kernel copies the program, which is live during the call.
+    let code =
+        unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const program) };
+    assert_eq!(code, 0);
+}
+
+#[test]
+fn a_container_that_has_the_capabilities_but_cannot_use_them_is_told_why() {
+    run("unshare --map-root-user nvmelag trace --duration 10ms").refuses("this is a user namespace");
+    let filtered = std::thread::spawn(|| {
+        forbid_bpf();
+        run("nvmelag trace --duration 10ms")
+    });
+    filtered.join().unwrap().refuses("seccomp filter");
+}
+
 #[test]
 fn cargo_install_from_git_gives_a_binary_that_traces_without_the_ebpf_toolchain() {
     let (disk, folder) = (Loop::new(""), Scratch::default());

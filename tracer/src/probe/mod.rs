@@ -89,7 +89,7 @@ impl Probes {
             .override_global("KERNEL", bytemuck::bytes_of(&kernel), true)
             .map_max_entries("SLOTS", blocks)
             .load(OBJECT)
-            .context("cannot load the eBPF object")?;
+            .map_err(|error| preflight::explain(error.into()))?;
         // The programs refer to these maps, so each stays open in a field of `Self`.
         let mut probes = Self {
             options,

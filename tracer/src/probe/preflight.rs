@@ -1,8 +1,9 @@
-//! Says, before anything is loaded, why tracing cannot work.
+//! Says why tracing cannot work.
 
+use std::io;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, anyhow, bail};
 use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::host::sysfs;
@@ -31,4 +32,24 @@ pub fn check() -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// Names what refused the first BPF calls of a process that passed [`check`].
+pub fn explain(error: Error) -> Error {
+    let code = error.chain().find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
+    if !matches!(code, Some(libc::EPERM | libc::EACCES | libc::ENOSYS)) {
+        return error.context("cannot load the eBPF object");
+    }
+    let all_users = ["0", "0", "4294967295"];
+    if sysfs::text("/proc/self/uid_map").is_some_and(|map| map.split_whitespace().ne(all_users)) {
+        return anyhow!(
+            "this is a user namespace, such as a rootless container, and its capabilities do not count for BPF: run it outside"
+        );
+    }
+    let is_filtered = sysfs::text("/proc/self/status").is_some_and(|text| text.contains("\nSeccomp:\t2"));
+    anyhow!(error.root_cause().to_string()).context(if is_filtered {
+        "the bpf system call is refused, probably by this process's seccomp filter: allow it in the container's profile"
+    } else {
+        "the bpf system call is refused despite the capabilities: look for an SELinux or AppArmor denial"
+    })
 }

@@ -12,7 +12,7 @@ pub fn judge(tracing: &Tracing) -> [Check; 4] {
         warning("The kernel has no BTF. Tracing needs one built with CONFIG_DEBUG_INFO_BTF.")
     };
     let capabilities = match &tracing.missing_capabilities[..] {
-        [] => ok("This process may load BPF programs."),
+        [] => ok("This process has CAP_BPF and CAP_PERFMON."),
         missing => warning(format!(
             "This process lacks {}, which tracing needs. Run it as root.",
             missing.join(" and ")
