@@ -115,6 +115,29 @@ tests:
         eval_time: 15m
         exp_samples: [{ labels: '{instance="a"}', value: 1 }]
 
+  - name: and so does a port under a bond, if it carries RDMA
+    interval: 1m
+    input_series:
+      - { series: 'nvmelag_pfc_paused_seconds_total{instance="a",interface="e0",priority="3",direction="rx"}', values: 0+6x20 }
+      - { series: 'nvmelag_device_info{instance="a",device="d",transport="rdma",interface="bond0.7"}', values: 1x20 }
+      - { series: 'nvmelag_device_port_info{instance="a",device="d",interface="e0"}', values: 1x20 }
+      - { series: 'nvmelag_rdma_ecn_marked_total{instance="a",interface="bond0"}', values: 0x20 }
+      - { series: 'nvmelag_rdma_cnp_received_total{instance="a",interface="bond0"}', values: 0x20 }
+      - { series: 'nvmelag_pfc_paused_seconds_total{instance="b",interface="e0",priority="3",direction="rx"}', values: 0+6x20 }
+      - { series: 'nvmelag_device_info{instance="b",device="d",transport="rdma",interface="bond0.7"}', values: 1x20 }
+      - { series: 'nvmelag_device_port_info{instance="b",device="d",interface="e0"}', values: 1x20 }
+      - { series: 'nvmelag_rdma_ecn_marked_total{instance="b",interface="bond0"}', values: 0+500x20 }
+      - { series: 'nvmelag_rdma_cnp_received_total{instance="b",interface="bond0"}', values: 0x20 }
+      - { series: 'nvmelag_pfc_paused_seconds_total{instance="c",interface="e0",priority="3",direction="rx"}', values: 0+6x20 }
+      - { series: 'nvmelag_device_info{instance="c",device="d",transport="tcp",interface="bond0.7"}', values: 1x20 }
+      - { series: 'nvmelag_device_port_info{instance="c",device="d",interface="e0"}', values: 1x20 }
+      - { series: 'nvmelag_rdma_ecn_marked_total{instance="c",interface="bond0"}', values: 0x20 }
+      - { series: 'nvmelag_rdma_cnp_received_total{instance="c",interface="bond0"}', values: 0x20 }
+    promql_expr_test:
+      - expr: count by (instance, interface) (ALERTS{alertname="NvmelagPauseWithoutEcn",alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{ labels: '{instance="a",interface="e0"}', value: 1 }]
+
   - name: the odd node is found
     interval: 1m
     input_series:

@@ -9,6 +9,8 @@ groups:
         expr: histogram_quantile(0.99, sum by (job, instance, device, le) (rate(nvmelag_io_duration_seconds_bucket[5m]))) > 0
       - record: priority:nvmelag_pfc_paused:ratio5m
         expr: rate(nvmelag_pfc_paused_seconds_total[5m])
+      - record: interface:nvmelag_rdma_congestion_signals:rate5m
+        expr: sum by (job, instance, interface) (rate(nvmelag_rdma_ecn_marked_total[5m]) + rate(nvmelag_rdma_cnp_received_total[5m]))
       # 1 also for a storm that began and ended between two scrapes.
       - record: priority:nvmelag_pfc_storm:seen2m
         expr: |
@@ -75,10 +77,17 @@ groups:
         annotations:
           summary: "p99 on {{ $labels.device }} of {{ $labels.instance }} is over ten times its usual."
 
+      # Under a bond the RDMA counters name the bond, so a port of an RDMA path falls back on the host's sum.
       - alert: NvmelagPauseWithoutEcn
         expr: |
-          max by (instance, interface) (priority:nvmelag_pfc_paused:ratio5m) > 0.01
-          and sum by (instance, interface) (rate(nvmelag_rdma_ecn_marked_total[5m]) + rate(nvmelag_rdma_cnp_received_total[5m])) == 0
+          max by (instance, interface) (priority:nvmelag_pfc_paused:ratio5m) > 0.01 and on (instance, interface) (
+            interface:nvmelag_rdma_congestion_signals:rate5m == 0
+            or (
+              (nvmelag_device_port_info and on (instance, device) nvmelag_device_info{transport="rdma"})
+              unless on (instance, interface) interface:nvmelag_rdma_congestion_signals:rate5m
+              and on (instance) sum by (instance) (interface:nvmelag_rdma_congestion_signals:rate5m) == 0
+            )
+          )
         for: 5m
         labels: { severity: warning }
         annotations:
