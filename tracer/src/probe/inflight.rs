@@ -101,12 +101,10 @@ impl InFlight {
             }
             let issued = slot.issue != 0 && now - Moment(slot.issue) > SETTLED_AFTER_ISSUE;
             let is_trusted = age < TRUSTED_AGE && !thorough;
-            if is_trusted || is_alive(Question { address: busy.address, disk, issued }) {
-                if is_oldest {
-                    oldest
-                        .insert((disk, queue), Waiting { age, queue: Some(queue), issued: slot.issue != 0 });
-                }
-            } else if let missed @ 1.. = busy.release() {
+            let is_live = is_trusted || is_alive(Question { address: busy.address, disk, issued });
+            if is_live && is_oldest {
+                oldest.insert((disk, queue), Waiting { age, queue: Some(queue), issued: slot.issue != 0 });
+            } else if !is_live && let missed @ 1.. = busy.release() {
                 *self.missed.entry(disk).or_default() += missed;
             }
         }
@@ -132,8 +130,7 @@ mod tests {
             block.slots[way][0] =
                 Slot { first, issue: first, disk, unanswered: disk.into(), ..Slot::zeroed() };
         }
-        let source: &[u64] = bytemuck::cast_slice(bytemuck::bytes_of(&block));
-        slots.words().iter().zip(source).for_each(|(word, &value)| word.store(value, Ordering::Relaxed));
+        shared::put(slots.words(), &block);
         InFlight::new(slots)
     }
 

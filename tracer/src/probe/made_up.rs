@@ -1,14 +1,12 @@
 //! The probes' maps in ordinary memory, read as the kernel's are. For benchmarks.
 
-use std::sync::atomic::Ordering;
-
 use bytemuck::Zeroable;
 use nvmelag_common::slot::{Block, SETS, Slot, WAYS};
 
 use super::harvest::Harvest;
 use super::inflight::{self, InFlight, Oldest};
 use super::rows::Table;
-use super::shared::Shared;
+use super::shared::{self, Shared};
 use crate::model::{Activity, Moment};
 
 const NOW: Moment = Moment(1_000_000_000);
@@ -28,8 +26,7 @@ fn used_table(disks: u32, queues: u16) -> InFlight {
         for (slot, (disk, queue)) in block.slots[0].iter_mut().zip(&mut waiting) {
             *slot = Slot { first: NOW.0 - 100_000, disk, queue, ..Slot::zeroed() };
         }
-        let values: &[u64] = bytemuck::cast_slice(bytemuck::bytes_of(&block));
-        words.iter().zip(values).for_each(|(word, &value)| word.store(value, Ordering::Relaxed));
+        shared::put(words, &block);
     }
     InFlight::new(shared)
 }

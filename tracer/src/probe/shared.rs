@@ -52,6 +52,13 @@ pub fn snapshot<T: Pod>(words: &[AtomicU64]) -> T {
     value
 }
 
+/// Writes a value at the start of `words`, as a probe would.
+#[cfg(test)]
+pub fn put<T: Pod>(words: &[AtomicU64], value: &T) {
+    let values: &[u64] = bytemuck::cast_slice(bytemuck::bytes_of(value));
+    words.iter().zip(values).for_each(|(word, &value)| word.store(value, Ordering::Relaxed));
+}
+
 /// Takes what the kernel has added to a word. Most words are zero, and those are only read.
 pub fn take(word: &AtomicU64) -> u64 {
     if word.load(Ordering::Relaxed) == 0 { 0 } else { word.swap(0, Ordering::AcqRel) }
