@@ -114,7 +114,7 @@ fn run_guest(kernel: Kernel, mut guest: Command, cpu: usize) -> Result<()> {
     Ok(())
 }
 
-/// Tests of the probes run on both kernels. The rest are shared out, to halve the time.
+/// Most tests of the probes run on both kernels. The rest are shared out, to halve the time.
 fn left_to_the_other(kernel: Kernel) -> &'static [&'static str] {
     match kernel {
         Kernel::V6_1 => {
