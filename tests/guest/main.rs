@@ -23,6 +23,7 @@ mod paths;
 mod platforms;
 mod ports;
 mod quarantine;
+mod sampling;
 mod shown;
 mod stacks;
 mod stalls;

@@ -15,6 +15,7 @@ mod input;
 mod joint;
 mod prometheus;
 mod recordings;
+mod sampling;
 mod sweep;
 mod tenants;
 mod tracing;

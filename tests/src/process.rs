@@ -139,6 +139,13 @@ impl Background {
         })
     }
 
+    /// Whether the kernel has this nvmelag, on the test's own host, attached where requests are issued.
+    pub fn has_stage_probes(&self) -> bool {
+        let descriptors = std::fs::read_dir(format!("/proc/{}/fdinfo", self.id)).unwrap().flatten();
+        let mut infos = descriptors.filter_map(|entry| std::fs::read_to_string(entry.path()).ok());
+        infos.any(|info| info.contains("block_rq_issue"))
+    }
+
     pub fn signal(&self, signal: Signal) {
         if self.host == Host::Local {
             kill_process(Pid::from_child(&self.child), signal).unwrap();

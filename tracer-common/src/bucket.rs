@@ -9,12 +9,20 @@ pub const COUNT: usize = 512;
 pub const UNIT: u64 = 4;
 
 /// The bucket that holds `ns`.
+///
+/// BPF cannot count leading zeros, and this search takes half the instructions of LLVM's stand-in.
 #[inline]
 pub const fn index(ns: u64) -> usize {
-    let units = ns.saturating_sub(1) / UNIT;
-    let shift = (units | 16).ilog2() - 4;
-    let index = shift as u64 * 16 + (units >> shift);
-    if index < COUNT as u64 { index as usize } else { COUNT - 1 }
+    let (mut units, mut index) = (if ns == 0 { 0 } else { (ns - 1) / UNIT }, 0);
+    let mut shift = 16;
+    while shift > 0 {
+        if units >= 16 << shift {
+            units >>= shift;
+            index += 16 * shift;
+        }
+        shift /= 2;
+    }
+    if index + units < COUNT as u64 { (index + units) as usize } else { COUNT - 1 }
 }
 
 /// The edge just below a bucket. `low(index + 1)` is the highest value in it.

@@ -7,8 +7,6 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::bucket;
-
 /// Buckets in a cell.
 pub const BUCKETS: usize = 8;
 /// Cells that one key may use.
@@ -52,10 +50,9 @@ impl Key {
     /// The cgroup is the submitter's, not the bio's.
     pub const BY_SUBMITTER: u16 = 4;
 
-    /// The group of the cell that holds `ns`, and its bucket there.
+    /// The group of the cell that holds a histogram's bucket, and that bucket's place there.
     #[inline]
-    pub const fn place(ns: u64) -> (u16, usize) {
-        let index = bucket::index(ns);
+    pub const fn place(index: usize) -> (u16, usize) {
         ((index / BUCKETS) as u16, index % BUCKETS)
     }
 

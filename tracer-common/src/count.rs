@@ -15,7 +15,7 @@ pub enum Count {
     Failover,
     /// A request ended, but one of its events was not seen or there was no room to time it.
     Unmeasured,
-    /// The kernel kept no start time for a request, and only completions are traced.
+    /// The kernel kept no start time for a request, and no probe took one.
     NoStartTime,
     /// The code is an NVMe status.
     NvmeStatus,

@@ -32,6 +32,9 @@ pub struct Kernel {
     pub direct_write_flags: u32,
     pub cgroups: Cgroups,
     pub waits: Waits,
+    pub tags: Tags,
+    /// 1 if the stage probes come and go, so that totals rest on the kernel's stamps.
+    pub samples: u32,
     /// 1 if the kernel has `block_io_start`.
     pub traces_start: u32,
     /// 1 if the CPUs may reorder plain loads and stores.
@@ -72,6 +75,34 @@ pub struct Waits {
     pub queue_policy: u32,
     pub policy_id: u32,
     pub policy_next: u32,
+}
+
+/// Byte offsets on the way from a descriptor to a hardware queue, and from there to its requests. All zero if
+/// they cannot be walked.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Tags {
+    pub task_files: u32,
+    pub files_table: u32,
+    pub table_files: u32,
+    pub file_inode: u32,
+    pub inode_folder: u32,
+    pub folder_object: u32,
+    pub hctx_object: u32,
+    pub hctx_queue: u32,
+    pub hctx_tags: u32,
+    pub hctx_scheduler_tags: u32,
+    pub hctx_flushes: u32,
+    pub flushes_request: u32,
+    pub tags_reserved: u32,
+    pub tags_requests: u32,
+    pub tags_shift: u32,
+    pub tags_words: u32,
+    pub tags_word_count: u32,
+    pub word_taken: u32,
+    pub word_cleared: u32,
+    pub word_size: u32,
+    pub request_deadline: u32,
 }
 
 /// Which waits the attached hooks see, on a kernel without the stamp.

@@ -10,10 +10,12 @@ pub mod count;
 pub mod layout;
 pub mod modules;
 pub mod row;
+pub mod sampling;
 pub mod slot;
 pub mod slow;
 pub mod span;
 pub mod stage;
+pub mod tags;
 pub mod tenant;
 
 /// Two to the 64th over the golden ratio.

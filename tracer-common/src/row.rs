@@ -69,7 +69,12 @@ pub const TOTAL_COLUMN: usize = 4;
 /// Which of four columns takes the total of a request: up to 4 KiB, 32 KiB, 128 KiB, or more.
 #[inline]
 pub const fn size_class(bytes: u32) -> usize {
-    (bytes > 4 << 10) as usize + (bytes > 32 << 10) as usize + (bytes > 128 << 10) as usize
+    match bytes {
+        0..=0x1000 => 0,
+        0x1001..=0x8000 => 1,
+        0x8001..=0x2_0000 => 2,
+        _ => 3,
+    }
 }
 
 /// A value whose bucket number is the number of completions that a poll returned (up to 31).

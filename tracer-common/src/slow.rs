@@ -40,7 +40,7 @@ pub struct Slow {
     pub kind: u8,
     /// An [`Outcome`].
     pub outcome: u8,
-    pub padding: [u8; 6],
+    pub padding: [u16; 3],
 }
 
 /// Decides which requests are worth passing on, in windows of about a second.

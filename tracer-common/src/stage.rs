@@ -52,10 +52,16 @@ impl Stamps {
         if self.first == 0 { None } else { self.end.checked_sub(self.first) }
     }
 
-    /// The stages, unless the issue was not seen or lies outside the request's life.
+    /// Whether the issue was seen, and lies within the request's life.
+    #[inline]
+    pub const fn has_stages(&self) -> bool {
+        self.first != 0 && self.first <= self.issue && self.issue <= self.end
+    }
+
+    /// The stages, if it [`Self::has_stages`].
     #[inline]
     pub const fn stages(&self) -> Option<Stages> {
-        if self.first == 0 || self.issue < self.first || self.end < self.issue {
+        if !self.has_stages() {
             return None;
         }
         let has_setup = self.setup >= self.first && self.setup <= self.issue;

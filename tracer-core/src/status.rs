@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::report::{IncidentReport, PortReport, PriorityReport};
-use crate::model::{Event, EventKind, Nanos, PauseState, Priority, Source, Sources};
+use crate::model::{Event, EventKind, Nanos, PauseState, Priority, Sampled, Source, Sources, TraceDetail};
 
 /// A quarantine that is in force.
 #[derive(Clone, Serialize, Deserialize)]
@@ -66,6 +66,11 @@ pub struct Status {
     pub recorded_seconds: f64,
     /// Each source's problem, or null.
     pub sources: Sources,
+    /// `None` while nothing is traced.
+    pub detail: Option<TraceDetail>,
+    /// The figures that are taken only for a part of the time.
+    #[serde(default)]
+    pub sampled: BTreeSet<Sampled>,
     pub devices: Vec<DeviceStatus>,
     /// Those that have had a command in the last ten minutes.
     #[serde(default)]

@@ -17,9 +17,9 @@ use nvmelag_common::slot::{Life, Slot};
 use nvmelag_common::span::Span;
 
 use crate::ended::{Completion, Ended};
-use crate::request::Request;
+use crate::request::{Request, state};
 use crate::settings::kernel;
-use crate::{bpf, inflight, record, settings, tenant, wait};
+use crate::{bpf, inflight, nvme, plain, record, sampling, settings, tenant, wait};
 
 #[inline(always)]
 fn request(ctx: &BtfTracePointContext) -> Request<true> {
@@ -91,8 +91,18 @@ pub fn lag_issue(ctx: BtfTracePointContext) {
 #[btf_tracepoint]
 pub fn lag_requeue(ctx: BtfTracePointContext) {
     let request = request(&ctx);
+    let Some(disk) = request.traced_disk() else { return };
+    match nvme::status_of(request) {
+        0 => record::count(Count::Requeue, disk, 0),
+        status => {
+            record::count(Count::Retry, disk, 0);
+            record::count(Count::NvmeStatus, disk, status);
+        }
+    }
+    if !sampling::has_slots() {
+        return;
+    }
     let Some(slot) = inflight::find(request.address()).or_else(|| request.begin(false)) else { return };
-    record::count(if slot.status == 0 { Count::Requeue } else { Count::Retry }, slot.disk, 0);
     settle(slot);
     if slot.issue != 0 {
         slot.earlier = Span::new(slot.earlier.ns_or(0) + bpf::now().saturating_sub(slot.issue));
@@ -154,6 +164,9 @@ pub fn lag_complete(ctx: BtfTracePointContext) {
         return;
     }
     let mut ended = if let Some((slot, end)) = inflight::find_now(request.address()) {
+        if plain::timed(request, slot, end, completion).is_some() {
+            return release(slot);
+        }
         let ended = Ended::timed(request, slot, end, completion);
         release(slot);
         ended
@@ -165,11 +178,45 @@ pub fn lag_complete(ctx: BtfTracePointContext) {
     ended.record(request, Count::Unmeasured);
 }
 
+/// The completion under `--detail auto`. All that goes into the totals comes from the request, so it is the same
+/// whether or not the stage probes are attached.
+#[btf_tracepoint]
+pub fn lag_sampled(ctx: BtfTracePointContext) {
+    let (request, completion) = (request(&ctx), completion(&ctx));
+    if !bpf::likely(completion.bytes >= request.remaining()) {
+        return keep_part(request, completion);
+    }
+    let has_slots = sampling::has_slots();
+    if !has_slots && plain::untracked(request, completion).is_some() {
+        return;
+    }
+    let Some(mut ended) = Ended::untracked(request, completion) else { return };
+    if has_slots && let Some(slot) = inflight::find(request.address()) {
+        ended.add_sample(slot);
+        release(slot);
+    }
+    ended.record(request, Count::NoStartTime);
+}
+
+/// A request that completes in parts needs a slot for its size and its errors, whatever is attached.
+#[inline(always)]
+fn keep_part(request: Request<true>, completion: Completion) {
+    let Some(control) = sampling::control() else { return };
+    bpf::store(&mut control.has_slots, 1);
+    if let Some(slot) = inflight::find(request.address()).or_else(|| request.begin(false)) {
+        slot.bytes = slot.bytes.max(request.remaining());
+        if completion.status != 0 {
+            slot.flags |= Slot::PART_FAILED;
+        }
+    }
+}
+
 /// The only program that `--totals-only` attaches.
 #[btf_tracepoint]
 pub fn lag_total(ctx: BtfTracePointContext) {
     let (request, completion) = (request(&ctx), completion(&ctx));
     if completion.bytes >= request.remaining()
+        && plain::untracked(request, completion).is_none()
         && let Some(mut ended) = Ended::untracked(request, completion)
     {
         ended.record(request, Count::NoStartTime);
@@ -190,14 +237,13 @@ fn is_half_done(address: u64) -> bool {
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "raw_tp")]
 pub extern "C" fn lag_is_alive(ctx: *mut core::ffi::c_void) -> u32 {
-    const IDLE: u32 = 0;
     let ctx = RawTracePointContext::new(ctx);
     let (address, disk, issued) = (ctx.arg::<u64>(0), ctx.arg::<u64>(1) as u32, ctx.arg::<u64>(2) != 0);
-    let references: u32 = bpf::peek(address, kernel!(request_ref));
-    let state: u32 = bpf::peek(address, kernel!(request_state));
-    if references != 0 && Request::<false>(address).disk() == Some(disk) && !(issued && state == IDLE) {
+    let request = Request::<false>(address);
+    let (is_held, state) = (request.is_held(), request.state());
+    if is_held && request.disk() == Some(disk) && !(issued && state == state::IDLE) {
         return if issued && is_half_done(address) { Life::Acknowledged } else { Life::Alive } as u32;
     }
-    debug!(&ctx, "a request of disk {} has ended: {} references, state {}", disk, references, state);
+    debug!(&ctx, "a request of disk {} has ended: held {}, state {}", disk, u8::from(is_held), state);
     Life::Ended as u32
 }

@@ -3,8 +3,9 @@
 use core::arch::asm;
 pub use core::intrinsics::likely;
 use core::intrinsics::{AtomicOrdering, atomic_cxchg, atomic_xadd};
+use core::mem::MaybeUninit;
 
-use aya_ebpf::helpers::{bpf_ktime_get_ns, bpf_probe_read_kernel, generated};
+use aya_ebpf::helpers::{bpf_ktime_get_ns, generated};
 
 use crate::settings::kernel;
 
@@ -38,13 +39,19 @@ pub fn masked<const N: usize>(mut index: usize) -> usize {
     index
 }
 
-/// A typed pointer as a number. The verifier forbids hashing a pointer, but takes the result of a
-/// byte-order conversion for a plain number, and on a little-endian machine this one is free.
+/// The same value, of which LLVM and the verifier then know nothing. It is a byte-order conversion, which on a
+/// little-endian machine is free.
 #[inline(always)]
-pub fn address_of(mut pointer: u64) -> u64 {
+pub fn opaque(mut value: u64) -> u64 {
     // SAFETY: leaves the register's value as it is.
-    unsafe { asm!("{0} = le64 {0}", inout(reg) pointer, options(pure, nomem, nostack)) };
-    pointer
+    unsafe { asm!("{0} = le64 {0}", inout(reg) value, options(pure, nomem, nostack)) };
+    value
+}
+
+/// A typed pointer as a number, since the verifier forbids hashing a pointer.
+#[inline(always)]
+pub fn address_of(pointer: u64) -> u64 {
+    opaque(pointer)
 }
 
 /// Adds atomically.
@@ -103,9 +110,17 @@ pub fn follow<T>(base: u64, offset: u32) -> T {
 
 /// Reads kernel memory at an address that the verifier knows nothing about. Zero if it is unmapped.
 #[inline(always)]
-pub fn peek<T: Default>(base: u64, offset: u32) -> T {
-    // SAFETY: the helper checks the address, and callers ask for integers.
-    unsafe { bpf_probe_read_kernel(base.wrapping_add(offset.into()) as *const T) }.unwrap_or_default()
+pub fn peek<T>(base: u64, offset: u32) -> T {
+    let (mut value, address) = (MaybeUninit::<T>::uninit(), base.wrapping_add(offset.into()));
+    // SAFETY: the helper checks the address and writes zeroes if it fails, and callers ask for integers.
+    unsafe {
+        generated::bpf_probe_read_kernel(
+            value.as_mut_ptr().cast(),
+            size_of::<T>() as u32,
+            address as *const _,
+        );
+        value.assume_init()
+    }
 }
 
 /// Copies a string that ends in a zero byte from kernel memory.

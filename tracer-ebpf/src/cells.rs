@@ -5,6 +5,7 @@ use aya_ebpf::macros::btf_map;
 use nvmelag_common::cell::{BUCKETS, Cell, HOT_COUNT, Key, QUEUES_PER_SHARD, Set, WAYS, entry};
 
 use crate::bpf::{self, SHARED};
+use crate::record::Time;
 use crate::settings::kernel;
 
 /// The loader sets the size.
@@ -30,7 +31,7 @@ fn find(key: Key, may_claim: bool) -> Option<(&'static mut u64, &'static mut Cel
 pub struct Sample {
     /// Without its group and shard.
     pub key: Key,
-    pub ns: u64,
+    pub time: Time,
     pub bytes: u32,
     pub queue: u32,
 }
@@ -55,9 +56,10 @@ impl Sample {
         lag_add_sample(self, 1) != 0
     }
 
+    /// Either of the above, without a call.
     #[inline(always)]
-    fn add_to_cell(&self, may_claim: bool) -> bool {
-        let (group, bucket) = Key::place(self.ns);
+    pub fn add_to_cell(&self, may_claim: bool) -> bool {
+        let (group, bucket) = Key::place(self.time.bucket);
         let (bucket, shard) = (bpf::masked::<BUCKETS>(bucket), self.queue as u16 / QUEUES_PER_SHARD);
         let mut key = Key { group, ..self.key };
         let Some((entry, mut cell)) = find(key, may_claim) else { return false };
@@ -81,7 +83,7 @@ impl Sample {
             bpf::fence();
         }
         bpf::add(&mut cell.bytes, self.bytes.into());
-        bpf::add(&mut cell.sum, self.ns.max(1));
+        bpf::add(&mut cell.sum, self.time.ns);
         bpf::add(&mut cell.counts[bucket], 1);
         true
     }

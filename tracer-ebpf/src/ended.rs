@@ -3,17 +3,18 @@
 use aya_ebpf::helpers::bpf_get_smp_processor_id;
 use nvmelag_common::cell;
 use nvmelag_common::count::Count;
-use nvmelag_common::row::{COLUMNS, Key, Kind, Row, TOTAL_COLUMN, size_class};
+use nvmelag_common::row::{Key, Kind, Row};
 use nvmelag_common::slot::Slot;
 use nvmelag_common::slow::{Outcome, Slow};
 use nvmelag_common::span::Span;
 use nvmelag_common::stage::{ABSENT, SHORTEST_WAIT_NS, Stamps};
 
 use crate::cells::Sample;
+use crate::record::Time;
 use crate::request::Request;
 use crate::tenant::Cgroup;
 use crate::trouble::{self, Trouble};
-use crate::{bpf, record, wait};
+use crate::{bpf, nvme, record, sampling, wait};
 
 /// What `block_rq_complete` says of a request, or of a part of it.
 #[derive(Clone, Copy)]
@@ -24,6 +25,13 @@ pub struct Completion {
 }
 
 impl Completion {
+    /// The block layer sees no error in a failover, and on some kernels none in a passthrough command that failed.
+    #[inline(always)]
+    fn nvme_status(self, request: Request<true>, is_passthrough: bool) -> u16 {
+        let is_plain = self.status == 0 && self.bytes != 0 && !is_passthrough;
+        if bpf::likely(is_plain) { 0 } else { nvme::status_of(request) }
+    }
+
     /// How a request ended that the block layer says has failed. dm-multipath sends its clone down another
     /// path, unless the error is the target's own: not supported, no space, target, reservation, medium or
     /// protection.
@@ -33,6 +41,15 @@ impl Completion {
             matches!(self.status.cast_signed(), 1 | 3 | 5..=8 | -95 | -28 | -121 | -52 | -61 | -84);
         if request.original().is_some() && !is_of_target { Outcome::Failover } else { Outcome::Error }
     }
+}
+
+/// Those of a slot whose request ended at `end`.
+#[inline(always)]
+pub fn stamps_in(slot: &Slot, end: u64) -> Stamps {
+    let Slot { first, setup, issue, .. } = *slot;
+    let reap = if slot.reap == Span::NONE { 0 } else { issue + slot.reap.ns_or(0) };
+    let from_start = slot.flags & Slot::FROM_START != 0;
+    Stamps { first, from_start, setup, issue, reap, earlier: slot.earlier.ns_or(0), end }
 }
 
 /// A request that has ended, as far as it was seen. Any of its times may be [`ABSENT`]: LLVM may copy the unset
@@ -58,10 +75,12 @@ extern "C" fn lag_record(ended: *mut Ended, request: u64, cgroup: u32, folder: u
 impl Ended {
     #[inline(always)]
     fn new(disk: u32, queue: u16, kind: u8, bytes: u32, outcome: Outcome, end: u64) -> Self {
+        // LLVM would turn neighbouring constants into a call of `memset`, which goes byte by byte.
+        let (absent, zero) = (bpf::opaque(ABSENT), bpf::opaque(0) as u16);
         let seen = Slow {
             end,
             total: ABSENT,
-            stages: [ABSENT; 4],
+            stages: [absent; 4],
             wire_round_trip: ABSENT,
             wait: ABSENT,
             disk,
@@ -73,7 +92,7 @@ impl Ended {
             status: 0,
             kind,
             outcome: outcome as u8,
-            padding: [0; 6],
+            padding: [zero; 3],
         };
         Self { seen }
     }
@@ -81,11 +100,15 @@ impl Ended {
     /// From the request's slot.
     #[inline(always)]
     pub fn timed(request: Request<true>, slot: &Slot, end: u64, completion: Completion) -> Self {
+        let status = match completion.nvme_status(request, slot.flags & Slot::PASSTHROUGH != 0) {
+            0 => slot.status,
+            status => status,
+        };
         let outcome = if completion.status != 0 {
             completion.failure(request)
         } else if slot.flags & Slot::PART_FAILED != 0 {
             Outcome::Error
-        } else if slot.status == 0 && (completion.bytes != 0 || !request.has_failed_over()) {
+        } else if status == 0 && (completion.bytes != 0 || !request.has_failed_over()) {
             Outcome::Success
         } else if slot.flags & Slot::PASSTHROUGH != 0 {
             // Never fails over: its status goes to the sender, and the block layer may see none.
@@ -93,10 +116,7 @@ impl Ended {
         } else {
             Outcome::Failover
         };
-        let Slot { first, setup, issue, .. } = *slot;
-        let reap = if slot.reap == Span::NONE { 0 } else { issue + slot.reap.ns_or(0) };
-        let from_start = slot.flags & Slot::FROM_START != 0;
-        let stamps = Stamps { first, from_start, setup, issue, reap, earlier: slot.earlier.ns_or(0), end };
+        let stamps = stamps_in(slot, end);
         let stages = stamps.stages();
         let bytes = slot.bytes.max(completion.bytes);
         let seen = Slow {
@@ -105,11 +125,11 @@ impl Ended {
                 .total()
                 .filter(|_| stages.is_some() || outcome != Outcome::Success)
                 .unwrap_or(ABSENT),
-            stages: stages.unwrap_or([ABSENT; 4]),
+            stages: stages.unwrap_or([bpf::opaque(ABSENT); 4]),
             wire_round_trip: slot.acknowledged.ns(),
-            wait: wait::of(request, slot.wait, first),
+            wait: wait::of(request, slot.wait, stamps.first),
             cgroup: slot.submitter,
-            status: slot.status,
+            status,
             ..Self::new(slot.disk, slot.queue, slot.kind, bytes, outcome, end).seen
         };
         Self { seen }
@@ -120,6 +140,8 @@ impl Ended {
     pub fn untracked(request: Request<true>, completion: Completion) -> Option<Self> {
         let disk = request.traced_disk()?;
         let (failed, is_empty) = (completion.status != 0, completion.bytes == 0);
+        let is_passthrough = request.is_passthrough();
+        let status = completion.nvme_status(request, is_passthrough);
         let outcome = if is_empty && !failed && request.has_failed_over() {
             Outcome::Failover
         } else if is_empty && (request.only_awaits_flush() || !failed && request.has_no_bios_left()) {
@@ -127,14 +149,56 @@ impl Ended {
             return None;
         } else if failed {
             completion.failure(request)
-        } else {
+        } else if status == 0 {
             Outcome::Success
+        } else if is_passthrough {
+            Outcome::Error
+        } else {
+            Outcome::Failover
         };
-        let (first, end) = (request.kernel_start(), bpf::now());
+        let (first, end) =
+            (if sampling::is_on() { request.start() } else { request.kernel_start() }, bpf::now());
         let mut ended = Self::new(disk, request.queue(), request.kind(), completion.bytes, outcome, end);
+        if sampling::is_on() && is_passthrough {
+            ended.seen.kind = nvme::kind_of_passthrough(Request(request.address())) as u8;
+        }
+        if sampling::is_on() && first == 0 {
+            sampling::note_lack_of_start();
+        }
+        ended.seen.status = status;
         ended.seen.total = Stamps { first, end, ..Stamps::default() }.total().unwrap_or(ABSENT);
         ended.seen.wait = wait::of(request, Span::NONE, first);
         Some(ended)
+    }
+
+    /// Adds what the stage probes saw to an [`Self::untracked`] request. The slot gives the start only if the
+    /// kernel has none.
+    #[inline(always)]
+    pub fn add_sample(&mut self, slot: &Slot) {
+        let seen = &mut self.seen;
+        let mut stamps = stamps_in(slot, seen.end);
+        if seen.total != ABSENT {
+            (stamps.first, stamps.from_start) = (seen.end - seen.total, true);
+        }
+        if sampling::has_watched_since(stamps.first) {
+            seen.total = stamps.total().unwrap_or(ABSENT);
+            if let Some(stages) = stamps.stages() {
+                seen.stages = stages;
+            }
+            seen.wire_round_trip = slot.acknowledged.ns();
+            if seen.wait == ABSENT {
+                seen.wait = slot.wait.ns();
+            }
+        }
+        seen.bytes = seen.bytes.max(slot.bytes);
+        if seen.status == 0 {
+            seen.status = slot.status;
+        }
+        if slot.flags & Slot::PART_FAILED != 0 {
+            seen.outcome = Outcome::Error as u8;
+        } else if seen.status != 0 && seen.outcome == Outcome::Success as u8 {
+            seen.outcome = Outcome::Failover as u8;
+        }
     }
 
     #[inline(always)]
@@ -166,6 +230,9 @@ impl Ended {
             Key::new(self.seen.kind, disk, self.seen.queue)
         } else {
             record::count(if self.has(Outcome::Error) { Count::Error } else { Count::Failover }, disk, 0);
+            if self.seen.status != 0 {
+                record::count(Count::NvmeStatus, disk, self.seen.status);
+            }
             Key::new(Kind::Failed as u8, disk, 0)
         };
         if total == ABSENT {
@@ -199,7 +266,7 @@ impl Ended {
         Sample {
             key: cell::Key { cgroup, disk, group: 0, shard: 0, kind: kind.into(), flags },
             queue: queue.into(),
-            ns,
+            time: Time::new(ns),
             bytes,
         }
     }
@@ -226,21 +293,11 @@ impl Ended {
     #[inline(always)]
     fn add_success(&self, request: Request<false>, row: &mut Row) {
         let Slow { disk, queue, bytes, total, stages, wait, wire_round_trip, .. } = self.seen;
-        for (column, ns) in stages.into_iter().enumerate() {
-            if ns != ABSENT {
-                record::observe(row, column, ns);
-            }
-        }
-        bpf::add(&mut row.bytes, bytes.into());
-        record::observe(row, TOTAL_COLUMN + size_class(bytes), total);
+        record::add_stages(row, stages);
+        record::add_total(row, Time::new(total), bytes);
         if wait != 0 && wait != ABSENT {
             self.sample(cell::Key::WAIT, wait).add_or_claim();
         }
-        if wire_round_trip != ABSENT {
-            let key = Key::new(Kind::Wire as u8, disk, queue / COLUMNS as u16);
-            if let Some(row) = record::row(key, |row| request.name_disk(row)) {
-                record::observe(row, queue.into(), wire_round_trip);
-            }
-        }
+        record::add_round_trip(request.0, disk, queue, wire_round_trip);
     }
 }

@@ -4,16 +4,16 @@
 //! |---|---|
 //! | `nvme_setup_cmd` | The driver stage begins; tells what a passthrough command does |
 //! | `nvme_sq` | The completion stage begins, on PCIe, where fentry is not available |
-//! | `nvme_complete_rq` | Keeps a failed attempt's status, which a failover wipes |
+//! | `nvme_complete_rq` | Keeps a failed attempt's status, which a failover wipes. Only multipath needs it |
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
-use nvmelag_common::count::Count;
 use nvmelag_common::row::Kind;
 use nvmelag_common::slot::Slot;
 
-use crate::request::Request;
-use crate::{block, bpf, inflight, record, settings};
+use crate::request::{Request, state};
+use crate::settings::kernel;
+use crate::{block, bpf, inflight, settings};
 
 /// The status code and its type, without the retry hints above them.
 const STATUS_MASK: u16 = 0x7ff;
@@ -28,6 +28,38 @@ pub fn kind_of(opcode: u8) -> Kind {
         0x09 => Kind::Discard,
         _ => Kind::Other,
     }
+}
+
+/// What a passthrough request does. The driver's part follows the request, and begins with the command's address.
+#[inline(always)]
+pub fn kind_of_passthrough(request: Request<false>) -> Kind {
+    if request.is_nvme() {
+        kind_of(bpf::peek(bpf::peek(request.0, kernel!(request_size)), 0))
+    } else {
+        Kind::Other
+    }
+}
+
+#[inline(always)]
+fn status_in(request: u64) -> u16 {
+    match settings::modules().map_or(0, |modules| modules.nvme_status) {
+        0 => 0,
+        offset => bpf::peek::<u16>(request, offset) & STATUS_MASK,
+    }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn lag_status_of(address: u64) -> u32 {
+    let request = Request::<false>(address);
+    // In any other state, the status is that of an earlier attempt.
+    if request.state() == state::COMPLETE && request.is_nvme() { status_in(address).into() } else { 0 }
+}
+
+/// The status of the attempt that has just ended, or 0 if it succeeded or the request is not NVMe's.
+#[inline(always)]
+pub fn status_of(request: Request<true>) -> u16 {
+    lag_status_of(request.address()) as u16
 }
 
 #[raw_tracepoint]
@@ -47,14 +79,12 @@ pub fn lag_nvme_reap(ctx: RawTracePointContext) {
 #[raw_tracepoint]
 pub fn lag_nvme_status(ctx: RawTracePointContext) {
     let request = Request::<false>(ctx.arg(0));
-    let Some(layout) = settings::modules() else { return };
-    let status = bpf::peek::<u16>(request.0, layout.nvme_status) & STATUS_MASK;
+    let status = status_in(request.0);
     if status == 0 {
         return;
     }
     // A controller that is not ready fails a request without setting it up or issuing it.
     if let Some(slot) = inflight::find(request.0).or_else(|| request.begin(false)) {
         slot.status = status;
-        record::count(Count::NvmeStatus, slot.disk, status);
     }
 }

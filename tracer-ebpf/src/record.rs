@@ -9,12 +9,16 @@ use aya_ebpf::helpers::bpf_map_lookup_elem;
 use aya_ebpf::macros::btf_map;
 use nvmelag_common::bucket;
 use nvmelag_common::count::{self, Count};
+use nvmelag_common::layout::DiskRule;
 use nvmelag_common::row::{
-    CHUNK_ROWS, COLUMNS, DIRECTORY_SETS, DirectorySet, Key, MAX_CHUNKS, MAX_ROWS, Row,
+    CHUNK_ROWS, COLUMNS, DIRECTORY_SETS, DirectorySet, Key, Kind, MAX_CHUNKS, MAX_ROWS, Row, TOTAL_COLUMN,
+    size_class,
 };
 use nvmelag_common::slow::{LIMITERS, Limiter, Slow};
+use nvmelag_common::stage::{ABSENT, Stages};
 
 use crate::bpf::{self, SHARED};
+use crate::request::Request;
 use crate::settings::{self, kernel};
 use crate::trouble::{self, Trouble};
 
@@ -125,20 +129,89 @@ pub fn row(key: Key, describe: impl FnOnce(&mut Row)) -> Option<&'static mut Row
     None
 }
 
+/// A time, ready to be added to histograms.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Time {
+    /// Never zero, since a sum is the sign that its histogram holds something.
+    pub ns: u64,
+    pub bucket: usize,
+}
+
+impl Time {
+    #[inline(always)]
+    pub fn new(ns: u64) -> Self {
+        let ns = if bpf::likely(ns != 0) { ns } else { bpf::opaque(1) };
+        // Else the verifier would follow each way through the search to the program's end.
+        Self { ns, bucket: bpf::masked::<{ bucket::COUNT }>(bpf::opaque(bucket::index(ns) as u64) as usize) }
+    }
+
+    #[inline(always)]
+    fn add_to(self, row: &mut Row, column: usize) {
+        bpf::add(&mut row.columns[column][self.bucket % bucket::COUNT], 1);
+        bpf::add(&mut row.sums[column], self.ns);
+    }
+}
+
 #[inline(always)]
 pub fn observe(row: &mut Row, column: usize, ns: u64) {
-    let column = bpf::masked::<COLUMNS>(column);
-    bpf::add(&mut row.columns[column][bpf::masked::<{ bucket::COUNT }>(bucket::index(ns))], 1);
-    bpf::add(&mut row.sums[column], ns.max(1));
+    Time::new(ns).add_to(row, bpf::masked::<COLUMNS>(column));
+}
+
+/// Adds the stages that were seen to the row of a request's queue.
+#[inline(always)]
+pub fn add_stages(row: &mut Row, stages: Stages) {
+    let mut add_stage = #[inline(always)]
+    |column: usize| {
+        if stages[column] != ABSENT {
+            Time::new(stages[column]).add_to(row, column);
+        }
+    };
+    // A loop would keep the stages in memory.
+    add_stage(0);
+    add_stage(1);
+    add_stage(2);
+    add_stage(3);
+}
+
+/// Adds a request that succeeded to its queue's row.
+#[inline(always)]
+pub fn add_total(row: &mut Row, total: Time, bytes: u32) {
+    bpf::add(&mut row.bytes, bytes.into());
+    total.add_to(row, bpf::masked::<COLUMNS>(TOTAL_COLUMN + size_class(bytes)));
+}
+
+/// Adds the wire's round trip of the request at an address, unless it is [`ABSENT`].
+#[inline(always)]
+pub fn add_round_trip(request: u64, disk: u32, queue: u16, ns: u64) {
+    if ns != ABSENT {
+        lag_add_round_trip(request, disk, queue.into(), ns);
+    }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn lag_add_round_trip(request: u64, disk: u32, queue: u32, ns: u64) -> u32 {
+    let key = Key::new(Kind::Wire as u8, disk, queue as u16 / COLUMNS as u16);
+    if let Some(row) = row(key, |row| Request::<false>(request).name_disk(row)) {
+        observe(row, queue as usize, ns);
+    }
+    0
+}
+
+/// Whether a request is over the user's threshold, or may be among the slowest.
+#[inline(always)]
+pub fn may_be_slow(rule: DiskRule, disk: u32, total: u64) -> bool {
+    total >= kernel!(slow_ns) || total >= rule.floor_ns(disk)
 }
 
 /// Passes on a request that is among the slowest or over the user's threshold.
 #[inline(always)]
 pub fn if_slow<'a>(disk: u32, end: u64, total: u64, describe: impl FnOnce() -> &'a Slow) {
-    let over_threshold = total >= kernel!(slow_ns);
-    if !over_threshold && total < settings::rule(disk).floor_ns(disk) {
+    if !may_be_slow(settings::rule(disk), disk, total) {
         return;
     }
+    let over_threshold = total >= kernel!(slow_ns);
     let Some(limiter) = bpf::value(LIMITS.get_ptr_mut(disk % LIMITERS as u32)) else { return };
     let dropped = if limiter.admits(end, total, over_threshold) {
         SLOW.output(describe(), BPF_RB_NO_WAKEUP.into()).is_err()

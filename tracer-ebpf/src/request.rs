@@ -19,6 +19,14 @@ const PASSTHROUGH_OUT: u8 = 35;
 
 const HCTX_TYPE_POLL: u16 = 2;
 
+/// `enum mq_rq_state`.
+pub mod state {
+    pub const IDLE: u32 = 0;
+    pub const IN_FLIGHT: u32 = 1;
+    /// The driver has an answer, or has given up.
+    pub const COMPLETE: u32 = 2;
+}
+
 /// A `struct request`. BTF tracepoints pass a `TYPED` pointer, which is read with plain loads;
 /// raw ones pass a number, which takes a helper call for each field.
 #[derive(Clone, Copy)]
@@ -26,7 +34,7 @@ pub struct Request<const TYPED: bool>(pub u64);
 
 impl<const TYPED: bool> Request<TYPED> {
     #[inline(always)]
-    fn field<T: Default>(base: u64, offset: u32) -> T {
+    fn field<T>(base: u64, offset: u32) -> T {
         if TYPED { bpf::follow(base, offset) } else { bpf::peek(base, offset) }
     }
 
@@ -50,6 +58,22 @@ impl<const TYPED: bool> Request<TYPED> {
     #[inline(always)]
     pub fn traced_disk(self) -> Option<u32> {
         self.disk().filter(|&disk| !settings::rule(disk).ignores(disk))
+    }
+
+    #[inline(always)]
+    pub fn is_nvme(self) -> bool {
+        bpf::peek::<u32>(bpf::address_of(self.gendisk()), kernel!(disk_name)) == u32::from_le_bytes(*b"nvme")
+    }
+
+    #[inline(always)]
+    pub fn state(self) -> u32 {
+        Self::field(self.0, kernel!(request_state))
+    }
+
+    /// Whether anybody has a reference to it. A free request has none.
+    #[inline(always)]
+    pub fn is_held(self) -> bool {
+        Self::field::<u32>(self.0, kernel!(request_ref)) != 0
     }
 
     #[inline(always)]
@@ -154,6 +178,17 @@ impl<const TYPED: bool> Request<TYPED> {
             Self::field(self.0, kernel!(request_start_time))
         } else {
             0
+        }
+    }
+
+    /// As [`Self::kernel_start`], but also for a flush, which the kernel stamps without marking it so.
+    #[inline(always)]
+    pub fn start(self) -> u64 {
+        match self.kernel_start() {
+            0 if self.op() == FLUSH && self.original().is_none() => {
+                Self::field(self.0, kernel!(request_start_time))
+            }
+            start => start,
         }
     }
 

@@ -12,10 +12,10 @@ use aya_ebpf::programs::FExitContext;
 use nvmelag_common::tenant::{HOLDS, Hold, NAME_BYTES, PATH_BYTES, PATH_DEPTH, Path};
 
 use crate::bpf::{self, follow};
-use crate::inflight;
 use crate::request::Request;
 use crate::settings::kernel;
 use crate::trouble::{self, Trouble};
+use crate::{inflight, sampling};
 
 const PF_KTHREAD: u32 = 0x0020_0000;
 
@@ -135,7 +135,8 @@ fn copy_names(path: &mut Path, mut folder: u64) -> bool {
 /// better, unless the task works for others: a kernel thread, or anyone who writes pages back.
 #[inline(always)]
 pub fn submitter(request: Request<true>) -> u32 {
-    if is_off() {
+    // A tenant must not change with the stage probes' coming and going.
+    if is_off() || sampling::is_on() {
         return 0;
     }
     if let Some(original) = request.original() {

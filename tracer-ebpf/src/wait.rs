@@ -22,6 +22,7 @@ use nvmelag_common::stage::{ABSENT, wait_since_stamp};
 
 use crate::bpf::{self, follow};
 use crate::request::Request;
+use crate::sampling;
 use crate::settings::kernel;
 
 /// A wait that no request follows within this long was for a bio that merged or failed.
@@ -43,7 +44,9 @@ impl Waiter {
     #[inline(always)]
     fn waited_by(&self, now: u64) -> u64 {
         let since = now.saturating_sub(self.changed);
-        if self.is_waiting != 0 {
+        if !sampling::has_watched_since(self.changed) {
+            0
+        } else if self.is_waiting != 0 {
             self.waited + since
         } else if since < STALE_NS {
             self.waited
@@ -136,15 +139,22 @@ pub fn take(request: Request<true>) -> Span {
 /// request was first seen.
 #[inline(always)]
 pub fn of(request: Request<true>, taken: Span, first: u64) -> u64 {
+    // From Linux 6.9 a batch shares one reading of the clock until its submitter sleeps. Against the kernel's
+    // start, which has the same reading, the age of the batch is not taken for a wait.
+    before(request, taken, || match request.kernel_start() {
+        0 => first,
+        start => start,
+    })
+}
+
+/// As [`of`], for those who know when the request started.
+#[inline(always)]
+pub fn before(request: Request<true>, taken: Span, start: impl FnOnce() -> u64) -> u64 {
     if kernel!(waits.bio_stamp) == 0 {
         return taken.ns();
     }
-    let bio = request.bio();
-    if bio == 0 {
-        return ABSENT;
+    match request.bio() {
+        0 => ABSENT,
+        bio => wait_since_stamp(follow(bio, kernel!(waits.bio_stamp)), start()),
     }
-    // From Linux 6.9 a batch shares one reading of the clock until its submitter sleeps. Against the kernel's
-    // start, which has the same reading, the age of the batch is not taken for a wait.
-    let start = request.kernel_start();
-    wait_since_stamp(follow(bio, kernel!(waits.bio_stamp)), if start == 0 { first } else { start })
 }

@@ -20,7 +20,9 @@ const RECORDINGS: &str = "target/fault-matrix";
 enum Part {
     /// BPF time per I/O against biolatency, and time to attach, on a loop device on this kernel
     Loop,
-    /// The same on NVMe in a guest, and the time from a storm's onset to its alert
+    /// Instructions per I/O against biolatency, on NVMe over PCIe and over RDMA in a guest
+    Instructions,
+    /// The time from a storm's onset to its alert, in a guest
     Guest,
     /// The daemon's CPU on loop devices and, with its memory and the time to report, on made-up rows
     UserSpace,
@@ -41,7 +43,7 @@ enum Part {
 #[derive(Args)]
 pub struct Options {
     /// Run only these parts
-    #[arg(default_values = ["loop", "guest", "user-space"])]
+    #[arg(default_values = ["loop", "instructions", "guest", "user-space"])]
     parts: Vec<Part>,
     /// How many times diagnosis-lab records each kind
     #[arg(long, default_value_t = 3)]
@@ -55,8 +57,9 @@ pub fn run(options: &Options) -> Result<()> {
                 say("a loop device on this kernel");
                 Cost::build()?.on_this_kernel("loop")?;
             }
+            Part::Instructions => Cost::build()?.count_instructions()?,
             Part::Guest => {
-                say("NVMe over PCIe in a guest: EMULATED, so only the ratios mean anything");
+                say("a storm on the test NIC, in an EMULATED guest");
                 let cost = Cost::build()?;
                 lab::install()?;
                 shell::run(lab::guest(Kernel::V6_12, &cost.binary).arg(&cost.program).arg("guest"))?;
@@ -100,6 +103,22 @@ impl Cost {
         let binary = shell::build()?;
         shell::run(&mut shell::cargo("build --locked --package nvmelag-tests --bin cost"))?;
         Ok(Self { program: shell::target_dir().join("debug/cost"), binary })
+    }
+
+    /// With one CPU and `-icount shift=0`, a nanosecond of the guest's is one instruction for as long as it runs.
+    /// So the kernel's timing of BPF programs counts their instructions, with those of their helpers.
+    fn count_instructions(&self) -> Result<()> {
+        lab::install()?;
+        for transport in ["pcie", "rdma"] {
+            say(&format!("instructions on NVMe over {transport}, in a guest"));
+            let mut guest = lab::guest(Kernel::V6_12, &self.binary);
+            guest
+                .env("GUEST_CPUS", "1")
+                .env("GUEST_QEMU", "-icount shift=0,sleep=off")
+                .env("GUEST_TIMEOUT", "3600");
+            shell::run(guest.arg(&self.program).arg(transport))?;
+        }
+        Ok(())
     }
 
     fn on_this_kernel(&self, part: &str) -> Result<()> {

@@ -15,8 +15,16 @@ use crate::shell::{self, say};
 use crate::{cross, package};
 
 /// Modules that test what the probes read, which differs between kernels. They run on each, and the rest on either.
-const ON_EVERY_KERNEL: &[&str] =
-    &["tracing::", "tenants::", "waits::", "wire::", "target::", "in_flight::a_missed_", "without_bpf::"];
+const ON_EVERY_KERNEL: &[&str] = &[
+    "tracing::",
+    "tenants::",
+    "waits::",
+    "wire::",
+    "target::",
+    "in_flight::a_missed_",
+    "sampling::",
+    "without_bpf::",
+];
 /// The tests of a kernel that is too old to trace on. No other test runs there, and these run nowhere else.
 const ON_OLD_KERNEL: &str = "platforms::old_kernel::";
 /// The tests that run only on arm64.

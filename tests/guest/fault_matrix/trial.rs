@@ -10,11 +10,14 @@ pub struct Pace {
     pub during: usize,
     /// With none, a fault is still going on when the trace ends.
     pub after: usize,
+    /// A second tracer runs beside the first, with `--detail auto`.
+    pub with_auto: bool,
 }
 
 impl Pace {
-    pub const QUICK: Self = Self { before: 5, during: 5, after: 0 };
-    pub const MEASURED: Self = Self { before: 12, during: 8, after: 5 };
+    pub const QUICK: Self = Self { before: 5, during: 5, after: 0, with_auto: false };
+    pub const MEASURED: Self = Self { before: 12, during: 8, after: 5, with_auto: false };
+    pub const BRIEF_BESIDE_AUTO: Self = Self { before: 8, during: 3, after: 3, with_auto: true };
 }
 
 /// The right verdict on a fault.
@@ -53,6 +56,7 @@ pub struct Outcome {
     pub start: Timestamp,
     pub end: Timestamp,
     pub report: Value,
+    pub auto_report: Option<Value>,
     pub recording: Vec<u8>,
     /// As `tracer-core/tests/diagnosis` reads them.
     pub faults: Vec<Value>,
@@ -60,6 +64,7 @@ pub struct Outcome {
 
 pub struct Trial {
     pub tracer: Tracer,
+    auto: Option<Tracer>,
     pace: Pace,
     disk: String,
     start: Timestamp,
@@ -71,10 +76,11 @@ pub struct Trial {
 impl Trial {
     /// Returns after the calm part.
     pub fn start(pace: Pace, disk: &str) -> Self {
+        let auto = pace.with_auto.then(|| Tracer::start("--detail auto"));
         let tracer = Tracer::start("");
         let start = Timestamp::now();
         tracer.wait_for_intervals(pace.before);
-        Self { tracer, pace, disk: name_of(disk), start, active: Vec::new(), faults: Vec::new() }
+        Self { tracer, auto, pace, disk: name_of(disk), start, active: Vec::new(), faults: Vec::new() }
     }
 
     /// Notes a fault that has just begun.
@@ -124,7 +130,16 @@ impl Trial {
         self.ended();
         let end = Timestamp::now();
         let report = self.tracer.stop();
+        let auto_report = self.auto.as_mut().map(Tracer::stop);
         let recording = std::fs::read(self.tracer.recording()).unwrap();
-        Outcome { disk: self.disk, start: self.start, end, report, recording, faults: self.faults }
+        Outcome {
+            disk: self.disk,
+            start: self.start,
+            end,
+            report,
+            auto_report,
+            recording,
+            faults: self.faults,
+        }
     }
 }

@@ -127,6 +127,11 @@ impl Analysis {
         diagnosis
     }
 
+    /// See [`Diagnosis::is_troubled`].
+    pub fn is_troubled(&self, wait_needs_probes: bool) -> bool {
+        self.caught_up().is_troubled(wait_needs_probes)
+    }
+
     /// Of the whole run, whatever is shown. Most important first.
     pub fn all_incidents(&self) -> Vec<Incident> {
         self.caught_up().incidents()

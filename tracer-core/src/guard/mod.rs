@@ -5,6 +5,7 @@ pub mod backlog;
 pub mod namespace;
 pub mod quarantine;
 pub mod redundancy;
+pub mod sampling;
 #[cfg(test)]
 mod simulation;
 pub mod stall;

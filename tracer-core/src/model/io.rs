@@ -72,12 +72,24 @@ pub enum SizeClass {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Queue(pub u16);
 
-/// Successful requests. A stage that was not seen is empty.
+/// Successful requests. A stage that was not seen is empty, and the stages may hold only a sample.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Latency {
     pub bytes: u64,
     pub total: Histogram,
     pub stages: EnumMap<Stage, Histogram>,
+}
+
+impl Latency {
+    /// How many of the requests had their stages timed. Each that did has a device stage.
+    pub fn staged(&self) -> u64 {
+        self.stages[Stage::Device].count()
+    }
+
+    /// The seconds that are in the total and in no stage.
+    pub fn unstaged_seconds(&self) -> f64 {
+        (self.total.sum_seconds() - self.stages.values().map(Histogram::sum_seconds).sum::<f64>()).max(0.0)
+    }
 }
 
 impl Merge for Latency {
@@ -115,7 +127,7 @@ pub enum IoCount {
     Requeues,
     Failovers,
     Unmeasured,
-    /// Only completions are traced, and the kernel kept no start time.
+    /// The kernel kept no start time, and no probe took one.
     Untimed,
 }
 

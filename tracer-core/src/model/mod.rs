@@ -2,6 +2,7 @@
 
 mod cause;
 mod context;
+mod detail;
 mod device;
 mod event;
 mod histogram;
@@ -24,6 +25,7 @@ mod volume;
 
 pub use cause::{Cause, Confidence};
 pub use context::{Context, Controller, Counter, RdmaPort};
+pub use detail::{Sampled, TraceDetail};
 pub use device::{Device, DiskId, Transport, Unusable};
 pub use event::{
     Detail, DeviceEnd, Ending, Event, EventKind, PauseEnd, PauseEvidence, PauseStart, Place, Reason, Severity,

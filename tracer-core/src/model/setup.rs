@@ -1,9 +1,9 @@
 //! The host and the tracer, as they were when observing began.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Device, Nanos, Neighbour, NicSettings};
+use super::{Device, Nanos, Neighbour, NicSettings, Sampled, TraceDetail};
 use crate::analysis::diagnose::Baselines;
 
 /// What holds for a whole run, and so heads its recording.
@@ -17,6 +17,8 @@ pub struct Setup {
     pub boot_id: Option<String>,
     /// Only completions were traced, so stages, stalls and missed requests are unknown.
     pub totals_only: bool,
+    /// What was taken only for a part of the time. Empty unless the detail is `auto`.
+    pub sampled: BTreeSet<Sampled>,
     /// What could not be seen, and why.
     pub notes: Vec<String>,
     pub devices: Vec<Arc<Device>>,
@@ -30,4 +32,16 @@ pub struct Setup {
     pub p99_objective: Option<Nanos>,
     /// What the daemon knew to be normal, which may go back further than its recording.
     pub baselines: Arc<Baselines>,
+}
+
+impl Setup {
+    pub fn detail(&self) -> TraceDetail {
+        if self.totals_only {
+            TraceDetail::Totals
+        } else if self.sampled.is_empty() {
+            TraceDetail::Full
+        } else {
+            TraceDetail::Auto
+        }
+    }
 }

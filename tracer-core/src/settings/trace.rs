@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::{Globs, duration, some_duration};
-use crate::model::{Device, Nanos, STALL, Selection, Volume};
+use crate::model::{Device, Nanos, STALL, Selection, TraceDetail, Volume};
 
 /// The `[trace]` table.
 #[derive(Clone, Debug, Deserialize)]
@@ -14,6 +14,8 @@ pub struct TraceConfig {
     pub exclude: Globs,
     #[serde(deserialize_with = "duration")]
     pub stall: Nanos,
+    pub detail: TraceDetail,
+    /// The older way to ask for [`TraceDetail::Totals`].
     pub totals_only: bool,
     #[serde(deserialize_with = "some_duration")]
     pub p99_objective: Option<Nanos>,
@@ -29,6 +31,7 @@ impl Default for TraceConfig {
             devices: Globs::default(),
             exclude: Globs::default(),
             stall: STALL,
+            detail: TraceDetail::default(),
             totals_only: false,
             p99_objective: None,
             selection: Selection::default(),
@@ -37,6 +40,11 @@ impl Default for TraceConfig {
 }
 
 impl TraceConfig {
+    /// What `detail` and `totals_only` ask for together.
+    pub fn wanted_detail(&self) -> TraceDetail {
+        if self.totals_only { TraceDetail::Totals } else { self.detail }
+    }
+
     /// Whether the disk is to be traced.
     pub fn selects(&self, device: &Device) -> bool {
         if !self.selection.is_everything() {

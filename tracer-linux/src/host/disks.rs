@@ -36,6 +36,24 @@ pub fn folder(name: &str) -> PathBuf {
     Path::new("/sys/block").join(name)
 }
 
+/// Whether a disk is still there, and has a hardware queue of this number.
+pub fn has_queue(id: DiskId, name: &str, number: usize) -> bool {
+    let folder = folder(name);
+    let sequence = sysfs::parse::<u64>(folder.join("diskseq"));
+    sequence.is_some_and(|sequence| DiskId(sequence as u32) == id)
+        && folder.join(format!("mq/{number}")).exists()
+}
+
+/// Whether the kernel has been told to keep no statistics of a disk, and so no start times.
+pub fn has_iostats_off(name: &str) -> bool {
+    sysfs::parse(folder(name).join("queue/iostats")) == Some(0)
+}
+
+/// Whether some namespace is under NVMe multipath.
+pub fn has_hidden_path() -> bool {
+    sysfs::list("/sys/block").iter().any(|name| namespace_of(name) != *name)
+}
+
 /// `nvme1n3` for the hidden path `nvme1c2n3`. Nothing but the name links the two.
 fn namespace_of(name: &str) -> String {
     let parts = name.strip_prefix("nvme").and_then(|rest| {

@@ -5,10 +5,9 @@ use std::fs;
 use std::os::fd::{AsFd, AsRawFd};
 
 use anyhow::{Context, Result, anyhow};
+use aya::programs::links::FdLink;
 use aya::programs::raw_trace_point::RawTracePointLink;
-use aya::programs::{
-    BtfTracePoint, FEntry, FExit, Program, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun,
-};
+use aya::programs::{Program, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun};
 use aya::{Btf, Ebpf};
 use nvmelag_common::layout::Sees;
 use nvmelag_common::slot::Life;
@@ -17,7 +16,7 @@ use super::inflight::Question;
 use super::layout::BlockLayer;
 use super::subsystem::Subsystem;
 use crate::clock;
-use nvmelag_core::model::Moment;
+use nvmelag_core::model::{Moment, Nanos};
 
 /// Keeps the verifier's log, which can run to megabytes, for `-v`.
 fn brief(error: ProgramError) -> anyhow::Error {
@@ -38,6 +37,20 @@ fn succeeds(attached: Result<()>) -> bool {
     attached.inspect_err(|error| log::debug!("{error:#}")).is_ok()
 }
 
+/// What stays when the stage probes are detached. Healthy I/O passes only the first.
+const LASTING: [&str; 3] = ["lag_sampled", "lag_requeue", "lag_held"];
+
+/// What the kernel has counted of one program's runs.
+#[derive(Clone)]
+pub struct Runs {
+    pub program: String,
+    /// This and the next move only while the kernel's statistics are on.
+    pub count: u64,
+    pub time: Nanos,
+    /// How often it was skipped because it was already running on that CPU.
+    pub recursion_misses: u64,
+}
+
 /// The programs of one subsystem.
 struct Attached {
     /// Dropping a link detaches its program.
@@ -48,6 +61,8 @@ struct Attached {
 /// The loaded programs, and which of them are attached.
 pub struct Hooks {
     ebpf: Ebpf,
+    /// The block layer's programs, in the order in which they attach. One that is detached has no link.
+    block: Vec<(&'static str, Option<FdLink>)>,
     modules: BTreeMap<Subsystem, Attached>,
     /// Why fentry, which gives the completion stage on every transport, is not in use.
     pub no_fentry: Option<String>,
@@ -55,29 +70,58 @@ pub struct Hooks {
 
 impl Hooks {
     pub fn new(ebpf: Ebpf) -> Self {
-        Self { ebpf, modules: BTreeMap::new(), no_fentry: None }
+        Self { ebpf, block: Vec::new(), modules: BTreeMap::new(), no_fentry: None }
     }
 
     fn program(&mut self, name: &str) -> Result<&mut Program> {
         self.ebpf.program_mut(name).with_context(|| format!("the eBPF object has no program {name}"))
     }
 
-    fn attach_btf(&mut self, btf: &Btf, name: &str, tracepoint: &str) -> Result<()> {
-        let program: &mut BtfTracePoint = self.program(name)?.try_into()?;
-        let attached = program.load(tracepoint, btf).and_then(|()| program.attach());
-        attached.map(drop).map_err(brief).with_context(|| format!("cannot attach to {tracepoint}"))
+    /// Attaches a program that is loaded for its place in the kernel.
+    fn link(&mut self, name: &str) -> Result<FdLink> {
+        let link = match self.program(name)? {
+            Program::BtfTracePoint(program) => {
+                program.attach().and_then(|id| program.take_link(id)).map(FdLink::from)
+            }
+            Program::FEntry(program) => {
+                program.attach().and_then(|id| program.take_link(id)).map(FdLink::from)
+            }
+            Program::FExit(program) => {
+                program.attach().and_then(|id| program.take_link(id)).map(FdLink::from)
+            }
+            _ => Err(ProgramError::UnexpectedProgramType),
+        };
+        Ok(link?)
     }
 
-    fn attach_fentry(&mut self, btf: &Btf, name: &str, function: &str) -> Result<()> {
-        let program: &mut FEntry = self.program(name)?.try_into()?;
-        let attached = program.load(function, btf).and_then(|()| program.attach());
-        attached.map(drop).map_err(brief).with_context(|| format!("cannot attach to {function}"))
+    /// Loads a program for a tracepoint or a function, and attaches it.
+    fn attach_to(&mut self, btf: &Btf, name: &'static str, place: &str) -> Result<()> {
+        let loaded = match self.program(name)? {
+            Program::BtfTracePoint(program) => program.load(place, btf),
+            Program::FEntry(program) => program.load(place, btf),
+            Program::FExit(program) => program.load(place, btf),
+            _ => Err(ProgramError::UnexpectedProgramType),
+        };
+        let link = loaded.map_err(brief).and_then(|()| self.link(name));
+        self.block.push((name, Some(link.with_context(|| format!("cannot attach to {place}"))?)));
+        Ok(())
     }
 
-    fn attach_fexit(&mut self, btf: &Btf, name: &str, function: &str) -> Result<()> {
-        let program: &mut FExit = self.program(name)?.try_into()?;
-        let attached = program.load(function, btf).and_then(|()| program.attach());
-        attached.map(drop).map_err(brief).with_context(|| format!("cannot attach to {function}"))
+    /// Attaches again what [`Self::detach_stages`] has detached.
+    pub fn attach_stages(&mut self) -> Result<()> {
+        for index in 0..self.block.len() {
+            if let (name, None) = self.block[index] {
+                self.block[index].1 = Some(self.link(name).with_context(|| format!("cannot attach {name}"))?);
+            }
+        }
+        Ok(())
+    }
+
+    /// From the start of a request's life to its end, so that none is opened and then left without an end.
+    pub fn detach_stages(&mut self) {
+        for (_, link) in self.block.iter_mut().rev().filter(|(name, _)| !LASTING.contains(name)) {
+            *link = None;
+        }
     }
 
     /// Loads a raw tracepoint's program, unless it is loaded.
@@ -90,31 +134,31 @@ impl Hooks {
     }
 
     pub fn attach_totals(&mut self, btf: &Btf) -> Result<()> {
-        self.attach_btf(btf, "lag_total", "block_rq_complete")
+        self.attach_to(btf, "lag_total", "block_rq_complete")
     }
 
     /// Attaches from the end of a request's life to its start, so that none is opened and then
     /// left without an end.
-    pub fn attach_block(&mut self, btf: &Btf, traces_start: bool) -> Result<()> {
+    pub fn attach_block(&mut self, btf: &Btf, traces_start: bool, samples: bool) -> Result<()> {
         self.load_raw("lag_is_alive").context("cannot load the check for stuck requests")?;
-        self.attach_btf(btf, "lag_complete", "block_rq_complete")?;
+        self.attach_to(btf, if samples { "lag_sampled" } else { "lag_complete" }, "block_rq_complete")?;
         let fentry = self
-            .attach_fentry(btf, "lag_reap_remote", "blk_mq_complete_request_remote")
-            .and_then(|()| self.attach_fentry(btf, "lag_reap", "blk_mq_complete_request"));
+            .attach_to(btf, "lag_reap_remote", "blk_mq_complete_request_remote")
+            .and_then(|()| self.attach_to(btf, "lag_reap", "blk_mq_complete_request"));
         self.no_fentry = fentry.err().map(|error| format!("{error:#}"));
-        self.attach_btf(btf, "lag_merge", "block_rq_merge")?;
-        self.attach_btf(btf, "lag_requeue", "block_rq_requeue")?;
-        self.attach_btf(btf, "lag_issue", "block_rq_issue")?;
+        self.attach_to(btf, "lag_merge", "block_rq_merge")?;
+        self.attach_to(btf, "lag_requeue", "block_rq_requeue")?;
+        self.attach_to(btf, "lag_issue", "block_rq_issue")?;
         if traces_start {
-            self.attach_btf(btf, "lag_start", "block_io_start")
+            self.attach_to(btf, "lag_start", "block_io_start")
         } else {
-            self.attach_btf(btf, "lag_insert", "block_rq_insert")
+            self.attach_to(btf, "lag_insert", "block_rq_insert")
         }
     }
 
     /// Attaches to what `io.max` holds back, if that can be done.
     pub fn attach_held(&mut self, btf: &Btf) -> bool {
-        succeeds(self.attach_fexit(btf, "lag_held", "__blk_throtl_bio"))
+        succeeds(self.attach_to(btf, "lag_held", "__blk_throtl_bio"))
     }
 
     /// Attaches to the places where a submitter waits, for a kernel that does not stamp its bios.
@@ -122,7 +166,7 @@ impl Hooks {
         let has_layout = block.offsets.waits.queue_policy != 0 && block.offsets.traces_start != 0;
         let sees_tags = has_layout
             && succeeds(if block.traces_tag_wait {
-                self.attach_btf(btf, "lag_tag_wait", "block_rq_tag_wait")
+                self.attach_to(btf, "lag_tag_wait", "block_rq_tag_wait")
             } else {
                 self.attach_wait(
                     btf,
@@ -147,9 +191,16 @@ impl Hooks {
     }
 
     /// The end comes first, so that no wait begins and then never ends.
-    fn attach_wait(&mut self, btf: &Btf, entry: &str, begins: &str, exit: &str, ends: &str) -> Result<()> {
-        self.attach_fexit(btf, exit, ends)?;
-        self.attach_fentry(btf, entry, begins)
+    fn attach_wait(
+        &mut self,
+        btf: &Btf,
+        entry: &'static str,
+        begins: &str,
+        exit: &'static str,
+        ends: &str,
+    ) -> Result<()> {
+        self.attach_to(btf, exit, ends)?;
+        self.attach_to(btf, entry, begins)
     }
 
     /// All of a subsystem's hooks, or none.
@@ -166,6 +217,10 @@ impl Hooks {
         }
         self.modules.insert(subsystem, Attached { _links: links, since: clock::moment() });
         Ok(())
+    }
+
+    pub fn is_attached(&self, subsystem: Subsystem) -> bool {
+        self.modules.contains_key(&subsystem)
     }
 
     pub fn detach(&mut self, subsystem: Subsystem) {
@@ -197,13 +252,21 @@ impl Hooks {
         self.modules.iter().find(|(subsystem, _)| stamps(subsystem)).map(|(_, attached)| attached.since)
     }
 
-    /// How often the kernel has skipped a program because it was already running on that CPU.
-    pub fn recursion_misses(&self) -> u64 {
-        let misses = |program: &Program| {
+    /// Of each program that is loaded, since it was.
+    pub fn runs(&self) -> Vec<Runs> {
+        let runs = |(name, program): (&str, &Program)| {
             let fd = program.fd().ok()?.as_fd().as_raw_fd();
             let info = fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).ok()?;
-            info.lines().find_map(|line| line.strip_prefix("recursion_misses:"))?.trim().parse::<u64>().ok()
+            let field = |name| {
+                info.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap_or(0)
+            };
+            Some(Runs {
+                program: name.to_owned(),
+                count: field("run_cnt:"),
+                time: Nanos(field("run_time_ns:")),
+                recursion_misses: field("recursion_misses:"),
+            })
         };
-        self.ebpf.programs().filter_map(|(_, program)| misses(program)).sum()
+        self.ebpf.programs().filter_map(runs).collect()
     }
 }

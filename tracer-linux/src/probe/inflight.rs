@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use nvmelag_common::modules::Command;
 use nvmelag_common::row::Kind;
 use nvmelag_common::slot::{Block, Life, SETS, Slot, WAYS};
 use nvmelag_common::span::Span;
@@ -74,6 +75,10 @@ impl<'a> Busy<'a> {
         )
     }
 
+    fn all(slots: &'a Shared) -> impl Iterator<Item = Self> {
+        slots.values::<Block>().flat_map(|block| (0..SETS).flat_map(move |set| Self::in_set(block, set)))
+    }
+
     /// Gives the slot back, unless its life has ended meanwhile. Says how many lives ended unseen:
     /// this one and, if it was never issued, perhaps the one before.
     fn release(&self) -> u64 {
@@ -103,6 +108,13 @@ impl InFlight {
         (was_watched && slot.acknowledged == Span::NONE).then_some(false)
     }
 
+    /// Gives back the slots that the stage probes have left behind. Nothing was missed: they were detached.
+    pub fn sweep(&self) {
+        for busy in Busy::all(&self.slots).filter(|busy| !Command::is_in(&busy.slot)) {
+            busy.release();
+        }
+    }
+
     /// Asks about each request that is the oldest of its queue so far or, if `thorough`, about all.
     /// It keeps no list of them, so a stall with a full table costs no memory. `keeps` decides on
     /// the slots that hold no block request.
@@ -113,9 +125,8 @@ impl InFlight {
         mut ask: impl FnMut(Question) -> Life,
         mut keeps: impl FnMut(u64, &Slot) -> bool,
     ) -> Oldest {
-        let blocks = self.slots.values::<Block>();
         let mut oldest = Oldest::new();
-        for busy in blocks.flat_map(|block| (0..SETS).flat_map(move |set| Busy::in_set(block, set))) {
+        for busy in Busy::all(&self.slots) {
             let slot = busy.slot;
             let age = now - Moment(slot.first);
             if slot.disk == 0 {

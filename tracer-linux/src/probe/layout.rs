@@ -1,7 +1,7 @@
 //! Finds where the running kernel keeps the fields that the block layer's probes read.
 
 use anyhow::{Context, Result, ensure};
-use nvmelag_common::layout::{Cgroups, Kernel, Waits};
+use nvmelag_common::layout::{Cgroups, Kernel, Tags, Waits};
 
 use super::btf::{Btf, with_btf};
 use super::preflight;
@@ -16,6 +16,10 @@ pub struct BlockLayer {
 impl BlockLayer {
     pub fn has_cgroups(&self) -> bool {
         self.offsets.cgroups.bio_blkg != 0
+    }
+
+    pub fn can_walk_tags(&self) -> bool {
+        self.offsets.tags.word_size != 0
     }
 
     /// Whether the kernel stamps each bio as it is submitted.
@@ -91,6 +95,35 @@ fn waits(btf: &Btf) -> Result<Waits> {
     })
 }
 
+fn tags(btf: &Btf) -> Result<Tags> {
+    let (hctx, tags) = (|field| btf.offset("blk_mq_hw_ctx", field), |field| btf.offset("blk_mq_tags", field));
+    ensure!(tags("__bitmap_tags").is_err(), "the kernel keeps the bitmap of its tags apart from them");
+    let bitmap = tags("bitmap_tags")? + btf.offset("sbitmap_queue", "sb")?;
+    Ok(Tags {
+        task_files: btf.offset("task_struct", "files")?,
+        files_table: btf.offset("files_struct", "fdt")?,
+        table_files: btf.offset("fdtable", "fd")?,
+        file_inode: btf.offset("file", "f_inode")?,
+        inode_folder: btf.offset("inode", "i_private")?,
+        folder_object: btf.offset("kernfs_node", "priv")?,
+        hctx_object: hctx("kobj")?,
+        hctx_queue: hctx("queue")?,
+        hctx_tags: hctx("tags")?,
+        hctx_scheduler_tags: hctx("sched_tags")?,
+        hctx_flushes: hctx("fq")?,
+        flushes_request: btf.offset("blk_flush_queue", "flush_rq")?,
+        tags_reserved: tags("nr_reserved_tags")?,
+        tags_requests: tags("static_rqs")?,
+        tags_shift: bitmap + btf.offset("sbitmap", "shift")?,
+        tags_words: bitmap + btf.offset("sbitmap", "map")?,
+        tags_word_count: bitmap + btf.offset("sbitmap", "map_nr")?,
+        word_taken: btf.offset("sbitmap_word", "word")?,
+        word_cleared: btf.offset("sbitmap_word", "cleared")?,
+        word_size: btf.size("sbitmap_word")?,
+        request_deadline: btf.offset("request", "deadline")?,
+    })
+}
+
 /// Tracing goes on without what `part` would have given.
 fn optional<T: Default>(part: Result<T>) -> T {
     part.inspect_err(|error| log::debug!("{error:#}")).unwrap_or_default()
@@ -99,7 +132,12 @@ fn optional<T: Default>(part: Result<T>) -> T {
 pub fn block_layer() -> Result<BlockLayer> {
     with_btf(None, |btf| {
         let requests = requests(btf).map_err(|error| preflight::unsupported(format!("{error:#}")))?;
-        let offsets = Kernel { cgroups: optional(cgroups(btf)), waits: optional(waits(btf)), ..requests };
+        let offsets = Kernel {
+            cgroups: optional(cgroups(btf)),
+            waits: optional(waits(btf)),
+            tags: optional(tags(btf)),
+            ..requests
+        };
         Ok(BlockLayer { offsets, traces_tag_wait: btf.has_tracepoint("block_rq_tag_wait") })
     })
 }

@@ -1,6 +1,7 @@
 //! The eBPF probes: loading them, and reading what they gather.
 
 mod btf;
+mod control;
 mod counts;
 mod harvest;
 mod hooks;
@@ -13,9 +14,11 @@ pub mod preflight;
 mod rows;
 mod shared;
 mod subsystem;
+mod tags;
 mod tenants;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result};
@@ -27,19 +30,22 @@ use nvmelag_common::layout::{DISK_RULES, DiskRule, Kernel, Sees};
 use nvmelag_common::slow::Slow;
 use nvmelag_common::tenant::PATHS;
 
+use self::control::Switch;
 use self::counts::Counts;
 use self::harvest::Harvest;
 use self::hooks::Hooks;
+pub use self::hooks::Runs;
 use self::inflight::InFlight;
 pub use self::inflight::Oldest;
 pub use self::modules::Modules;
 use self::rows::Rows;
 use self::shared::Shared;
 pub use self::subsystem::Subsystem;
+use self::tags::Tags;
 pub use self::tenants::Held;
 use self::tenants::{Tenants, cells};
-use crate::memory;
-use nvmelag_core::model::{Activity, DiskId, Moment, Nanos, Now, SlowRequest};
+use crate::{clock, memory};
+use nvmelag_core::model::{Activity, Device, DiskId, Moment, Nanos, Now, Sampled, SlowRequest, TraceDetail};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/nvmelag.bpf.o");
 
@@ -51,8 +57,7 @@ const WAITERS: u32 = 8192;
 /// How much the probes are to see.
 #[derive(Clone, Copy, Default)]
 pub struct Options {
-    /// Attach only the completion probe.
-    pub totals_only: bool,
+    pub detail: TraceDetail,
     /// Pass on every request that is at least this slow, within a budget.
     pub slow: Option<Nanos>,
 }
@@ -63,16 +68,25 @@ fn take_map<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> R
 
 /// The attached probes and their maps. Dropping this detaches them.
 pub struct Probes {
-    options: Options,
+    /// What was asked for, unless this kernel cannot do that.
+    detail: TraceDetail,
+    /// Why stages are missing or cost more than was asked for, if so.
+    detail_note: Option<String>,
     cpus: usize,
     hooks: Hooks,
     modules: Modules,
     rules: Shared,
     rows: Rows,
     inflight: InFlight,
+    switch: Switch,
+    tags: Tags,
+    /// The last walk over the tags may have missed something.
+    is_walk_incomplete: bool,
+    runs: Vec<Runs>,
     slow: RingBuf<MapData>,
     counts: Counts,
     tenants: Tenants,
+    stamps_bios: bool,
     sees_waits: Sees,
     sees_held: bool,
     logger: EbpfLogger<&'static dyn log::Log>,
@@ -83,17 +97,21 @@ impl Probes {
     pub fn attach(options: Options, queues: usize) -> Result<Self> {
         preflight::check()?;
         let block = layout::block_layer()?;
+        let cannot_sample = options.detail == TraceDetail::Auto && !block.can_walk_tags();
+        let detail = if cannot_sample { TraceDetail::Full } else { options.detail };
+        let (totals_only, samples) = (detail == TraceDetail::Totals, detail == TraceDetail::Auto);
         let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len());
-        let blocks = if options.totals_only { 2 } else { inflight::blocks_for(cpus) };
+        let blocks = if totals_only { 2 } else { inflight::blocks_for(cpus) };
         let slow_ns = options.slow.map_or(u64::MAX, |slow| slow.0);
         let sets = cells::sets_for(cpus);
         let kernel = Kernel {
             block_shift: 32 - blocks.ilog2(),
             cell_shift: 32 - sets.ilog2(),
             slow_ns,
+            samples: samples.into(),
             ..block.offsets
         };
-        let has_waiters = !block.stamps_bios() && !options.totals_only;
+        let has_waiters = !block.stamps_bios() && !totals_only;
         let mut ebpf = EbpfLoader::new()
             .btf(None)
             .override_global("KERNEL", bytemuck::bytes_of(&kernel), true)
@@ -106,15 +124,23 @@ impl Probes {
         // The programs refer to these maps, so each stays open until they are loaded.
         let mut sees: Array<MapData, u32> = take_map(&mut ebpf, "SEES")?;
         let mut probes = Self {
-            options,
+            detail,
+            detail_note: cannot_sample.then(|| {
+                "detail is full, not auto: this kernel's queues cannot be searched for stuck requests".into()
+            }),
             cpus,
             modules: Modules::new(&mut ebpf)?,
             rules: Shared::named(&ebpf, "DISKS")?,
             rows: Rows::new(&mut ebpf)?,
             inflight: InFlight::new(Shared::named(&ebpf, "SLOTS")?),
+            switch: Switch(Shared::named(&ebpf, "CONTROL")?),
+            tags: Tags::new(Shared::named(&ebpf, "FINDINGS")?),
+            is_walk_incomplete: false,
+            runs: Vec::new(),
             slow: take_map(&mut ebpf, "SLOW")?,
             counts: Counts::new(&mut ebpf)?,
             tenants: Tenants::new(&mut ebpf, block.has_cgroups())?,
+            stamps_bios: block.stamps_bios(),
             sees_waits: if block.stamps_bios() { Sees::All } else { Sees::Nothing },
             sees_held: false,
             logger: EbpfLogger::init(&mut ebpf).context("cannot read the probes' log")?,
@@ -122,10 +148,16 @@ impl Probes {
         };
         probes.reserve(queues)?;
         let btf = aya::Btf::from_sys_fs().context("cannot read the kernel's BTF")?;
-        if options.totals_only {
+        if samples {
+            probes.switch.open();
+            for name in tags::PROGRAMS {
+                probes.hooks.load_raw(name).context("cannot load the search for stuck requests")?;
+            }
+        }
+        if totals_only {
             probes.hooks.attach_totals(&btf)?;
         } else {
-            probes.hooks.attach_block(&btf, block.offsets.traces_start != 0)?;
+            probes.hooks.attach_block(&btf, block.offsets.traces_start != 0, samples)?;
             probes.sees_held = block.has_cgroups() && probes.hooks.attach_held(&btf);
         }
         if has_waiters {
@@ -134,7 +166,73 @@ impl Probes {
         }
         drop(btf);
         memory::give_back();
+        if samples {
+            probes.switch.watch(clock::moment());
+        }
         Ok(probes)
+    }
+
+    pub fn detail(&self) -> TraceDetail {
+        self.detail
+    }
+
+    /// The figures that come only while the stage probes are attached, if those come and go.
+    pub fn sampled(&self) -> BTreeSet<Sampled> {
+        if self.detail != TraceDetail::Auto {
+            return BTreeSet::new();
+        }
+        let always = [Sampled::Stages, Sampled::WireRoundTrip, Sampled::Rdma, Sampled::Unmeasured];
+        let has_wait_hooks = !self.stamps_bios && self.sees_waits != Sees::Nothing;
+        always.into_iter().chain(has_wait_hooks.then_some(Sampled::Wait)).collect()
+    }
+
+    /// Whether the stage probes are attached.
+    pub fn has_stages(&self) -> bool {
+        self.detail != TraceDetail::Totals && self.switch.is_watching()
+    }
+
+    /// Attaches or detaches the stage probes, if they come and go. What fails is tried again at the next call.
+    pub fn set_stages(&mut self, are_wanted: bool) {
+        if self.detail != TraceDetail::Auto || are_wanted == self.has_stages() {
+            return;
+        }
+        if !are_wanted {
+            self.detach_stages();
+        } else if let Err(error) = self.attach_stages() {
+            self.detach_stages();
+            self.detail_note = Some(format!("some samples of the stages are missing: {error:#}"));
+        }
+    }
+
+    fn attach_stages(&mut self) -> Result<()> {
+        // A probe that was still running at the last sweep may have left a slot after it.
+        self.inflight.sweep();
+        self.switch.open();
+        self.hooks.attach_stages()?;
+        self.modules.keep_needed(clock::moment(), &mut self.hooks, true);
+        self.inflight.acknowledged_since = self.hooks.acknowledged_since();
+        self.switch.watch(clock::moment());
+        Ok(())
+    }
+
+    fn detach_stages(&mut self) {
+        self.switch.look_away();
+        self.modules.keep_needed(clock::moment(), &mut self.hooks, false);
+        self.hooks.detach_stages();
+        self.switch.close();
+        self.inflight.sweep();
+    }
+
+    /// Whether the kernel's stamps and tags have fallen short since the last call, so that only the stage probes
+    /// can time every request.
+    pub fn take_need_of_stamps(&mut self) -> bool {
+        let lacks_start = self.switch.take_lack_of_start();
+        std::mem::take(&mut self.is_walk_incomplete) || lacks_start
+    }
+
+    /// As of the last drain.
+    pub fn runs(&self) -> &[Runs] {
+        &self.runs
     }
 
     /// Keeps rows ready for reads and writes on `queues`, and for a new disk with a queue per CPU.
@@ -144,8 +242,9 @@ impl Probes {
 
     /// Attaches to each subsystem that has devices, and lets go of those that have none.
     pub fn follow_modules(&mut self, now: Moment) {
-        if !self.options.totals_only {
-            self.modules.follow(now, &mut self.hooks);
+        if self.detail != TraceDetail::Totals {
+            let has_stages = self.has_stages();
+            self.modules.follow(now, &mut self.hooks, has_stages);
             self.inflight.acknowledged_since = self.hooks.acknowledged_since();
         }
     }
@@ -161,11 +260,14 @@ impl Probes {
 
     /// What cannot be seen of tenants and waits on this host, or with these options. None of it is a fault.
     pub fn notes(&self) -> Vec<String> {
-        let totals_only = self.options.totals_only;
+        let totals_only = self.detail == TraceDetail::Totals;
         let tenants = match self.tenants.absent() {
             Some(why) => Some(format!("tenants cannot be seen: {why}")),
             None if totals_only => Some(
                 "with only totals traced, a cgroup without the io controller counts as the nearest above it that has it".into(),
+            ),
+            None if self.detail == TraceDetail::Auto => Some(
+                "with detail auto, a cgroup without the io controller counts as the nearest above it that has it".into(),
             ),
             None => None,
         };
@@ -179,7 +281,7 @@ impl Probes {
             }
             Sees::Nothing => Some("the wait cannot be seen on this kernel, for lack of fentry"),
         };
-        tenants.into_iter().chain(waits.map(String::from)).collect()
+        self.detail_note.clone().into_iter().chain(tenants).chain(waits.map(String::from)).collect()
     }
 
     /// What `io.max` has held back since the last call, if that can be seen.
@@ -200,9 +302,30 @@ impl Probes {
         self.set_rule(disk, DiskRule::trace(disk.0, floor.0));
     }
 
-    /// See [`InFlight::scan`].
-    pub fn oldest(&mut self, now: Moment, thorough: bool) -> Oldest {
+    /// The oldest request of each queue. `thorough` also looks for all that have ended unseen.
+    pub fn oldest(&mut self, now: Moment, thorough: bool, traced: &[(DiskId, &Arc<Device>)]) -> Oldest {
         self.modules.begin_scan();
+        if self.detail != TraceDetail::Auto {
+            return self.scan_slots(now, thorough);
+        }
+        let mut walk = self.tags.walk(now, traced, &self.hooks);
+        self.is_walk_incomplete |= walk.is_incomplete;
+        if self.has_stages() {
+            for (queue, waiting) in self.scan_slots(now, thorough) {
+                let kept = walk.oldest.entry(queue).or_insert(waiting);
+                *kept = waiting.max(*kept);
+            }
+        } else if self.hooks.is_attached(Subsystem::Target) {
+            // Only the target's commands have slots that can be believed.
+            let missed = std::mem::take(&mut self.inflight.missed);
+            self.scan_slots(now, thorough);
+            self.inflight.missed = missed;
+        }
+        walk.oldest
+    }
+
+    /// See [`InFlight::scan`].
+    fn scan_slots(&mut self, now: Moment, thorough: bool) -> Oldest {
         self.inflight.scan(
             now,
             thorough,
@@ -240,7 +363,9 @@ impl Probes {
         for (disk, missed) in std::mem::take(&mut self.inflight.missed) {
             harvest.add_count(Count::Unmeasured, disk.0, 0, missed);
         }
-        harvest.activity.blindness.extend(self.counts.blindness(self.hooks.recursion_misses())?);
+        self.runs = self.hooks.runs();
+        let recursion_misses = self.runs.iter().map(|runs| runs.recursion_misses).sum();
+        harvest.activity.blindness.extend(self.counts.blindness(recursion_misses)?);
         self.modules.add_targets(harvest.targets, &mut harvest.activity, &self.hooks);
         Ok(harvest.activity)
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use strum::EnumIter;
 
-use crate::host::sysfs;
+use crate::host::{disks, sysfs};
 use nvmelag_core::model::{Source, Transport};
 
 /// Probes in a part of the kernel that is usually a module, which attach together or not at all. They keep
@@ -19,10 +19,10 @@ pub enum Subsystem {
     RdmaCm,
 }
 
-fn has_rdma_controller() -> bool {
+fn has_controller(fits: impl Fn(Transport) -> bool) -> bool {
     let folder = Path::new("/sys/class/nvme");
     let transport = |name: &String| sysfs::parse(folder.join(name).join("transport"));
-    sysfs::list(folder).iter().any(|name| transport(name) == Some(Transport::Rdma))
+    sysfs::list(folder).iter().any(|name| transport(name).is_some_and(&fits))
 }
 
 impl Subsystem {
@@ -69,8 +69,24 @@ impl Subsystem {
             }
             Self::Target => has("/sys/kernel/config/nvmet/subsystems"),
             Self::Rdma => has("/sys/class/infiniband"),
-            Self::Wire => Self::Rdma.has_devices() && has_rdma_controller(),
+            Self::Wire => {
+                Self::Rdma.has_devices() && has_controller(|transport| transport == Transport::Rdma)
+            }
             Self::RdmaCm => Self::Rdma.has_devices() && Path::new("/sys/module/rdma_cm").exists(),
+        }
+    }
+
+    /// Whether its hooks are worth their cost just now, given that it has devices.
+    pub(super) fn is_needed(self, has_stages: bool) -> bool {
+        match self {
+            // Any status but a failover's is still there at the completion. A fabric may gain a path at any time.
+            Self::NvmeStatus => {
+                has_stages
+                    && (has_controller(|transport| transport != Transport::Pcie) || disks::has_hidden_path())
+            }
+            Self::Nvme | Self::Rdma | Self::Wire => has_stages,
+            // The kernel has no stamp of a target's commands, and healthy I/O passes no connection event.
+            Self::Target | Self::RdmaCm => true,
         }
     }
 

@@ -3,8 +3,9 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
-use nvmelag_core::model::Nanos;
+use nvmelag_core::model::{Nanos, TraceDetail};
 
 use super::{Devices, positive};
 use crate::view::report::Layout;
@@ -42,6 +43,17 @@ impl Tables {
     }
 }
 
+/// The option that chooses how closely requests are traced.
+#[derive(Args)]
+#[group(skip)]
+pub struct Detail {
+    /// full times every stage of every request. auto costs far less: it times every request, but stages only now
+    /// and then, and in trouble. totals has no stages and no stalls [default: trace.detail, or full]
+    #[arg(long = "detail", value_name = "full|auto|totals", hide_possible_values = true)]
+    #[arg(value_parser = PossibleValuesParser::new(["full", "auto", "totals"]).try_map(|name| name.parse::<TraceDetail>()))]
+    pub level: Option<TraceDetail>,
+}
+
 /// The arguments of `top`.
 #[derive(Args)]
 pub struct Top {
@@ -50,6 +62,8 @@ pub struct Top {
     /// Open on the tenants, as the key c does, or on the worst device's queues
     #[arg(long, hide_possible_values = true, value_name = "cgroup|queue")]
     pub by: Option<By>,
+    #[command(flatten)]
+    pub detail: Detail,
 }
 
 /// The arguments of `trace`.
@@ -65,8 +79,10 @@ pub struct Trace {
     /// Print each request that takes at least this long, on stderr
     #[arg(long, value_name = "T", value_parser = positive)]
     pub slow: Option<Nanos>,
-    /// Trace only completions: cheaper, but with no stages and no stalls
-    #[arg(long)]
+    #[command(flatten)]
+    pub detail: Detail,
+    /// The same as --detail totals
+    #[arg(long, conflicts_with = "level")]
     pub totals_only: bool,
     /// Also record to this file, for `report` and `compare`
     #[arg(short, long, value_name = "FILE")]

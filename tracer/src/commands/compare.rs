@@ -13,7 +13,8 @@ use nvmelag_core::recording::{Cut, Replay};
 
 fn add_up(recording: input::Recording, excerpt: Excerpt) -> Result<Sums> {
     let mut sums = Sums::new(excerpt);
-    let (_, mut replay) = Replay::open(recording.once(), Cut::default())?;
+    let (setup, mut replay) = Replay::open(recording.once(), Cut::default())?;
+    sums.is_sampled = !setup.sampled.is_empty();
     while let Some(interval) = replay.next_shown()? {
         sums.add(interval);
     }

@@ -23,7 +23,7 @@ use crate::logging;
 use crate::pipeline::Output;
 use crate::view;
 use nvmelag_core::analysis::Analysis;
-use nvmelag_core::model::{Histogram, Interval, Merge, Nanos, SlowRequest};
+use nvmelag_core::model::{Histogram, Interval, Merge, Nanos, SlowRequest, TraceDetail};
 use nvmelag_core::text;
 use nvmelag_linux::clock;
 use nvmelag_linux::probe::Options;
@@ -128,7 +128,8 @@ fn passed_on(status: ExitStatus) -> ExitCode {
 pub fn run(options: &Trace, config: Config) -> Result<ExitCode> {
     // Catching SIGXFSZ turns a file-size limit into a write error.
     let interrupts = Interrupts::catch(&[SIGCHLD, SIGXFSZ])?;
-    let probes = Options { totals_only: options.totals_only || config.trace.totals_only, slow: options.slow };
+    let asked = if options.totals_only { Some(TraceDetail::Totals) } else { options.detail.level };
+    let probes = Options { detail: asked.unwrap_or(config.trace.wanted_detail()), slow: options.slow };
     let chosen = selection::to_trace(&options.devices)?;
     let mut pipeline =
         session::attach(config, chosen.traced, probes, |event| log::info!("{}", event.message))?;
@@ -156,7 +157,12 @@ pub fn run(options: &Trace, config: Config) -> Result<ExitCode> {
         if interrupted || status.is_some() || deadline.is_some_and(|deadline| clock::moment() >= deadline) {
             break status;
         }
-        sinks.take(pipeline.poll()?);
+        let output = pipeline.poll()?;
+        let has_interval = output.interval.is_some();
+        sinks.take(output);
+        if has_interval {
+            pipeline.observer.heed(|with_waits| sinks.analysis.is_troubled(with_waits));
+        }
     };
     sinks.take(pipeline.finish()?);
     sinks.progress.finish_and_clear();

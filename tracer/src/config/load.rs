@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 
 use super::{Config, WebhookConfig, WebhookFormat};
 use crate::files::input;
-use nvmelag_core::model::Nanos;
+use nvmelag_core::model::{Nanos, TraceDetail};
 use nvmelag_core::settings::QuarantineMode;
 use nvmelag_core::text;
 
@@ -126,6 +126,11 @@ fn flaw(config: &Config) -> Option<(&'static str, &'static str)> {
             "a name must be letters, digits and _, and not one that alerts already have",
         ),
         (within(trace.stall, 100, 3600), "trace.stall", "must be from 100ms to 1h"),
+        (
+            !trace.totals_only || trace.detail != TraceDetail::Auto,
+            "trace.totals_only",
+            "cannot be true beside detail = \"auto\"",
+        ),
         (trace.p99_objective != Some(Nanos::ZERO), "trace.p99_objective", "must be more than 0"),
         (
             within(watchdog.detect, 100, 60),

@@ -71,6 +71,11 @@ impl Incidents {
         events
     }
 
+    /// See [`Diagnosis::is_troubled`].
+    pub fn is_troubled(&self, wait_needs_probes: bool) -> bool {
+        self.diagnosis.is_troubled(wait_needs_probes)
+    }
+
     /// The incident in which a device suffered last, with what it went through.
     fn account_of(&self, device: &str) -> Option<(&Incident, &Affected)> {
         let all = self

@@ -8,7 +8,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use anyhow::{Result, anyhow};
 use nvmelag_core::analysis::diagnose::Baselines;
 use nvmelag_core::guard::assumptions::counts::{CountCheck, KernelCounts};
-use nvmelag_core::model::{Interval, Nanos, Reason, Setup, Source};
+use nvmelag_core::model::{Interval, Nanos, Reason, Setup, Source, TraceDetail};
 use nvmelag_linux::clock;
 use nvmelag_linux::host::disks::Statistics;
 use nvmelag_linux::probe::Options;
@@ -17,6 +17,7 @@ use super::baselines::BaselineFile;
 use super::incidents::Incidents;
 use super::observations::Observed;
 use super::{Daemon, health};
+use crate::metrics::ProbeFacts;
 use crate::pipeline::{Output, Pipeline};
 
 /// The baselines are copied for recordings and for the disk once in this many intervals.
@@ -52,15 +53,15 @@ impl<'a> Observing<'a> {
         // Attaching takes a while, and a storm's event should name its paths meanwhile.
         daemon.bus.set_devices(pipeline.observer.devices().cloned().collect());
         daemon.bus.set_neighbours(pipeline.observer.neighbours());
-        let totals_only = daemon.config.get().trace.totals_only;
+        let detail = daemon.config.get().trace.wanted_detail();
         if matches!(probes, Probes::Wanted)
-            && let Err(error) = pipeline.observer.attach(Options { totals_only, slow: None })
+            && let Err(error) = pipeline.observer.attach(Options { detail, slow: None })
         {
             probes = Probes::Failed(format!("{error:#}; the rest of the daemon goes on"));
         }
         daemon.observations.publish(|observed| {
             observed.totals.is_tracing = matches!(probes, Probes::Wanted);
-            observed.totals.is_complete = observed.totals.is_tracing && !totals_only;
+            observed.totals.is_complete = observed.totals.is_tracing && detail != TraceDetail::Totals;
         });
         let baseline_file = BaselineFile::in_state_dir(&daemon.config.get().state_dir);
         let baselines = baseline_file.load();
@@ -99,6 +100,8 @@ impl<'a> Observing<'a> {
         if let Some(interval) = output.interval {
             let config = config.get();
             let drift = matches!(self.probes, Probes::Wanted).then(|| self.check_assumptions(&interval));
+            let events = self.incidents.observe(&interval, config.trace.p99_objective);
+            self.pipeline.observer.heed(|with_waits| self.incidents.is_troubled(with_waits));
             let observer = &self.pipeline.observer;
             bus.set_devices(observer.devices().cloned().collect());
             let mut sources = observer.sources();
@@ -109,12 +112,13 @@ impl<'a> Observing<'a> {
             }
             sources.extend(drift.map(|problem| (Source::RequestCounts, problem)));
             observations.set_sources(sources);
-            for event in self.incidents.observe(&interval, config.trace.p99_objective) {
+            for event in events {
                 bus.emit(event);
             }
             let incidents = self.incidents.reports(&config.host);
             observations.publish(|observed| {
                 observed.incidents = incidents;
+                observed.totals.probes = observer.probes().map(ProbeFacts::of);
                 observed.totals.cgroups = config.metrics.cgroups;
                 observed.totals.add(&interval, config.metrics.per_queue, config.trace.stall);
             });

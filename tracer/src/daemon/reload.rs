@@ -20,6 +20,7 @@ fn apply(daemon: &Daemon, path: Option<&Path>, file_listen: SocketAddr) -> Resul
         ("state_dir", replace(&mut new.state_dir, old.state_dir.clone()) != old.state_dir),
         ("runtime_dir", replace(&mut new.runtime_dir, old.runtime_dir.clone()) != old.runtime_dir),
         ("trace.enabled", replace(&mut new.trace.enabled, old.trace.enabled) != old.trace.enabled),
+        ("trace.detail", replace(&mut new.trace.detail, old.trace.detail) != old.trace.detail),
         (
             "trace.totals_only",
             replace(&mut new.trace.totals_only, old.trace.totals_only) != old.trace.totals_only,

@@ -60,6 +60,10 @@ pub(super) fn of(daemon: &Daemon) -> Status {
     let ports = watched
         .iter()
         .map(|port| PortReport { neighbour: neighbours.get(&port.interface).cloned(), ..port.into() });
+    let tracing = daemon.observations.read(|observed| {
+        observed.totals.probes.as_ref().map(|probes| (probes.detail, probes.sampled.clone()))
+    });
+    let (detail, sampled) = tracing.unzip();
     Status {
         version: 1,
         nvmelag: env!("CARGO_PKG_VERSION").into(),
@@ -67,6 +71,8 @@ pub(super) fn of(daemon: &Daemon) -> Status {
         uptime_seconds: (clock::moment() - daemon.started).seconds(),
         recorded_seconds: daemon.observations.recorded().span.seconds(),
         sources,
+        detail,
+        sampled: sampled.unwrap_or_default(),
         devices: daemon.observations.read(|observed| devices(&observed.totals)),
         targets: daemon.observations.read(|observed| targets(&observed.totals)),
         pfc: PriorityReport::of_snapshot(&watched),

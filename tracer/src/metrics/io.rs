@@ -96,6 +96,7 @@ fn add_latency(out: &mut Families, totals: &Totals) {
 fn add_counts(out: &mut Families, totals: &Totals) {
     let any = totals.is_tracing;
     let complete = totals.is_complete;
+    let samples = totals.probes.as_ref().is_some_and(|probes| !probes.sampled.is_empty());
     for what in IoCount::iter() {
         let (is_known, help) = match what {
             IoCount::Errors => (any, "Requests that ended in an error"),
@@ -103,9 +104,10 @@ fn add_counts(out: &mut Families, totals: &Totals) {
             IoCount::Requeues => (complete, "Requests that the driver handed back for another reason"),
             IoCount::Failovers => (any, "Requests that were moved to another path"),
             IoCount::Unmeasured => (complete, "Requests that the tracer missed; no data was lost"),
-            IoCount::Untimed => {
-                (any && !complete, "Requests for which the kernel kept no start time; only with totals_only")
-            }
+            IoCount::Untimed => (
+                any && (!complete || samples),
+                "Requests for which the kernel kept no start time; only with detail auto or totals",
+            ),
         };
         let disks = totals.activity.devices.values().filter(|_| is_known);
         out.counter(

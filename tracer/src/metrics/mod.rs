@@ -7,6 +7,7 @@ mod host;
 mod incidents;
 mod io;
 mod pause;
+mod probes;
 mod targets;
 mod tenants;
 #[cfg(test)]
@@ -16,6 +17,7 @@ mod totals;
 pub use daemon::DaemonFacts;
 pub use encode::{Format, encode};
 pub use family::Family;
+pub use probes::ProbeFacts;
 pub use totals::Totals;
 
 use jiff::Timestamp;
@@ -30,6 +32,7 @@ use nvmelag_core::status::Holding;
 pub fn of_totals(totals: &Totals) -> Vec<Family> {
     let mut families = Families::default();
     io::add(&mut families, totals);
+    probes::add(&mut families, totals.probes.as_ref());
     tenants::add(&mut families, totals);
     targets::add(&mut families, totals);
     host::add(&mut families, totals);

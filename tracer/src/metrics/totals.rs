@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::probes::ProbeFacts;
 use super::tenants::TenantTotals;
 use nvmelag_core::analysis::controllers;
 use nvmelag_core::model::{
@@ -71,6 +72,7 @@ pub struct Totals {
     /// Whether the probes are attached, and whether it is all of them.
     pub is_tracing: bool,
     pub is_complete: bool,
+    pub probes: Option<ProbeFacts>,
     pub per_queue: bool,
     /// `metrics.cgroups`.
     pub cgroups: usize,

@@ -12,10 +12,11 @@ use super::serving::Serving;
 use crate::config::Live;
 use nvmelag_core::guard::namespace::PathState;
 use nvmelag_core::guard::redundancy::Redundancy;
+use nvmelag_core::guard::sampling::Need;
 use nvmelag_core::guard::stall::Stalls;
 use nvmelag_core::model::{
-    Device, DeviceActivity, DiskId, Event, Interval, Merge, Nanos, NicSettings, Now, PathPriorities, Setup,
-    SlowRequest, Source, Sources, Tenants, Transport,
+    Device, DeviceActivity, DiskId, Event, Interval, Merge, Nanos, NicSettings, Now, PathPriorities, Sampled,
+    Setup, SlowRequest, Source, Sources, Tenants, Transport,
 };
 use nvmelag_linux::clock;
 use nvmelag_linux::host;
@@ -25,7 +26,7 @@ use nvmelag_linux::host::neighbours::Neighbours;
 use nvmelag_linux::host::sampler::{Sampler, Wanted};
 use nvmelag_linux::host::tenants::TenantReader;
 use nvmelag_linux::nic::settings;
-use nvmelag_linux::probe::Options;
+use nvmelag_linux::probe::{Options, Probes};
 
 const INTERVAL: Nanos = Nanos::SECOND;
 /// How often to look for slow requests and stalls within an interval.
@@ -89,6 +90,21 @@ impl Observer {
     pub fn attach(&mut self, options: Options) -> Result<()> {
         self.io = Some(IoObserver::attach(options, &self.disks, &self.config.get().trace)?);
         Ok(())
+    }
+
+    /// `None` until they are attached.
+    pub fn probes(&self) -> Option<&Probes> {
+        self.io.as_ref().map(IoObserver::probes)
+    }
+
+    /// Call this once an interval has been diagnosed. Where the stage probes come and go, it asks whether there
+    /// is trouble, telling whether waits too are seen only with them, and if so has them attached.
+    pub fn heed(&mut self, is_troubled: impl FnOnce(bool) -> bool) {
+        let Some(io) = &mut self.io else { return };
+        let sampled = io.probes().sampled();
+        if !sampled.is_empty() && is_troubled(sampled.contains(&Sampled::Wait)) {
+            io.need_stages(Need::Trouble);
+        }
     }
 
     /// Starts the first interval, leaving out all that happened before.
@@ -159,6 +175,7 @@ impl Observer {
             kernel: host::kernel(),
             boot_id: host::boot_id(),
             totals_only: self.io.as_ref().is_none_or(IoObserver::is_totals_only),
+            sampled: self.probes().map(Probes::sampled).unwrap_or_default(),
             notes: self
                 .sources()
                 .into_values()
@@ -279,6 +296,9 @@ impl Observer {
         activity.context.controllers.retain(|_, controller| controller.state.is_some());
         self.priorities.observe(activity);
         self.update_priorities();
+        if let Some(io) = &mut self.io {
+            io.sample_after(&interval);
+        }
         Ok(Poll { interval: Some(interval), ..poll })
     }
 }

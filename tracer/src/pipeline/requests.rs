@@ -8,9 +8,11 @@ use anyhow::Result;
 use nvmelag_common::bucket;
 use nvmelag_common::slow::SLOWEST;
 
+use nvmelag_core::guard::sampling::{Need, Sampling};
+use nvmelag_core::guard::stall;
 use nvmelag_core::model::{
     Blindness, Device, DeviceActivity, DiskId, Interval, Moment, Nanos, Now, SlowRequest, Source, Sources,
-    Transport, Waiting,
+    TraceDetail, Transport, Waiting,
 };
 use nvmelag_core::settings::TraceConfig;
 use nvmelag_linux::clock;
@@ -22,7 +24,10 @@ type Disks = BTreeMap<DiskId, Disk>;
 /// Owns the probes, and gathers what they see until an interval closes.
 pub struct IoObserver {
     probes: Probes,
-    totals_only: bool,
+    /// Heeded only if the stage probes come and go.
+    sampling: Sampling,
+    /// Why the detail is not the one that was asked for.
+    fallback: Option<String>,
     attached: Moment,
     /// When the in-flight table was last scanned.
     scanned: Moment,
@@ -79,19 +84,39 @@ fn add_held(
     }
 }
 
+/// Why `auto` would leave requests untimed, if it would.
+fn lack_of_start_times(disks: &Disks, config: &TraceConfig) -> Option<String> {
+    let traced = disks.values().filter(|disk| disk.is_traced(config)).map(|disk| &disk.device.name);
+    let without: Vec<&String> = traced.filter(|name| disks::has_iostats_off(name)).collect();
+    let more = if without.len() > 1 { " and other disks" } else { "" };
+    let first = without.first()?;
+    Some(format!(
+        "detail is full, not auto: the kernel keeps no start time on {first}{more}, where queue/iostats is off"
+    ))
+}
+
 impl IoObserver {
-    pub fn attach(options: Options, disks: &Disks, config: &TraceConfig) -> Result<Self> {
+    pub fn attach(mut options: Options, disks: &Disks, config: &TraceConfig) -> Result<Self> {
+        let mut fallback = None;
+        if options.detail == TraceDetail::Auto
+            && let Some(note) = lack_of_start_times(disks, config)
+        {
+            log::warn!("{note}");
+            fallback = Some(note);
+            options.detail = TraceDetail::Full;
+        }
         let mut probes = Probes::attach(options, queue_count(disks, config))?;
         let attached = clock::moment();
         probes.follow_modules(attached);
         let inherit = |(&id, disk): (&DiskId, &Disk)| {
             let Statistics { in_flight, ended, .. } = Statistics::of(&disk.device.name)?;
-            (in_flight > 0 && !options.totals_only).then_some((id, ended))
+            (in_flight > 0 && probes.detail() == TraceDetail::Full).then_some((id, ended))
         };
         let inherited = disks.iter().filter_map(inherit).collect();
         Ok(Self {
             probes,
-            totals_only: options.totals_only,
+            sampling: Sampling::default(),
+            fallback,
             attached,
             scanned: Moment::default(),
             waiting: BTreeMap::new(),
@@ -102,7 +127,23 @@ impl IoObserver {
     }
 
     pub fn is_totals_only(&self) -> bool {
-        self.totals_only
+        self.probes.detail() == TraceDetail::Totals
+    }
+
+    pub fn probes(&self) -> &Probes {
+        &self.probes
+    }
+
+    /// Has the stage probes attached now, if they are not.
+    pub fn need_stages(&mut self, need: Need) {
+        self.sampling.need(need);
+        self.probes.set_stages(true);
+    }
+
+    /// Takes the interval that has just closed, with all its parts.
+    pub fn sample_after(&mut self, interval: &Interval) {
+        self.sampling.observe(interval);
+        self.probes.set_stages(self.sampling.wants_stages());
     }
 
     /// The probes of the kernel's modules.
@@ -113,7 +154,7 @@ impl IoObserver {
     pub fn sources(&self) -> Sources {
         let mut sources = Sources::from([(Source::Block, None)]);
         sources.extend(self.modules().sources());
-        if !self.totals_only {
+        if !self.is_totals_only() {
             let explain = |why| {
                 format!("the completion stage is seen only on NVMe over PCIe, for lack of fentry ({why})")
             };
@@ -124,7 +165,7 @@ impl IoObserver {
 
     /// What cannot be seen on this host, though nothing has failed.
     pub fn notes(&self) -> Vec<String> {
-        self.probes.notes()
+        self.fallback.iter().cloned().chain(self.probes.notes()).collect()
     }
 
     /// Tells the probes which disks to trace, and how slow a request must be to be among the slowest.
@@ -153,7 +194,7 @@ impl IoObserver {
         self.waiting.get(&disk).copied()
     }
 
-    fn scan(&mut self, now: Moment, disks: &Disks, thorough: bool) {
+    fn scan(&mut self, now: Moment, disks: &Disks, config: &TraceConfig, thorough: bool) {
         self.inherited.retain(|id, ended| {
             let counts = disks.get(id).and_then(|disk| Statistics::of(&disk.device.name));
             counts.is_some_and(|now| now.in_flight > 0 && now.ended == *ended)
@@ -162,7 +203,9 @@ impl IoObserver {
         let inherited =
             Waiting { age: now - self.attached, queue: None, issued: true, op: None, acknowledged: None };
         self.waiting = self.inherited.keys().map(|&disk| (disk, inherited)).collect();
-        for ((disk, queue), mut waiting) in self.probes.oldest(now, thorough) {
+        let traced = disks.iter().filter(|(_, disk)| disk.is_traced(config));
+        let traced: Vec<_> = traced.map(|(&id, disk)| (id, &disk.device)).collect();
+        for ((disk, queue), mut waiting) in self.probes.oldest(now, thorough, &traced) {
             let is_rdma = disks.get(&disk).is_some_and(|disk| disk.device.transport == Transport::Rdma);
             waiting.acknowledged = waiting.acknowledged.filter(|_| is_rdma);
             keep_older(self.waiting.entry(disk).or_insert(waiting), waiting);
@@ -183,7 +226,13 @@ impl IoObserver {
         let ages = self.waiting.values().map(|waiting| waiting.age);
         let known_age = ages.chain(self.modules().oldest_command()).max().unwrap_or_default();
         if closing || thorough || known_age + (now.moment - self.scanned) >= config.stall {
-            self.scan(now.moment, disks, thorough);
+            self.scan(now.moment, disks, config, thorough);
+        }
+        if self.waiting.values().any(|waiting| waiting.age >= stall::still_stalled(config.stall)) {
+            self.need_stages(Need::Trouble);
+        }
+        if self.probes.take_need_of_stamps() {
+            self.need_stages(Need::OwnStamps);
         }
         let mut slow = self.probes.slow_requests(now);
         if !closing && slow.iter().any(|request| !disks.contains_key(&request.disk)) {

@@ -263,7 +263,7 @@ pub(super) fn host_tenants(page: &mut Page, report: &Report, limit: usize) {
 
 pub(super) fn queues(page: &mut Page, report: &DeviceReport) {
     page.gap();
-    page.paragraph("  ", words::QUEUES_TITLE);
+    page.paragraph("  ", words::queues_title(report));
     page.show(&words::queue_table(report, usize::MAX).fit(page.width(), &["count", "p50"]));
 }
 

@@ -13,7 +13,7 @@ use super::table::Table;
 use super::verdict::{self, IncidentText};
 use super::{overview, pfc, words};
 use nvmelag_core::analysis::report::IncidentReport;
-use nvmelag_core::model::{Detail, Event, EventKind, Nanos, PauseState};
+use nvmelag_core::model::{Detail, Event, EventKind, Nanos, PauseState, Sampled};
 use nvmelag_core::status::{Status, Unwatched};
 use nvmelag_core::text::{self, counted, grouped};
 
@@ -57,6 +57,9 @@ pub fn render(status: &Status, now: Timestamp) -> String {
         pfc::table(&mut page, status.pfc.iter());
     }
     pfc::ports(&mut page, &status.ports);
+    if let Some(note) = Sampled::note(status.sampled.iter().copied()) {
+        page.list("Notes", [note]);
+    }
     let saved =
         status.recordings.iter().map(|saved| format!("{} ({})", saved.path, text::bytes(saved.bytes)));
     page.list("Saved recordings", saved);
@@ -121,7 +124,9 @@ fn unwatched_line(unwatched: &Unwatched) -> String {
             "I/O is not watched: tracing is off (trace.enabled), or has not started.".into()
         }
         Unwatched::TracingFailed => "I/O is not watched: tracing is not working.".into(),
-        Unwatched::TotalsOnly => "Stalls are not watched: only totals are traced (trace.totals_only).".into(),
+        Unwatched::TotalsOnly => {
+            "Stalls are not watched: only totals are traced (trace.detail or trace.totals_only).".into()
+        }
         Unwatched::NoDisk => "I/O is not watched: no disk is traced.".into(),
         Unwatched::RequestsMissed => {
             "Not all I/O is watched: the probes and the kernel disagree on the requests.".into()

@@ -12,7 +12,7 @@ use super::table::cut_end;
 use super::verdict::{self, IncidentText};
 use super::{overview, pfc, report, words};
 use nvmelag_core::analysis::report::{IncidentReport, PriorityReport, Report, Verdict};
-use nvmelag_core::model::{DiskId, Nanos, PauseState, Priority};
+use nvmelag_core::model::{DiskId, Nanos, PauseState, Priority, Sampled};
 use nvmelag_core::text::{self, counted, printable};
 
 /// The incidents take this many lines above the tenants.
@@ -139,6 +139,11 @@ impl Live {
         let mut notices = Vec::new();
         if let DaemonNews::Unreachable(why) = &self.daemon {
             notices.push(format!("The daemon's incidents are unknown: {why}."));
+        }
+        if !self.recent.sampled.is_empty() {
+            let figures =
+                if self.recent.sampled.contains(&Sampled::Wait) { "Stages and waits" } else { "Stages" };
+            notices.push(format!("{figures} are sampled (detail auto): shown now and then, and in trouble."));
         }
         notices.extend(pause_line(&self.recent.pfc));
         notices

@@ -1,46 +1,17 @@
-//! The measuring half of `cargo xtask bench`: `cost loop` and `cost daemon` on this kernel, `cost guest` in a guest.
+//! The measuring half of `cargo xtask bench`: `cost loop` and `cost daemon` on this kernel, the others in a guest.
+//! A number after the part's name is its number of rounds.
 
 mod bpf;
+mod tracers;
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::time::{Duration, Instant};
 
-use nvmelag_tests::{
-    Background, Daemon, Fio, Loop, Scratch, Signal, fio, number, run, sh, synthetic_fleet, wait_until,
-};
+use nvmelag_tests::{Background, Daemon, Fio, Loop, Scratch, run, sh, synthetic_fleet};
 
-#[derive(Clone, Copy)]
-enum Tool {
-    Nothing,
-    Command(&'static str),
-    /// Programs on the three tracepoints that stages need, which do nothing or only read the clock.
-    Floor {
-        reads_clock: bool,
-    },
-}
+use self::tracers::{Bench, TOOLS};
 
-/// The others are judged against the first.
-const TOOLS: [(&str, Tool); 6] = [
-    ("biolatency", Tool::Command("stdbuf -oL biolatency")),
-    ("nvmelag", Tool::Command("nvmelag trace")),
-    ("nvmelag --totals-only", Tool::Command("nvmelag trace --totals-only")),
-    ("no tracer", Tool::Nothing),
-    ("three empty probes", Tool::Floor { reads_clock: false }),
-    ("three clock reads", Tool::Floor { reads_clock: true }),
-];
-
-struct Cost {
-    /// BPF nanoseconds per I/O, by tracepoint.
-    probes: BTreeMap<String, f64>,
-    iops: f64,
-}
-
-impl Cost {
-    fn ns(&self) -> f64 {
-        self.probes.values().fold(0.0, |sum, ns| sum + ns)
-    }
-}
+const DEEP_QUEUE: &str = "--ioengine=io_uring --iodepth=32";
 
 /// The median, and as text with the least and the most.
 fn spread(mut values: Vec<f64>, decimals: usize) -> String {
@@ -53,53 +24,9 @@ fn spread(mut values: Vec<f64>, decimals: usize) -> String {
     )
 }
 
-fn measure(tool: Tool, disk: &str, load: &str) -> Cost {
-    let (mut tracer, mut _floor) = (None, None);
-    match tool {
-        Tool::Nothing => {}
-        Tool::Command(command) => {
-            let tracer = tracer.insert(Background::start(command));
-            wait_until("the tracer", || (tracer.stderr() + &tracer.stdout().concat()).contains("racing"));
-        }
-        Tool::Floor { reads_clock } => {
-            let tracepoints = [c"block_io_start", c"block_rq_issue", c"block_rq_complete"];
-            _floor = Some(tracepoints.map(|tracepoint| bpf::attach_floor(tracepoint, reads_clock)));
-        }
-    }
-    let process = tracer.as_ref().map_or(std::process::id(), Background::id);
-    let before = bpf::run_times(process);
-    let reads = &fio(disk, load)["read"];
-    let mut probes = bpf::run_times(process);
-    for (tracepoint, ns) in &mut probes {
-        *ns = (*ns - before.get(tracepoint).unwrap_or(&0.0)) / number(&reads["total_ios"]);
-    }
-    tracer.iter_mut().for_each(|tracer| drop(tracer.stop(Signal::INT)));
-    Cost { probes, iops: number(&reads["iops"]) }
-}
-
-fn compare_tools(tools: &[(&str, Tool)], disk: &str, rounds: usize) {
-    let (_statistics, load) =
-        (bpf::enable_statistics(), "--ioengine=io_uring --iodepth=32 --time_based --runtime=2");
-    println!("Medians of {rounds} interleaved rounds, with the least and the most.");
-    let rounds: Vec<Vec<Cost>> =
-        (0..rounds).map(|_| tools.iter().map(|&(_, tool)| measure(tool, disk, load)).collect()).collect();
-    let column = |value: &dyn Fn(&[Cost]) -> f64, decimals| {
-        spread(rounds.iter().map(|round| value(round)).collect(), decimals)
-    };
-    println!("{:<24}{:<30}{:<24}IOPS", "", "BPF ns per I/O", "against biolatency");
-    for (index, (name, _)) in tools.iter().enumerate() {
-        let cost = column(&|round| round[index].ns(), 0);
-        let ratio = column(&|round| round[index].ns() / round[0].ns(), 2);
-        println!("{name:<24}{cost:<30}{ratio:<24}{}", column(&|round| round[index].iops, 0));
-        for (tracepoint, _) in rounds[0][index].probes.iter().filter(|(_, ns)| **ns >= 1.0) {
-            println!("  {tracepoint:<22}{}", column(&|round| round[index].probes[tracepoint], 0));
-        }
-    }
-}
-
-fn on_a_loop_device() {
+fn on_a_loop_device(rounds: usize) {
     let disk = Loop::in_memory();
-    compare_tools(&TOOLS, &disk.path, 15);
+    Bench { disk: &disk.path, load: DEEP_QUEUE, unit: "BPF ns", rounds }.compare(&TOOLS);
     let attach = |_| {
         let started = jiff::Timestamp::now().as_nanosecond() as f64 / 1e9;
         let attached: f64 = sh("nvmelag trace -- date +%s.%N 2>&1 >/dev/null | tail -n 1").parse().unwrap();
@@ -132,8 +59,17 @@ fn a_daemon_on_loop_devices(count: usize) {
     println!("The real daemon on {count} busy loop devices: {:.2}% of a core", share * 100.0);
 }
 
-fn in_a_guest() {
-    compare_tools(&TOOLS[..4], &sh("echo $GUEST_DISK"), 7);
+/// In a guest whose clock counts instructions. `script` prints the disk.
+fn instructions(script: &str, rounds: usize) {
+    let load = "--iodepth=8 --rate_iops=400";
+    Bench { disk: &sh(script), load, unit: "instructions", rounds }.compare(&TOOLS[..4]);
+}
+
+/// The target serves a file in memory, so that only the initiator has block requests.
+const OVER_RDMA: &str = "wire 1; soft_roce host1 target1; truncate -s 64M /run/media; target t /run/media
+    connect rdma 1 t --keep-alive-tmo=600";
+
+fn a_storms_alert() {
     sh("pfc_nics; ip link set pfc0 up; pfc_rate pfc0 rx_prio3_packets 1000");
     let mut daemon = Daemon::start("trace.enabled = false\nwatchdog.restore = '100ms'");
     let set = |rates: &str| fs::write("/sys/class/net/pfc0/fake/rate", rates).unwrap();
@@ -176,10 +112,13 @@ fn a_synthetic_fleet() {
 }
 
 fn main() {
+    let rounds = |usual| std::env::args().nth(2).map_or(usual, |rounds| rounds.parse().unwrap());
     match std::env::args().nth(1).as_deref() {
         Some("fleet") => a_synthetic_fleet(),
-        Some("guest") => in_a_guest(),
+        Some("guest") => a_storms_alert(),
+        Some("pcie") => instructions("echo $GUEST_DISK", rounds(3)),
+        Some("rdma") => instructions(OVER_RDMA, rounds(3)),
         Some("daemon") => [8, 24].into_iter().for_each(a_daemon_on_loop_devices),
-        _ => on_a_loop_device(),
+        _ => on_a_loop_device(rounds(7)),
     }
 }

@@ -300,6 +300,11 @@ impl Gate {
         let mut notes = Vec::new();
         for (side, run) in [("before", before), ("after", after)] {
             notes.extend(run.coverage.notes().iter().map(|note| format!("{side}: {note}")));
+            if run.is_sampled {
+                notes.push(format!(
+                    "{side}: stages are sampled (detail auto); the totals, which decide, are of all requests"
+                ));
+            }
         }
         let coverage = Coverages { before: before.coverage.clone(), after: after.coverage.clone() };
         Ok(Comparison { version: 1, result, gate: self, devices, targets, coverage, notes })

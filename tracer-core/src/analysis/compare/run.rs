@@ -27,6 +27,8 @@ pub struct Run<'a> {
     commands: f64,
     /// Release 0.1.0 recorded its targets, and so without their namespaces.
     pub(super) has_old_targets: bool,
+    /// Its stages are of only some of its requests.
+    pub(super) is_sampled: bool,
 }
 
 /// What one disk did in one recording.
@@ -53,6 +55,7 @@ impl<'a> Run<'a> {
             subsystems: BTreeMap::new(),
             commands: 0.0,
             has_old_targets: false,
+            is_sampled: false,
         }
     }
 

@@ -25,6 +25,8 @@ pub struct Sums {
     controllers: Controllers,
     length: Nanos,
     pub coverage: Coverage,
+    /// Its stages are of only some of its requests.
+    pub is_sampled: bool,
 }
 
 fn keep_only(activity: &mut Activity, op: Op) {
@@ -68,6 +70,8 @@ impl Sums {
     }
 
     pub fn run(&self) -> Run<'_> {
-        Run::new(&self.totals, self.length, &self.coverage).serving(&self.controllers)
+        let mut run = Run::new(&self.totals, self.length, &self.coverage).serving(&self.controllers);
+        run.is_sampled = self.is_sampled;
+        run
     }
 }

@@ -187,6 +187,8 @@ pub enum Relation {
 pub enum Evidence {
     Latency(Rise),
     Longest(Nanos),
+    /// Only this share of the requests had their stages timed.
+    StagesSampled(f64),
     /// Requests a second, of one series.
     Rate(Series, Change<f64>),
     /// The same of one queue, against the others.

@@ -211,6 +211,13 @@ impl Diagnosis {
         spiking.filter_map(|tracker| Some((&*tracker.device.name, tracker.episode.as_ref()?.start)))
     }
 
+    /// Whether a disk's stages are worth timing just now. A wait that is always there is no such trouble,
+    /// unless it would seem to end without the stage probes.
+    pub fn is_troubled(&self, wait_needs_probes: bool) -> bool {
+        self.trackers.values().any(|tracker| !tracker.is_target && tracker.is_troubled())
+            || wait_needs_probes && !self.waits.is_empty()
+    }
+
     /// The disks and subsystems that have been measured against their past or an objective.
     pub fn judged(&self) -> BTreeSet<&str> {
         let present = self.trackers.values().filter(|tracker| tracker.is_judged || self.objective.is_some());

@@ -35,6 +35,8 @@ struct Sums {
     bytes: f64,
     logs: f64,
     total: f64,
+    /// How many of the requests are in `stages`.
+    staged: f64,
     stages: EnumMap<Stage, f64>,
 }
 
@@ -47,13 +49,14 @@ impl Sums {
         }
         self.bytes += latency.bytes as f64;
         self.total += (latency.total.sum_seconds() * 1e9).round();
+        self.staged += latency.staged() as f64;
         for (stage, times) in &latency.stages {
             self.stages[stage] += (times.sum_seconds() * 1e9).round();
         }
     }
 
     fn halve(&mut self) {
-        let plain = [&mut self.count, &mut self.bytes, &mut self.logs, &mut self.total];
+        let plain = [&mut self.count, &mut self.bytes, &mut self.logs, &mut self.total, &mut self.staged];
         for sum in plain.into_iter().chain(self.stages.values_mut()) {
             *sum /= 2.0;
         }
@@ -64,7 +67,9 @@ impl Sums {
     }
 
     fn stage_means(&self) -> EnumMap<Stage, Option<f64>> {
-        EnumMap::from_fn(|stage| (self.stages[stage] > 0.0).then(|| self.stages[stage] / self.count))
+        EnumMap::from_fn(|stage| {
+            (self.stages[stage] > 0.0).then(|| self.stages[stage] / self.staged.max(1.0))
+        })
     }
 
     /// All queues are watched for the same time, so sums serve as rates.

@@ -117,6 +117,10 @@ impl StandingWaits {
         over.filter_map(|(_, window)| describe(&window, false)).collect()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn ongoing(&self) -> impl Iterator<Item = Affected> {
         self.0.values().filter_map(|window| describe(window, true))
     }

@@ -47,6 +47,9 @@ impl Merge for Load {
     }
 }
 
+/// With more of the time than this in no stage, the stages are a sample, and the totals stand in for them.
+const MOST_UNSTAGED: f64 = 0.05;
+
 /// Commands as one end timed them. Writes are apart, because a target's time for them includes the wire.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Traffic {
@@ -63,8 +66,8 @@ impl Traffic {
         let mut traffic = Self::default();
         let mut busiest = 0.0;
         for (&op, latency) in ops {
-            let device = &latency.stages[Stage::Device];
-            let times = if device.is_empty() { &latency.total } else { device };
+            let is_whole = latency.unstaged_seconds() <= MOST_UNSTAGED * latency.total.sum_seconds();
+            let times = if is_whole { &latency.stages[Stage::Device] } else { &latency.total };
             let load = Load::of(times);
             traffic.class_of(Some(op)).merge_from(&load);
             if op == Op::Write {

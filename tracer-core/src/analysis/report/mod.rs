@@ -140,6 +140,8 @@ impl Builder {
             kernel: self.setup.kernel.clone(),
             start: self.start.unwrap_or_default(),
             duration_seconds: self.length.seconds(),
+            detail: self.setup.detail(),
+            sampled: self.setup.sampled.clone(),
             clock_error_ns: self.setup.clock_error,
             coverage: Coverage::default(),
             devices,
@@ -223,6 +225,7 @@ impl Builder {
             timeline: points.collect(),
             id,
             histograms: all,
+            sampled: self.setup.sampled.clone(),
         }
     }
 

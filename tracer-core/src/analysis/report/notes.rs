@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{Activity, Blindness, DeviceActivity, IoCount, Setup};
+use crate::model::{Activity, Blindness, DeviceActivity, IoCount, Sampled, Setup};
 use crate::text::{self, counted, grouped};
 
 /// A note names this many disks or tenants, and counts the rest.
@@ -17,11 +17,18 @@ pub fn of(setup: &Setup, totals: &Activity, pathless: &BTreeSet<String>) -> Vec<
                 .into(),
         );
     }
+    notes.extend(sampling(setup, totals));
+    let why_untimed = if setup.sampled.is_empty() {
+        "the kernel keeps no start time for flushes, or with queue/iostats off"
+    } else {
+        "the kernel keeps no start time for passthrough commands, or with queue/iostats off; while such \
+         requests come, all are traced in full"
+    };
     for activity in totals.devices.values() {
         let untimed = activity.count(IoCount::Untimed);
         if untimed > 0 {
             notes.push(format!(
-                "{} on {} could not be timed: the kernel keeps no start time for flushes, or with queue/iostats off",
+                "{} on {} could not be timed: {why_untimed}",
                 counted(untimed, "request"),
                 activity.device.name
             ));
@@ -46,6 +53,23 @@ pub fn of(setup: &Setup, totals: &Activity, pathless: &BTreeSet<String>) -> Vec<
         }
     }
     notes
+}
+
+/// Which figures are samples, and of how much.
+fn sampling(setup: &Setup, totals: &Activity) -> Option<String> {
+    let is_shown = |figure: &Sampled| match figure {
+        Sampled::WireRoundTrip | Sampled::Rdma => !totals.rdma.is_empty(),
+        _ => true,
+    };
+    let note = Sampled::note(setup.sampled.iter().copied().filter(is_shown))?;
+    let latencies = || totals.devices.values().flat_map(|disk| disk.ops.values());
+    let all: f64 = latencies().map(|latency| latency.total.count() as f64).sum();
+    let staged: f64 = latencies().map(|latency| latency.staged() as f64).sum();
+    if all == 0.0 {
+        return Some(note);
+    }
+    let share = text::percent((staged / all).min(1.0));
+    Some(format!("{note}, here for {share} of the requests; counts, totals and stalls are of all"))
 }
 
 /// `None` if there are none.

@@ -1,6 +1,6 @@
 //! The report, in the shape of its JSON. These names are a promise to users' scripts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use enum_map::EnumMap;
@@ -14,7 +14,7 @@ use super::tenant::TenantReport;
 use super::timeline::Slice;
 use crate::model::{
     Blindness, Context, Device, DiskId, Event, Histogram, Latency, Nanos, Neighbour, NvmeStatus, Op,
-    PollContext, Polling, Queue, SizeClass, SlowRequest, Stage, Summary, Tally, Vector,
+    PollContext, Polling, Queue, Sampled, SizeClass, SlowRequest, Stage, Summary, Tally, TraceDetail, Vector,
 };
 
 /// All that `trace` and `report` say, as text, HTML or JSON.
@@ -25,6 +25,9 @@ pub struct Report {
     pub kernel: String,
     pub start: Timestamp,
     pub duration_seconds: f64,
+    pub detail: TraceDetail,
+    /// The keys whose figures were taken only for a part of the time.
+    pub sampled: BTreeSet<Sampled>,
     /// The kernel's bound on how far this host's clock is off.
     pub clock_error_ns: Option<Nanos>,
     /// Whether anything is missing. `notes` says the same in words.
@@ -117,6 +120,9 @@ pub struct DeviceReport {
     pub id: DiskId,
     #[serde(skip)]
     pub histograms: Latency,
+    /// As [`Report::sampled`].
+    #[serde(skip)]
+    pub sampled: BTreeSet<Sampled>,
 }
 
 impl DeviceReport {

@@ -8,7 +8,7 @@ use super::names::Name;
 use super::{PassedOver, Shape};
 use crate::analysis::diagnose::Baselines;
 use crate::model::{
-    self, Buffers, DcbxOwner, Driver, Dscp, Ets, LinkSpeed, Nanos, Neighbour, Priority, PriorityMask,
+    self, Buffers, DcbxOwner, Driver, Dscp, Ets, LinkSpeed, Nanos, Neighbour, Priority, PriorityMask, Sampled,
 };
 
 sparse! {
@@ -85,6 +85,7 @@ sparse! {
         kernel: String,
         boot_id: Option<String>,
         totals_only: bool,
+        sampled: Vec<Name<Sampled>>,
         notes: Vec<String>,
         devices: Vec<Device>,
         nics: BTreeMap<String, NicSettings>,
@@ -106,6 +107,7 @@ impl Shape for Setup {
             kernel,
             boot_id,
             totals_only,
+            sampled,
             notes,
             devices,
             nics,
@@ -120,6 +122,7 @@ impl Shape for Setup {
             kernel,
             boot_id,
             totals_only,
+            sampled: sampled.into_iter().map(Name::Known).collect(),
             notes,
             devices: Shape::store(devices),
             nics: Shape::store(nics),
@@ -137,6 +140,7 @@ impl Shape for Setup {
             kernel: self.kernel,
             boot_id: self.boot_id,
             totals_only: self.totals_only,
+            sampled: self.sampled.into_iter().filter_map(|name| name.known("sampled", passed_over)).collect(),
             notes: self.notes,
             devices: self.devices.load(passed_over),
             nics: self.nics.load(passed_over),

@@ -32,6 +32,7 @@ const MAX_BACKOFF: u32 = 30;
 const STAMPS_EXPIRE: Nanos = Nanos::secs(137);
 
 enum State {
+    /// Its hooks work, and are attached whenever they are needed.
     Attached,
     /// These modules came without BTF.
     LacksTypes(Vec<&'static str>),
@@ -40,6 +41,13 @@ enum State {
         retry_at: Moment,
         attempts: u32,
     },
+}
+
+impl State {
+    fn failed(error: &anyhow::Error, now: Moment, attempts: u32) -> Self {
+        let retry_at = now + ATTACH_RETRY.times(attempts.min(MAX_BACKOFF).into());
+        Self::Failed { reason: format!("{error:#}"), retry_at, attempts }
+    }
 }
 
 /// Which modules are traced, and what is known of them.
@@ -56,7 +64,7 @@ impl Modules {
     }
 
     /// Attaches to each subsystem that has devices, and lets go of those that have none.
-    pub(super) fn follow(&mut self, now: Moment, hooks: &mut Hooks) {
+    pub(super) fn follow(&mut self, now: Moment, hooks: &mut Hooks, has_stages: bool) {
         for subsystem in Subsystem::iter() {
             if !subsystem.has_devices() {
                 hooks.detach(subsystem);
@@ -76,13 +84,26 @@ impl Modules {
             }
             let state = match self.attach(subsystem, hooks) {
                 Ok(()) => State::Attached,
-                Err(error) => {
-                    let retry_at = now + ATTACH_RETRY.times(attempts.min(MAX_BACKOFF).into());
-                    State::Failed { reason: format!("{error:#}"), retry_at, attempts }
-                }
+                Err(error) => State::failed(&error, now, attempts),
             };
             self.states.insert(subsystem, state);
             memory::give_back();
+        }
+        self.keep_needed(now, hooks, has_stages);
+    }
+
+    /// Of the hooks that work, leaves attached just those that are needed.
+    pub(super) fn keep_needed(&mut self, now: Moment, hooks: &mut Hooks, has_stages: bool) {
+        for (&subsystem, state) in
+            self.states.iter_mut().filter(|(_, state)| matches!(state, State::Attached))
+        {
+            if !subsystem.is_needed(has_stages) {
+                hooks.detach(subsystem);
+            } else if !hooks.is_attached(subsystem)
+                && let Err(error) = hooks.attach(subsystem)
+            {
+                *state = State::failed(&error, now, 1);
+            }
         }
     }
 

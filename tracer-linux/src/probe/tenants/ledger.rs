@@ -124,7 +124,7 @@ mod tests {
     fn pieces(requests: &[Request]) -> Vec<Piece> {
         let mut cells = BTreeMap::new();
         for &(cgroup, ns, bytes) in requests.iter().filter(|request| request.0 != 0) {
-            let (group, bucket) = Key::place(ns);
+            let (group, bucket) = Key::place(bucket::index(ns));
             let key = Key { cgroup, group, ..Key::zeroed() };
             let piece =
                 cells.entry((cgroup, group)).or_insert(Piece { key, counts: [0; BUCKETS], sum: 0, bytes: 0 });

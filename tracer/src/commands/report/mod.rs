@@ -21,6 +21,7 @@ use crate::files::output;
 use crate::view;
 use nvmelag_core::analysis::Analysis;
 use nvmelag_core::analysis::report::Report;
+use nvmelag_core::model::Sampled;
 use nvmelag_core::recording::{Coverage, Cut, Replay};
 
 /// The report of a recording, or of a part of it.
@@ -37,11 +38,13 @@ fn sum_up(input: impl BufRead + Seek, cut: Cut) -> Result<Report> {
 
 /// The histogram log of a recording, in a temporary file, so that a failure leaves no half of one.
 fn histogram_log(input: impl BufRead + Seek, cut: Cut) -> Result<(impl Read, Coverage)> {
-    let (_, mut replay) = Replay::open(input, cut)?;
+    let (setup, mut replay) = Replay::open(input, cut)?;
     let mut log = BufWriter::new(tempfile::tempfile().context("cannot make a temporary file")?);
     view::hlog::write(&mut log, std::iter::from_fn(|| replay.next_shown().transpose()))?;
     let coverage = replay.finish()?;
-    view::hlog::write_notes(&mut log, &coverage.notes())?;
+    let mut notes = coverage.notes();
+    notes.extend(Sampled::note(setup.sampled.into_iter()));
+    view::hlog::write_notes(&mut log, &notes)?;
     let mut log = log.into_inner()?;
     log.rewind()?;
     Ok((log, coverage))

@@ -86,17 +86,18 @@ fn show(
         }
         if let Some(interval) = pipeline.poll()?.interval {
             screen.update(history.add(interval));
+            pipeline.observer.heed(|with_waits| history.whole.is_troubled(with_waits));
             is_stale = true;
         }
     }
     Ok(())
 }
 
-pub fn run(Top { devices, by }: &Top, config: Config) -> Result<ExitCode> {
+pub fn run(Top { devices, by, detail }: &Top, config: Config) -> Result<ExitCode> {
     ensure!(io::stdout().is_terminal(), "top needs a terminal: in a script, use `trace --duration T`");
     let interrupts = Interrupts::catch(&[])?;
     let daemon = DaemonFeed::start(config.runtime_dir.clone());
-    let options = Options { totals_only: config.trace.totals_only, slow: None };
+    let options = Options { detail: detail.level.unwrap_or(config.trace.wanted_detail()), slow: None };
     let chosen = selection::to_trace(devices)?;
     let mut pipeline = session::attach(config, chosen.traced, options, |_| {})?;
     let setup = session::begin(&mut pipeline, false)?;

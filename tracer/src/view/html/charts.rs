@@ -202,6 +202,7 @@ fn stage_bar(report: &DeviceReport) -> Markup {
         @if !parts.is_empty() {
             h3 {
                 "Where the time went"
+                @if !report.sampled.is_empty() { ", in a sample" }
                 @for (class, label, seconds) in &parts {
                     (key(class, &format!("{label} {}", text::percent(seconds / all))))
                 }

@@ -231,7 +231,7 @@ fn device(charts: &Charts, standing: &Standing, row: usize, is_open: bool) -> Ma
                 }
             }
             details open[report.queues.len() <= OPEN_ROWS] {
-                summary { (words::QUEUES_TITLE) }
+                summary { (words::queues_title(report)) }
                 (table(&words::queue_table(report, QUEUES)))
                 (more(report.queues.len(), QUEUES, "queue"))
             }

@@ -230,6 +230,14 @@ fn line_of(evidence: &Evidence, device: &Device) -> Option<Line> {
         Evidence::Longest(longest) => {
             timed("longest_ns", "the slowest request", Change { value: *longest, normal: None })
         }
+        Evidence::StagesSampled(share) => line(
+            "stages_sampled_ratio",
+            *share,
+            format!(
+                "stages are sampled: they were timed for {} of these requests",
+                nvmelag_core::text::percent(*share)
+            ),
+        ),
         Evidence::Rate(series, rate) => {
             changed("iops", &format!("{} a second", names::requests(series.op)), *rate, whole)
         }

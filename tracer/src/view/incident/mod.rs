@@ -62,7 +62,11 @@ fn evidence_of(incident: &Incident) -> Vec<EvidenceReport> {
     all.sort_by_key(|each| {
         matches!(
             each,
-            Evidence::Stage { .. } | Evidence::Latency(_) | Evidence::Rate(..) | Evidence::Longest(_)
+            Evidence::Stage { .. }
+                | Evidence::Latency(_)
+                | Evidence::Rate(..)
+                | Evidence::Longest(_)
+                | Evidence::StagesSampled(_)
         )
     });
     all.into_iter().filter_map(|each| evidence::report(each, &worst.device)).collect()

@@ -5,11 +5,10 @@ use strum::IntoEnumIterator;
 use crate::view::page::or_dash;
 use crate::view::table::Table;
 use nvmelag_core::analysis::report::DeviceReport;
-use nvmelag_core::model::{Nanos, Stage, Summary};
+use nvmelag_core::model::{Nanos, Sampled, Stage, Summary};
 use nvmelag_core::text::grouped;
 
 pub(super) const SUMMARY_COLUMNS: [&str; 8] = ["", "count", "mean", "p50", "p95", "p99", "p99.9", "max"];
-pub const QUEUES_TITLE: &str = "By queue (stages are means)";
 
 /// A request that did not wait is in the first bucket, whose middle is a few nanoseconds.
 const NO_WAIT: Nanos = Nanos::micros(1);
@@ -28,11 +27,21 @@ pub(super) fn summary_row(name: impl Into<String>, summary: Option<Summary>) -> 
     row_with(name, summary, |time| time.to_string())
 }
 
+/// The name of a row, which says if its figures are a sample.
+fn marked(name: &str, figure: Sampled, report: &DeviceReport) -> String {
+    if report.sampled.contains(&figure) { format!("{name}, sampled") } else { name.into() }
+}
+
 fn wait_rows(report: &DeviceReport) -> Vec<Vec<String>> {
     let Some(wait) = report.wait else {
-        return vec![summary_row("wait (not seen)", None)];
+        let is_sampled = report.sampled.contains(&Sampled::Wait);
+        return vec![summary_row(
+            if is_sampled { "wait (not in a sample)" } else { "wait (not seen)" },
+            None,
+        )];
     };
-    let mut rows = vec![row_with("wait (before total)", Some(wait), wait_text)];
+    let mut rows =
+        vec![row_with(marked("wait (before total)", Sampled::Wait, report), Some(wait), wait_text)];
     let ops: Vec<_> = report.ops.iter().filter(|(_, each)| each.wait.is_some()).collect();
     if ops.len() > 1 && wait.max_ns >= NO_WAIT {
         rows.extend(ops.iter().map(|(op, each)| row_with(format!("  {op}"), each.wait, wait_text)));
@@ -63,10 +72,14 @@ pub fn latency_table(report: &DeviceReport) -> Table {
     let mut rows = vec![summary_row(total, report.latency.total)];
     for (stage, summary) in report.latency.stages {
         if summary.is_some() {
-            rows.push(summary_row(format!("  {}", stage.label(report.device.transport)), summary));
+            let name = format!("  {}", stage.label(report.device.transport));
+            rows.push(summary_row(marked(&name, Sampled::Stages, report), summary));
         }
         if stage == Stage::Device && report.wire_round_trip.is_some() {
-            rows.push(summary_row("    wire round trip", report.wire_round_trip));
+            rows.push(summary_row(
+                marked("    wire round trip", Sampled::WireRoundTrip, report),
+                report.wire_round_trip,
+            ));
         }
     }
     if ops.len() > 1 {
@@ -80,6 +93,14 @@ pub fn latency_table(report: &DeviceReport) -> Table {
     }
     rows.extend(wait_rows(report));
     Table::new(1, SUMMARY_COLUMNS, rows)
+}
+
+pub fn queues_title(report: &DeviceReport) -> &'static str {
+    if report.sampled.contains(&Sampled::Stages) {
+        "By queue (stages are means of a sample)"
+    } else {
+        "By queue (stages are means)"
+    }
 }
 
 /// A row for each of the first `limit` queues.

@@ -13,7 +13,7 @@ mod time;
 pub use self::context::context_lines;
 pub use self::device::{device_lines, idle_line, neighbour_lines};
 pub use self::events::event_lines;
-pub use self::latency::{QUEUES_TITLE, latency_table, queue_table, wait_cells};
+pub use self::latency::{latency_table, queue_table, queues_title, wait_cells};
 pub use self::rdma::{rdma_table, rdma_title};
 pub use self::slow::{slow_line, slowest_table, slowest_title};
 pub use self::target::{

@@ -5,15 +5,16 @@ use std::cmp::Reverse;
 use crate::view::page::or_dash;
 use crate::view::table::Table;
 use nvmelag_core::analysis::report::Report;
-use nvmelag_core::model::Nanos;
+use nvmelag_core::model::{Nanos, Sampled};
 use nvmelag_core::text::grouped;
 
 /// The title of [`rdma_table`] with the same `limit`.
 pub fn rdma_title(report: &Report, limit: usize) -> String {
-    let title = "RDMA wake-up: host delay from interrupt to poll, not wire time";
+    let sampled = if report.sampled.contains(&Sampled::Rdma) { ", sampled" } else { "" };
+    let title = format!("RDMA wake-up{sampled}: host delay from interrupt to poll, not wire time");
     match report.rdma.len() {
         all if all > limit => format!("{title} (the slowest {limit} of {all} vectors)"),
-        _ => title.into(),
+        _ => title,
     }
 }
 

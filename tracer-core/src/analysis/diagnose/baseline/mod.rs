@@ -130,7 +130,14 @@ impl Baseline {
         // All like loads tie, and the first of them wins.
         let (normal, change) =
             candidates.min_by(|a, b| a.1.distance().max(1.0).total_cmp(&b.1.distance().max(1.0)))?;
-        Some((normal.reference(), change))
+        let mut reference = normal.reference();
+        // Where stages are sampled, this load may have had no sample yet. Those of another are better than none.
+        if !normal.has_stages()
+            && let Some(other) = self.series[&series].iter().find(|other| other.has_stages())
+        {
+            reference.borrow_stages(&other.reference());
+        }
+        Some((reference, change))
     }
 
     /// For each series, the normal at which it has spent the most time.

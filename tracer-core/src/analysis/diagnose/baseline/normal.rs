@@ -78,6 +78,12 @@ impl Reference {
         // Little's law.
         (self.load.depth - self.load.rate).exp() * 1e9
     }
+
+    /// Divides its mean among the stages as `other` does.
+    pub fn borrow_stages(&mut self, other: &Self) {
+        let scale = self.mean_ns() / other.mean_ns();
+        self.stages = other.stages.map(|_, mean| mean.map(|mean| mean * scale));
+    }
 }
 
 /// The calm intervals of a series at about one load. Averages are of natural logarithms.
@@ -113,6 +119,10 @@ impl Normal {
 
     pub fn has_p99(&self) -> bool {
         self.is_established() && self.requests >= LEAST_FOR_P99
+    }
+
+    pub fn has_stages(&self) -> bool {
+        !self.stages[Stage::Device as usize].is_empty()
     }
 
     pub fn load(&self) -> Load {

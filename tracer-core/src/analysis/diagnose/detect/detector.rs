@@ -12,6 +12,8 @@ use crate::model::{Nanos, Op};
 
 /// A sum of this much is an alarm. Gains are shares of it.
 const ALARM: f64 = 1.0;
+/// From this sum on, an alarm is likely enough to take a closer look.
+const NEAR_ALARM: f64 = 0.4;
 /// What each sum loses in an interval in which the series has no request.
 const IDLE_LOSS: f64 = 0.02;
 
@@ -281,6 +283,11 @@ impl Detector {
         for (_, rarity) in &mut self.tails {
             rarity.pending = 0.0;
         }
+    }
+
+    pub fn is_near_alarm(&self) -> bool {
+        let tails = self.tails.iter().map(|(sum, _)| sum);
+        [&self.shift, &self.felt].into_iter().chain(tails).any(|sum| sum.value >= NEAR_ALARM)
     }
 
     /// How many of the last intervals may yet turn out to be the start of trouble.

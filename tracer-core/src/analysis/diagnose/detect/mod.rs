@@ -156,6 +156,12 @@ impl Tracker {
             .chain(self.device.member_of.as_deref())
     }
 
+    /// Whether it is in an episode, or the last interval has brought it near to one.
+    pub fn is_troubled(&self) -> bool {
+        let mut raised = self.undecided.back().into_iter().flat_map(|last| &last.raised);
+        self.episode.is_some() || raised.any(|(series, ..)| self.detectors[series].is_near_alarm())
+    }
+
     /// Whether it has had requests of late.
     pub fn is_busy_at(&self, now: Timestamp) -> bool {
         self.busy.is_some_and(|(_, last)| Nanos::between(last, now) < IDLE_AFTER)

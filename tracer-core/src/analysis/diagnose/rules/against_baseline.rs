@@ -10,7 +10,7 @@ use crate::analysis::diagnose::detect::{Episode, Hurt};
 use crate::analysis::diagnose::evidence::Change;
 use crate::analysis::diagnose::series::Series;
 use crate::analysis::diagnose::window::{DeviceWindow, Metric, is_stall};
-use crate::model::{Histogram, Nanos, Op, Stage};
+use crate::model::{Histogram, Latency, Nanos, Op, Stage};
 
 /// A request belongs to the slow tail from this many times the normal p99.
 pub const TAIL: f64 = 2.5;
@@ -21,6 +21,12 @@ const UNFINISHED: f64 = 1.5;
 /// A device stage that has grown this many times, with less done, explains a queue that backs up.
 pub const SLOWED: f64 = 2.0;
 const LESS_DONE: f64 = 0.8;
+/// Stages that hold all but this share of the lost time are taken as they are.
+const UNSTAGED: f64 = 0.1;
+/// A sample speaks for the rest if its requests lost at least this share of what the average one did.
+const REPRESENTATIVE: f64 = 0.25;
+/// A request in flight speaks for the slow ones if it was seen at this share of the longest.
+const SEEN_WAITING: f64 = 0.25;
 
 /// What a hurt series lost.
 pub struct Loss {
@@ -206,6 +212,47 @@ impl<'a> AgainstBaseline<'a> {
         Some(Change { value, normal: loss.hurt.normal.stages[stage].map(|mean| Nanos(mean as u64)) })
     }
 
+    /// The seconds that an operation lost in one stage or, with `None`, in its total.
+    fn lost_in(&self, op: Op, times: &Histogram, stage: Option<Stage>) -> f64 {
+        match self.loss_of(op) {
+            Some(Loss { hurt, seconds, .. }) if hurt.is_shifted => {
+                let Some(stage) = stage else { return *seconds };
+                let normal = hurt.normal.stages[stage].unwrap_or(0.0) / 1e9;
+                (times.sum_seconds() - times.count() as f64 * normal).max(0.0)
+            }
+            // The mean of a stage wanders by more than a thin tail adds to it.
+            Some(Loss { hurt, .. }) => time_beyond(times, hurt.normal.p99),
+            None if self.losses.is_empty() => time_beyond(times, self.limit_without_normal()),
+            None => 0.0,
+        }
+    }
+
+    /// Where the oldest request was while it was in flight, if it was one of the slow ones.
+    fn stage_of_oldest(&self) -> Option<Stage> {
+        let least = self.window.longest().times(SEEN_WAITING);
+        let waiting = self.window.oldest.filter(|waiting| waiting.age >= least)?;
+        Some(if waiting.issued { Stage::Device } else { Stage::Submit })
+    }
+
+    /// Where stages are sampled, the requests that began before the probes came have none. In a stall those are
+    /// all that matter, and what came after says nothing about them.
+    fn lost_by_stage_of(&self, op: Op, latency: &Latency) -> EnumMap<Stage, f64> {
+        let mut lost = EnumMap::from_fn(|stage| self.lost_in(op, &latency.stages[stage], Some(stage)));
+        let (in_stages, in_total): (f64, f64) = (lost.values().sum(), self.lost_in(op, &latency.total, None));
+        let missing = (in_total - in_stages).min(latency.unstaged_seconds());
+        let coverage = latency.staged() as f64 / latency.total.count().max(1) as f64;
+        if self.window.is_target || coverage >= 1.0 || missing <= UNSTAGED * in_total {
+            return lost;
+        }
+        let speaks_for_all = in_stages > 0.0 && in_stages >= REPRESENTATIVE * coverage * in_total;
+        match self.stage_of_oldest() {
+            Some(stage) if self.is_stalled() || !speaks_for_all => lost[stage] += missing,
+            _ if speaks_for_all => lost = lost.map(|_, seconds| seconds * (1.0 + missing / in_stages)),
+            _ => lost.clear(),
+        }
+        lost
+    }
+
     /// The seconds lost in each stage. All are zero if stages were not traced.
     pub fn lost_by_stage(&self) -> EnumMap<Stage, f64> {
         let mut lost = EnumMap::<Stage, f64>::default();
@@ -214,18 +261,8 @@ impl<'a> AgainstBaseline<'a> {
             lost[stage] = waiting.age.seconds();
         }
         for (&op, latency) in &self.window.ops {
-            let loss = self.loss_of(op);
-            for (stage, times) in &latency.stages {
-                lost[stage] += match loss {
-                    Some(Loss { hurt, .. }) if hurt.is_shifted => {
-                        let normal = hurt.normal.stages[stage].unwrap_or(0.0) / 1e9;
-                        (times.sum_seconds() - times.count() as f64 * normal).max(0.0)
-                    }
-                    // The mean of a stage wanders by more than a thin tail adds to it.
-                    Some(Loss { hurt, .. }) => time_beyond(times, hurt.normal.p99),
-                    None if self.losses.is_empty() => time_beyond(times, self.limit_without_normal()),
-                    None => 0.0,
-                };
+            for (stage, seconds) in self.lost_by_stage_of(op, latency) {
+                lost[stage] += seconds;
             }
         }
         let knock_on = self.knock_on_queueing().min(lost[Stage::Submit]);

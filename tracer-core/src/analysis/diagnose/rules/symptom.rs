@@ -17,6 +17,8 @@ const LEAST_RISE: f64 = 1.25;
 const LEAST_ALIKE: u64 = 5;
 /// A rise of softirq time by less than this share of all CPU time is not worth a line.
 const NOTABLE_SOFTIRQ: f64 = 0.05;
+/// Stages and totals are read a moment apart, so their counts may differ by this much without any sampling.
+const NEARLY_ALL: f64 = 0.99;
 
 fn rise(window: &DeviceWindow, loss: &Loss) -> Option<Rise> {
     let times = &window.series[&loss.series];
@@ -104,6 +106,11 @@ pub fn measurements(against: &AgainstBaseline) -> Vec<Evidence> {
     }
     if against.is_slow() && window.longest() > Nanos::ZERO {
         evidence.push(Evidence::Longest(window.longest()));
+    }
+    let staged: f64 = window.ops.values().map(|latency| latency.staged() as f64).sum();
+    let share = staged / window.requests().max(1) as f64;
+    if share > 0.0 && share < NEARLY_ALL {
+        evidence.push(Evidence::StagesSampled(share));
     }
     evidence
 }

@@ -1,0 +1,156 @@
+//! Finding the requests in flight from a hardware queue's tags, at no cost to any of them.
+//!
+//! Neither program is ever attached: user space runs them. They hold no lock, so all that they read may
+//! change or be freed meanwhile. Such a read is harmless, and a request counts only if it makes sense.
+
+use aya_ebpf::btf_maps::Array;
+use aya_ebpf::helpers::generated::bpf_get_current_task;
+use aya_ebpf::macros::btf_map;
+use aya_ebpf::programs::RawTracePointContext;
+use nvmelag_common::tags::{Findings, SIGHTINGS, Sighting};
+
+use crate::bpf::{self, SHARED, peek};
+use crate::request::{Request, state};
+use crate::settings::{self, kernel};
+
+const POINTER_BYTES: u64 = 8;
+/// The deepest queue has 10,240 tags, 64 to a word.
+const MOST_WORDS: u32 = 256;
+/// What an RDMA request starts with: one for its command's send, and one for the response.
+const AWAITS_BOTH: u32 = 2;
+
+#[btf_map]
+static FINDINGS: Array<Findings, 1, SHARED> = Array::new();
+
+#[inline(always)]
+fn findings() -> Option<&'static mut Findings> {
+    bpf::value(FINDINGS.get_ptr_mut(0))
+}
+
+#[inline(always)]
+fn belongs_to(hctx: u64, disk: u32) -> bool {
+    let gendisk: u64 = peek(peek(hctx, kernel!(tags.hctx_queue)), kernel!(queue_disk));
+    peek::<u64>(gendisk, kernel!(disk_seq)) as u32 == disk
+}
+
+/// Finds the queue behind a descriptor of its folder in sysfs, if that is a queue of the given disk. This is the
+/// one way to a queue that has had no request yet, and a hidden path has no device to open. Returns 1 if found.
+// aya's `raw_tracepoint` macro would discard the result.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+pub extern "C" fn lag_find_queue(ctx: *mut core::ffi::c_void) -> u32 {
+    let ctx = RawTracePointContext::new(ctx);
+    let (descriptor, disk) = (ctx.arg::<u64>(0), ctx.arg::<u64>(1) as u32);
+    let Some(findings) = findings() else { return 0 };
+    // SAFETY: the helper has no preconditions.
+    let task = unsafe { bpf_get_current_task() };
+    let table: u64 = peek(peek(task, kernel!(tags.task_files)), kernel!(tags.files_table));
+    let file: u64 = peek(peek::<u64>(table, kernel!(tags.table_files)) + descriptor * POINTER_BYTES, 0);
+    let folder: u64 = peek(peek(file, kernel!(tags.file_inode)), kernel!(tags.inode_folder));
+    let object: u64 = peek(folder, kernel!(tags.folder_object));
+    let hctx = object.wrapping_sub(kernel!(tags.hctx_object).into());
+    findings.address = hctx;
+    belongs_to(hctx, disk).into()
+}
+
+#[inline(always)]
+fn acknowledgement(request: Request<false>) -> u8 {
+    match settings::modules().map_or(0, |modules| modules.wire.request_awaited) {
+        0 => 0,
+        awaited if peek::<u32>(request.0, awaited) == AWAITS_BOTH => Sighting::UNACKNOWLEDGED,
+        _ => Sighting::ACKNOWLEDGED,
+    }
+}
+
+#[inline(always)]
+fn keep(findings: &mut Findings, new: Sighting) {
+    let count = findings.count as usize;
+    let last = &mut findings.sightings[bpf::masked::<SIGHTINGS>(count.wrapping_sub(1))];
+    if count != 0 && last.disk == new.disk && last.has(Sighting::UNSTAMPED) == new.has(Sighting::UNSTAMPED) {
+        if new.stamp < last.stamp {
+            *last = new;
+        }
+    } else if count < SIGHTINGS {
+        findings.sightings[bpf::masked::<SIGHTINGS>(count)] = new;
+        findings.count += 1;
+    }
+}
+
+/// Takes note of the request that holds a tag, if it is under way.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn lag_sight(address: u64) -> u32 {
+    let mut request = Request::<false>(address);
+    // The flush that it waits for borrows its tag, and is in no list of the tags' own.
+    let is_flush = request.only_awaits_flush();
+    if is_flush {
+        let flushes = peek(peek(address, kernel!(request_hctx)), kernel!(tags.hctx_flushes));
+        request = Request(peek(flushes, kernel!(tags.flushes_request)));
+    }
+    let start = request.start();
+    let state = request.state();
+    // A tag is taken before its request is filled in, and a batch takes some ahead. Until such a request has a
+    // bio, its start time is that of an earlier life.
+    let has_begun = state == state::IN_FLIGHT || is_flush || request.bio() != 0;
+    let is_issued = state != state::IDLE;
+    if !has_begun || !request.is_held() || start == 0 && !is_issued {
+        return 0;
+    }
+    let Some(disk) = request.traced_disk() else { return 0 };
+    let Some(findings) = findings() else { return 0 };
+    let flags = if is_issued { Sighting::ISSUED | acknowledgement(request) } else { 0 };
+    let mut sighting = Sighting { stamp: start, disk, queue: request.queue(), kind: request.kind(), flags };
+    if start == 0 {
+        sighting.stamp = peek(request.0, kernel!(tags.request_deadline));
+        sighting.flags |= Sighting::UNSTAMPED;
+    }
+    if request.start() == start && request.is_held() {
+        keep(findings, sighting);
+    }
+    0
+}
+
+/// `taken` has a bit for each of the requests whose addresses are listed at `requests`.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn lag_walk_word(mut taken: u64, mut requests: u64) -> u32 {
+    for _ in 0..u64::BITS {
+        if taken == 0 {
+            break;
+        }
+        if taken & 1 != 0 {
+            lag_sight(peek(requests, 0));
+        }
+        taken >>= 1;
+        requests += POINTER_BYTES;
+    }
+    0
+}
+
+/// Lists the requests that hold the tags of the queue at an address. Returns 0 if that is no longer a queue of
+/// the given disk.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+pub extern "C" fn lag_walk_queue(ctx: *mut core::ffi::c_void) -> u32 {
+    let ctx = RawTracePointContext::new(ctx);
+    let (hctx, disk) = (ctx.arg::<u64>(0), ctx.arg::<u64>(1) as u32);
+    let Some(findings) = findings().filter(|_| belongs_to(hctx, disk)) else { return 0 };
+    // Under a scheduler, each request holds one of its tags from start to end.
+    let tags = match peek(hctx, kernel!(tags.hctx_scheduler_tags)) {
+        0 => peek(hctx, kernel!(tags.hctx_tags)),
+        tags => tags,
+    };
+    (findings.address, findings.count) = (tags, 0);
+    let reserved = u64::from(peek::<u32>(tags, kernel!(tags.tags_reserved)));
+    let mut requests = peek::<u64>(tags, kernel!(tags.tags_requests)) + reserved * POINTER_BYTES;
+    let bytes_per_word = POINTER_BYTES << (peek::<u32>(tags, kernel!(tags.tags_shift)) & 7);
+    let mut word: u64 = peek(tags, kernel!(tags.tags_words));
+    for _ in 0..peek::<u32>(tags, kernel!(tags.tags_word_count)).min(MOST_WORDS) {
+        // A tag that is given back is first marked in a second word.
+        let taken = peek::<u64>(word, kernel!(tags.word_taken));
+        lag_walk_word(taken & !peek::<u64>(word, kernel!(tags.word_cleared)), requests);
+        word += u64::from(kernel!(tags.word_size));
+        requests += bytes_per_word;
+    }
+    1
+}

@@ -1,0 +1,212 @@
+//! Finds the oldest requests in flight by walking the hardware queues' tags, which costs no request anything.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::mem::offset_of;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use nvmelag_common::row::Kind;
+use nvmelag_common::tags::{Findings, Sighting};
+use nvmelag_core::model::{Device, DiskId, Moment, Nanos, Queue, Waiting};
+
+use super::harvest;
+use super::hooks::Hooks;
+use super::inflight::Oldest;
+use super::shared::{self, Shared};
+use crate::host::disks;
+
+/// The programs that this runs.
+pub const PROGRAMS: [&str; 2] = [FIND, WALK];
+const FIND: &str = "lag_find_queue";
+const WALK: &str = "lag_walk_queue";
+
+/// A request that the driver does not have is believed at first sight if it is younger than this.
+const TRUSTED_AGE: Nanos = Nanos::millis(10);
+
+/// The kernel's addresses of one hardware queue.
+#[derive(Clone, Copy)]
+struct Found {
+    queue: u64,
+    /// As of its last walk. The namespaces of a controller share theirs.
+    tags: Option<u64>,
+}
+
+/// One disk's queues, by their numbers. Those that have not been found are looked for at each walk.
+struct Queues {
+    device: Arc<Device>,
+    found: Vec<Option<Found>>,
+}
+
+/// Since when each queue has held the same request without a start time, which its timeout tells from others.
+type Unstamped = BTreeMap<(DiskId, Queue), (u64, Moment)>;
+
+/// What a walk over all disks has found.
+#[derive(Default)]
+pub struct Walk {
+    pub oldest: Oldest,
+    /// Some queue could not be walked, or some request has no start time.
+    pub is_incomplete: bool,
+    unstamped: Unstamped,
+}
+
+impl Walk {
+    /// A request without a start time is as old as its first sighting.
+    fn add(&mut self, sighting: Sighting, now: Moment, earlier: &Unstamped) {
+        let key = (DiskId(sighting.disk), Queue(sighting.queue));
+        let mut start = Moment(sighting.stamp);
+        if sighting.has(Sighting::UNSTAMPED) {
+            self.is_incomplete = true;
+            let same = earlier.get(&key).filter(|(timeout, _)| *timeout == sighting.stamp);
+            start = same.map_or(now, |&(_, since)| since);
+            let kept = self.unstamped.entry(key).or_insert((sighting.stamp, start));
+            *kept = (sighting.stamp, start).min(*kept);
+        }
+        let is_known = sighting.has(Sighting::ACKNOWLEDGED | Sighting::UNACKNOWLEDGED);
+        let waiting = Waiting {
+            age: now - start,
+            queue: Some(key.1),
+            issued: sighting.has(Sighting::ISSUED),
+            op: Some(harvest::op(Kind::from_bits(sighting.kind))),
+            acknowledged: is_known.then_some(sighting.has(Sighting::ACKNOWLEDGED)),
+        };
+        let kept = self.oldest.entry(key).or_insert(waiting);
+        *kept = waiting.max(*kept);
+    }
+}
+
+/// A request that is just being set up can show an earlier life's start time for a moment. So what seems old and
+/// is not with the driver must be borne out by a second look.
+fn confirmed(first: Vec<Sighting>, now: Moment, again: impl FnOnce() -> Vec<Sighting>) -> Vec<Sighting> {
+    let is_sure =
+        |sighting: &Sighting| sighting.has(Sighting::ISSUED) || now - Moment(sighting.stamp) < TRUSTED_AGE;
+    if first.iter().all(is_sure) {
+        return first;
+    }
+    let stamped = first.iter().filter(|sighting| !sighting.has(Sighting::UNSTAMPED));
+    let earliest = stamped.map(|sighting| sighting.stamp).min().unwrap_or(u64::MAX);
+    let mut second = again();
+    second.retain(|sighting| is_sure(sighting) || sighting.stamp >= earliest);
+    second
+}
+
+/// The kernel's side of a walk.
+struct Walker<'a> {
+    findings: &'a Shared,
+    hooks: &'a Hooks,
+}
+
+impl Walker<'_> {
+    fn word(&self, offset: usize) -> u64 {
+        self.findings.words()[offset / 8].load(Ordering::Acquire)
+    }
+
+    /// The address that a program has found, if it succeeded.
+    fn run(&self, program: &str, subject: u64, disk: DiskId) -> Option<u64> {
+        let has_found = self.hooks.run(program, &[subject, disk.0.into()]) == Some(1);
+        has_found.then(|| self.word(offset_of!(Findings, address)))
+    }
+
+    fn find(&self, disk: DiskId, name: &str, number: usize) -> Option<Found> {
+        let folder = File::open(disks::folder(name).join("mq").join(number.to_string())).ok()?;
+        Some(Found { queue: self.run(FIND, folder.as_raw_fd() as u64, disk)?, tags: None })
+    }
+
+    /// The address of the queue's tags, and the requests that hold them.
+    fn walk(&self, disk: DiskId, queue: u64) -> Option<(u64, Vec<Sighting>)> {
+        let tags = self.run(WALK, queue, disk)?;
+        let words = &self.findings.words()[offset_of!(Findings, sightings) / 8..];
+        let count = self.word(offset_of!(Findings, count)) as usize;
+        Some((
+            tags,
+            words.chunks_exact(size_of::<Sighting>() / 8).take(count).map(shared::snapshot).collect(),
+        ))
+    }
+}
+
+/// Knows where each disk's queues are.
+pub struct Tags {
+    findings: Shared,
+    disks: BTreeMap<DiskId, Queues>,
+    unstamped: Unstamped,
+}
+
+impl Tags {
+    pub fn new(findings: Shared) -> Self {
+        Self { findings, disks: BTreeMap::new(), unstamped: Unstamped::new() }
+    }
+
+    pub fn walk(&mut self, now: Moment, traced: &[(DiskId, &Arc<Device>)], hooks: &Hooks) -> Walk {
+        let walker = Walker { findings: &self.findings, hooks };
+        let mut known = std::mem::take(&mut self.disks);
+        let mut walked = BTreeSet::new();
+        let mut walk = Walk::default();
+        for &(disk, device) in traced {
+            let earlier = known.remove(&disk);
+            // A new description may mean a new scheduler, which has tags of its own.
+            let is_unchanged = earlier.as_ref().is_some_and(|earlier| Arc::ptr_eq(&earlier.device, device));
+            let mut found = earlier.map(|earlier| earlier.found).unwrap_or_default();
+            found.resize(device.hardware_queues.unwrap_or(0) as usize, None);
+            for (number, place) in found.iter_mut().enumerate() {
+                if is_unchanged
+                    && place.and_then(|found| found.tags).is_some_and(|tags| walked.contains(&tags))
+                {
+                    continue;
+                }
+                let look = |found: Found| Some((found.queue, walker.walk(disk, found.queue)?));
+                let seen =
+                    place.take().and_then(look).or_else(|| look(walker.find(disk, &device.name, number)?));
+                let Some((queue, (tags, sightings))) = seen else {
+                    walk.is_incomplete |= disks::has_queue(disk, &device.name, number);
+                    continue;
+                };
+                // A queue that no CPU uses has no tags.
+                *place = Some(Found { queue, tags: (tags != 0).then_some(tags) });
+                walked.insert(tags);
+                let again = || walker.walk(disk, queue).map(|(_, sightings)| sightings).unwrap_or_default();
+                for sighting in confirmed(sightings, now, again) {
+                    walk.add(sighting, now, &self.unstamped);
+                }
+            }
+            self.disks.insert(disk, Queues { device: device.clone(), found });
+        }
+        self.unstamped = std::mem::take(&mut walk.unstamped);
+        walk
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: Moment = Moment(200_000_000_000);
+    const QUEUE: (DiskId, Queue) = (DiskId(7), Queue(0));
+
+    fn aged(millis: u64, flags: u8) -> Sighting {
+        Sighting { stamp: NOW.0 - Nanos::millis(millis).0, disk: 7, queue: 0, kind: 0, flags }
+    }
+
+    #[test]
+    fn an_old_request_that_the_driver_does_not_have_counts_only_if_it_is_seen_twice() {
+        let (stale, queued, issued) = (aged(90_000, 0), aged(2000, 0), aged(3000, Sighting::ISSUED));
+        assert_eq!(confirmed(vec![stale], NOW, || vec![aged(1, 0)]), [aged(1, 0)]);
+        assert_eq!(confirmed(vec![queued], NOW, || vec![stale, queued]), [queued]);
+        assert_eq!(confirmed(vec![issued, aged(1, 0)], NOW, || unreachable!()), [issued, aged(1, 0)]);
+    }
+
+    #[test]
+    fn a_request_without_a_start_time_ages_from_its_first_sighting() {
+        let mut earlier = Unstamped::new();
+        let mut ages = Vec::new();
+        for (second, timeout) in [(0, 500), (1, 500), (3, 500), (4, 900), (5, 900)] {
+            let mut walk = Walk::default();
+            let sighting = Sighting { stamp: timeout, ..aged(0, Sighting::ISSUED | Sighting::UNSTAMPED) };
+            walk.add(sighting, NOW + Nanos::secs(second), &earlier);
+            assert!(walk.is_incomplete);
+            ages.push(walk.oldest[&QUEUE].age);
+            earlier = walk.unstamped;
+        }
+        assert_eq!(ages, [0, 1, 3, 0, 1].map(Nanos::secs));
+    }
+}
