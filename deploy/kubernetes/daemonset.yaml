@@ -6,6 +6,8 @@ data:
   config.toml: |
     # The pod shares the node's network, so this opens the port on the node. It is read-only.
     listen = "0.0.0.0:10420"
+    # Times every request, but its stages only now and then and in trouble, at a third of the cost.
+    trace.detail = "auto"
 ---
 apiVersion: apps/v1
 kind: DaemonSet

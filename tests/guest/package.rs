@@ -1,9 +1,10 @@
 //! The installed packages, outside the checkout.
 
-use nvmelag_tests::{Background, Value, device, fio, items, number, run, sh, wait_until};
+use nvmelag_tests::{Background, Value, device, fio, items, run, sh, wait_until};
 
 use crate::Lab;
 use crate::neighbours::Lldpd;
+use crate::wire::assert_round_trips;
 
 /// systemd as process 1 of a namespace. It knows only nvmelag's unit, so it starts nothing else.
 struct Systemd(Background);
@@ -76,10 +77,7 @@ fn the_installed_deb_traces_nvme_over_rdma_and_handles_a_storm_under_systemd() {
     });
     // The sandbox hides /dev and allows no kprobe.
     let report = inside("nvmelag report --json").json();
-    let stamped = number(&device(&report, &lab.disks[0])["wire_round_trip"]["count"]);
-    // The initiator's poll can interrupt the probe at the target's, since both are on this kernel.
-    let skipped = report["blind_spots"]["recursion_misses"].as_f64().unwrap_or(0.0);
-    assert!((0.0..=skipped).contains(&(100.0 - stamped)), "{stamped} stamped, {skipped} skipped");
+    assert_round_trips(&report, device(&report, &lab.disks[0]), 100.0);
     let target = &report["targets"][0];
     assert!(target["ports"][0] == "pfc1" && target["namespaces"][0]["backing_disks"][0] == "a", "{target:#}");
 

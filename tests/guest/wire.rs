@@ -12,6 +12,14 @@ fn mean(summary: &Value) -> f64 {
     number(&summary["mean_ns"])
 }
 
+/// Each of a path's requests has a round trip, unless the kernel skipped its probe. The initiator's poll can
+/// interrupt the probe at the target's, since both are on this kernel.
+pub fn assert_round_trips(report: &Value, path: &Value, requests: f64) {
+    let skipped = report["blind_spots"]["recursion_misses"].as_f64().unwrap_or(0.0);
+    let unstamped = requests - number(&path["wire_round_trip"]["count"]);
+    assert!((0.0..=skipped).contains(&unstamped), "{skipped} skipped: {path:#}");
+}
+
 #[test]
 fn a_slow_disk_and_a_slow_wire_each_land_on_their_side_of_the_acknowledgement() {
     let lab = Lab::with(
@@ -23,11 +31,8 @@ fn a_slow_disk_and_a_slow_wire_each_land_on_their_side_of_the_acknowledgement() 
     let (report, witnesses) =
         trace("", || lab.disks.iter().map(|disk| fio(disk, "--number_ios=20")).collect::<Vec<_>>());
     let [slow_disk, slow_wire, over_tcp] = [0, 1, 2].map(|index| device(&report, &lab.disks[index]));
-    // The initiator's poll can interrupt the probe at the target's, since both are on this kernel.
-    let skipped = report["blind_spots"]["recursion_misses"].as_f64().unwrap_or(0.0);
     for (path, witness) in [slow_disk, slow_wire].into_iter().zip(&witnesses) {
-        let unstamped = number(&witness["read"]["total_ios"]) - number(&path["wire_round_trip"]["count"]);
-        assert!((0.0..=skipped).contains(&unstamped), "{skipped} skipped: {path:#}");
+        assert_round_trips(&report, path, number(&witness["read"]["total_ios"]));
         assert!(mean(&path["wire_round_trip"]) <= number(&witness["read"]["lat_ns"]["mean"]), "{path:#}");
     }
     let after_the_wire = mean(&slow_disk["stages"]["device"]) - mean(&slow_disk["wire_round_trip"]);

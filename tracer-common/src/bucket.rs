@@ -8,21 +8,41 @@ pub const COUNT: usize = 512;
 /// The width of the narrowest buckets, in nanoseconds.
 pub const UNIT: u64 = 4;
 
-/// The bucket that holds `ns`.
-///
-/// BPF cannot count leading zeros, and this search takes half the instructions of LLVM's stand-in.
-#[inline]
-pub const fn index(ns: u64) -> usize {
-    let (mut units, mut index) = (if ns == 0 { 0 } else { (ns - 1) / UNIT }, 0);
-    let mut shift = 16;
-    while shift > 0 {
-        if units >= 16 << shift {
-            units >>= shift;
-            index += 16 * shift;
-        }
-        shift /= 2;
+/// The buckets of the first 4,096 units. BPF cannot count leading zeros, and a search takes four times the
+/// instructions.
+static FIRST_BUCKETS: [u8; 1 << 12] = {
+    let (mut buckets, mut units) = ([0; _], 0_usize);
+    while units < buckets.len() {
+        let shift = (units | 16).ilog2() as usize - 4;
+        buckets[units] = (16 * shift + (units >> shift)) as u8;
+        units += 1;
     }
-    if index + units < COUNT as u64 { (index + units) as usize } else { COUNT - 1 }
+    buckets
+};
+
+/// The bucket that holds `ns`.
+#[inline]
+pub fn index(ns: u64) -> usize {
+    index_with(ns.max(1), |units| units % FIRST_BUCKETS.len())
+}
+
+/// As [`index`], for a time that is not zero. `within_table` is given a number below 4,096 and must return it.
+#[inline]
+pub fn index_with(ns: u64, within_table: impl Fn(usize) -> usize) -> usize {
+    let units = (ns - 1) / UNIT;
+    let shifted_by =
+        |bits: usize| 16 * bits + usize::from(FIRST_BUCKETS[within_table((units >> bits) as usize)]);
+    if units < 1 << 12 {
+        shifted_by(0)
+    } else if units < 1 << 20 {
+        shifted_by(8)
+    } else if units < 1 << 28 {
+        shifted_by(16)
+    } else if units < low(COUNT) / UNIT {
+        shifted_by(24)
+    } else {
+        COUNT - 1
+    }
 }
 
 /// The edge just below a bucket. `low(index + 1)` is the highest value in it.

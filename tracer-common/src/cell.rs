@@ -67,14 +67,25 @@ impl Key {
         ]
     }
 
+    /// The words of a key that has no shard, with one.
+    #[inline]
+    pub const fn with_shard([whose, which]: [u64; 2], shard: u16) -> [u64; 2] {
+        [whose, which | (shard as u64) << 16]
+    }
+
     /// The entry that stands for this key. Its top bits choose the set.
     #[inline]
     pub const fn entry(self) -> u64 {
+        Self::entry_of(self.words())
+    }
+
+    /// The same from its words.
+    #[inline]
+    pub const fn entry_of([whose, which]: [u64; 2]) -> u64 {
         const fn mix(word: u64) -> u64 {
             (word ^ word >> 32).wrapping_mul(crate::GOLDEN_RATIO)
         }
-        let [whose, which] = self.words();
-        mix(mix(mix(whose) ^ which)) & !0xf | entry::USED | (self.flags & Self::WAIT) as u64
+        mix(mix(mix(whose) ^ which)) & !0xf | entry::USED | which >> 48 & Self::WAIT as u64
     }
 }
 
@@ -108,6 +119,8 @@ mod tests {
     fn a_key_is_its_words() {
         let key = Key { cgroup: 1, disk: 2, group: 3, shard: 4, kind: 5, flags: 6 };
         assert_eq!(bytemuck::cast::<_, Key>(key.words()), key);
+        assert_eq!(Key::with_shard(Key { shard: 0, ..key }.words(), 4), key.words());
+        assert_eq!([key, Key { flags: Key::WAIT, ..key }].map(|key| key.entry() & entry::WAIT), [0, 1]);
     }
 
     #[test]

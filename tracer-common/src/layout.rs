@@ -2,7 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-/// Byte offsets in the block layer's structures, and settings. Fixed before the programs load.
+/// Byte offsets in the block layer's structures, and settings. They are [written into](crate::placeholder) the
+/// programs before those load.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct Kernel {
@@ -43,8 +44,6 @@ pub struct Kernel {
     pub cell_shift: u32,
     /// How far to shift a 32-bit hash to get a block of the in-flight table.
     pub block_shift: u32,
-    /// Requests at least this slow are passed on one by one.
-    pub slow_ns: u64,
 }
 
 /// Byte offsets on the way from a bio or a task to its cgroup. All zero if tenants cannot be seen.

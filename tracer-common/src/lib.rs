@@ -9,6 +9,7 @@ pub mod cell;
 pub mod count;
 pub mod layout;
 pub mod modules;
+pub mod placeholder;
 pub mod row;
 pub mod sampling;
 pub mod slot;

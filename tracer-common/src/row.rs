@@ -11,9 +11,9 @@ use crate::bucket;
 /// Histograms in a row. What each holds depends on the row's [`Kind`].
 pub const COLUMNS: usize = 8;
 /// Rows in one kernel array. User space adds arrays as queues appear.
-pub const CHUNK_ROWS: usize = 256;
+pub const CHUNK_ROWS: usize = 128;
 /// The most arrays there can be.
-pub const MAX_CHUNKS: usize = 48;
+pub const MAX_CHUNKS: usize = 96;
 /// The most rows there can be.
 pub const MAX_ROWS: usize = CHUNK_ROWS * MAX_CHUNKS;
 /// Bits of a row's number.

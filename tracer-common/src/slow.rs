@@ -54,6 +54,12 @@ pub struct Limiter {
 }
 
 impl Limiter {
+    /// Whether [`Self::admits`] would refuse a request that is not over the threshold. This changes nothing.
+    #[inline]
+    pub fn has_slower(&self, now: u64, total: u64) -> bool {
+        self.window == now >> 30 && total <= self.slowest[0]
+    }
+
     /// Passes each request that is among the window's slowest so far, and a bounded number of
     /// others that are over the threshold.
     #[inline]
@@ -90,6 +96,14 @@ mod tests {
         let passed: Vec<u64> = shuffled().filter(|&total| limiter.admits(0, total, false)).collect();
         assert!((99_993..100_003).all(|total| passed.contains(&total)));
         assert!(passed.len() < 200, "{}", passed.len());
+    }
+
+    #[test]
+    fn asking_beforehand_gives_the_same_answer() {
+        let mut limiter = Limiter::zeroed();
+        for (now, total) in (0..).step_by(1 << 16).zip(shuffled()) {
+            assert_ne!(limiter.has_slower(now, total), limiter.admits(now, total, false));
+        }
     }
 
     #[test]

@@ -28,6 +28,12 @@ impl Span {
         Self(if coarse < u32::MAX as u64 { coarse as u32 } else { u32::MAX })
     }
 
+    /// Of no length if the two are reversed.
+    #[inline]
+    pub const fn between(start: u64, end: u64) -> Self {
+        if end >= start { Self::new(end - start) } else { Self::new(0) }
+    }
+
     /// Nanoseconds, or else `otherwise`.
     #[inline]
     pub const fn ns_or(self, otherwise: u64) -> u64 {

@@ -58,12 +58,10 @@ impl Stamps {
         self.first != 0 && self.first <= self.issue && self.issue <= self.end
     }
 
-    /// The stages, if it [`Self::has_stages`].
+    /// Meaningless unless it [`Self::has_stages`]. An `Option` would not do: LLVM may copy the unset payload of a
+    /// `None`, which the verifier refuses.
     #[inline]
-    pub const fn stages(&self) -> Option<Stages> {
-        if !self.has_stages() {
-            return None;
-        }
+    pub const fn stages(&self) -> Stages {
         let has_setup = self.setup >= self.first && self.setup <= self.issue;
         let has_reap = self.reap >= self.issue && self.reap <= self.end;
         let handed_over = if has_setup { self.setup } else { self.issue };
@@ -71,12 +69,12 @@ impl Stamps {
         let before = handed_over - self.first;
         // Without a start there is no submit stage, so any wait between attempts is device time.
         let earlier = if self.from_start && self.earlier < before { self.earlier } else { before };
-        Some([
+        [
             if self.from_start { before - earlier } else { ABSENT },
             if has_setup { self.issue - self.setup } else { ABSENT },
             answered - self.issue + earlier,
             if has_reap { self.end - self.reap } else { ABSENT },
-        ])
+        ]
     }
 }
 
@@ -89,15 +87,15 @@ mod tests {
 
     #[test]
     fn adjacent_stages_share_a_timestamp() {
-        assert_eq!(WHOLE.stages(), Some([10, 3, 500, 7]));
+        assert_eq!(WHOLE.stages(), [10, 3, 500, 7]);
         assert_eq!(WHOLE.total(), Some(520));
     }
 
     #[test]
     fn an_unseen_stage_is_absent_and_its_neighbour_keeps_the_time() {
-        assert_eq!(Stamps { setup: 0, ..WHOLE }.stages(), Some([13, ABSENT, 500, 7]));
-        assert_eq!(Stamps { reap: 0, ..WHOLE }.stages(), Some([10, 3, 507, ABSENT]));
-        assert_eq!(Stamps { first: 110, from_start: false, ..WHOLE }.stages(), Some([ABSENT, 3, 500, 7]));
+        assert_eq!(Stamps { setup: 0, ..WHOLE }.stages(), [13, ABSENT, 500, 7]);
+        assert_eq!(Stamps { reap: 0, ..WHOLE }.stages(), [10, 3, 507, ABSENT]);
+        assert_eq!(Stamps { first: 110, from_start: false, ..WHOLE }.stages(), [ABSENT, 3, 500, 7]);
     }
 
     #[test]
@@ -112,15 +110,15 @@ mod tests {
     #[test]
     fn failed_attempts_are_device_time() {
         let retried = Stamps { setup: 410, issue: 413, earlier: 280, ..WHOLE };
-        assert_eq!(retried.stages(), Some([30, 3, 480, 7]));
+        assert_eq!(retried.stages(), [30, 3, 480, 7]);
     }
 
     #[test]
     fn reversed_or_missing_stamps_give_nothing() {
         assert_eq!(Stamps { end: 99, ..WHOLE }.total(), None);
         assert_eq!(Stamps { first: 0, ..WHOLE }.total(), None);
-        assert_eq!(Stamps { end: 112, ..WHOLE }.stages(), None);
-        assert_eq!(Stamps { issue: 0, ..WHOLE }.stages(), None);
+        assert!(!Stamps { end: 112, ..WHOLE }.has_stages());
+        assert!(!Stamps { issue: 0, ..WHOLE }.has_stages());
     }
 
     #[test]
@@ -130,8 +128,8 @@ mod tests {
             let digit = |place| n / 5_u64.pow(place) % 5;
             let [first, setup, issue, reap, earlier, end, from_start] = [0, 1, 2, 3, 4, 5, 6].map(digit);
             let stamps = Stamps { first, from_start: from_start == 1, setup, issue, reap, earlier, end };
-            if let Some(stages) = stamps.stages() {
-                let sum = stages.into_iter().filter(|&ns| ns != ABSENT).sum();
+            if stamps.has_stages() {
+                let sum = stamps.stages().into_iter().filter(|&ns| ns != ABSENT).sum();
                 assert_eq!(stamps.total(), Some(sum), "{stamps:?}");
                 timed += 1;
             }

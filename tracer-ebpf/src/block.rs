@@ -9,6 +9,7 @@
 //! | `blk_mq_complete_request`, `blk_mq_complete_request_remote` (fentry) | The completion stage begins |
 //! | `block_rq_complete` | Records histograms, failures and slow requests |
 
+use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{btf_tracepoint, fentry};
 use aya_ebpf::programs::{BtfTracePointContext, FEntryContext, RawTracePointContext};
 use aya_log_ebpf::debug;
@@ -17,8 +18,8 @@ use nvmelag_common::slot::{Life, Slot};
 use nvmelag_common::span::Span;
 
 use crate::ended::{Completion, Ended};
+use crate::kernel::kernel;
 use crate::request::{Request, state};
-use crate::settings::kernel;
 use crate::{bpf, inflight, nvme, plain, record, sampling, settings, tenant, wait};
 
 #[inline(always)]
@@ -125,7 +126,7 @@ fn with_driver(address: u64) -> Option<&'static mut Slot> {
 #[inline(always)]
 pub fn acknowledge(address: u64) {
     if let Some(slot) = with_driver(address).filter(|slot| slot.acknowledged == Span::NONE) {
-        slot.acknowledged = Span::new(bpf::now().saturating_sub(slot.issue));
+        slot.acknowledged = Span::between(slot.issue, bpf::now());
     }
 }
 
@@ -133,7 +134,7 @@ pub fn acknowledge(address: u64) {
 #[inline(always)]
 pub fn reap(address: u64) {
     if let Some(slot) = with_driver(address) {
-        slot.reap = Span::new(bpf::now().saturating_sub(slot.issue));
+        slot.reap = Span::between(slot.issue, bpf::now());
     }
 }
 
@@ -167,15 +168,27 @@ pub fn lag_complete(ctx: BtfTracePointContext) {
         if plain::timed(request, slot, end, completion).is_some() {
             return release(slot);
         }
+        let (request, completion) = afresh(&ctx);
         let ended = Ended::timed(request, slot, end, completion);
         release(slot);
         ended
-    } else if let Some(ended) = Ended::untracked(request, completion) {
+    } else if let (request, completion) = afresh(&ctx)
+        && let Some(disk) = request.traced_disk()
+        && let Some(ended) = Ended::untracked(request, disk, bpf::now(), completion)
+    {
         ended.timed_only_if_failed()
     } else {
         return;
     };
-    ended.record(request, Count::Unmeasured);
+    ended.record(afresh(&ctx).0, Count::Unmeasured);
+}
+
+/// The arguments once more, for the long way. Else LLVM shares work between the two ways, and the short one pays
+/// for keeping the results.
+#[inline(always)]
+fn afresh(ctx: &BtfTracePointContext) -> (Request<true>, Completion) {
+    let argument = |index: u32| bpf::argument(ctx.as_ptr(), index);
+    (Request(argument(0)), Completion { status: argument(1) as u8, bytes: argument(2) as u32 })
 }
 
 /// The completion under `--detail auto`. All that goes into the totals comes from the request, so it is the same
@@ -186,12 +199,16 @@ pub fn lag_sampled(ctx: BtfTracePointContext) {
     if !bpf::likely(completion.bytes >= request.remaining()) {
         return keep_part(request, completion);
     }
-    let has_slots = sampling::has_slots();
-    if !has_slots && plain::untracked(request, completion).is_some() {
+    let Some((disk, rule)) = request.traced() else { return };
+    let end = bpf::now();
+    if !sampling::is_open() && plain::untracked(request, disk, rule, end, completion).is_some() {
         return;
     }
-    let Some(mut ended) = Ended::untracked(request, completion) else { return };
-    if has_slots && let Some(slot) = inflight::find(request.address()) {
+    let (request, completion) = afresh(&ctx);
+    let Some(mut ended) = Ended::untracked(request, disk, end, completion) else { return };
+    if sampling::is_open()
+        && let Some(slot) = inflight::find(request.address())
+    {
         ended.add_sample(slot);
         release(slot);
     }
@@ -215,9 +232,13 @@ fn keep_part(request: Request<true>, completion: Completion) {
 #[btf_tracepoint]
 pub fn lag_total(ctx: BtfTracePointContext) {
     let (request, completion) = (request(&ctx), completion(&ctx));
-    if completion.bytes >= request.remaining()
-        && plain::untracked(request, completion).is_none()
-        && let Some(mut ended) = Ended::untracked(request, completion)
+    let Some((disk, rule)) = request.traced().filter(|_| completion.bytes >= request.remaining()) else {
+        return;
+    };
+    let end = bpf::now();
+    if plain::untracked(request, disk, rule, end, completion).is_none()
+        && let (request, completion) = afresh(&ctx)
+        && let Some(mut ended) = Ended::untracked(request, disk, end, completion)
     {
         ended.record(request, Count::NoStartTime);
     }

@@ -7,7 +7,7 @@ use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::{bpf_ktime_get_ns, generated};
 
-use crate::settings::kernel;
+use crate::kernel::kernel;
 
 /// `BPF_F_MMAPABLE`: user space reads and writes the map as memory.
 pub const SHARED: usize = 1 << 10;
@@ -93,19 +93,21 @@ pub fn fence() {
     }
 }
 
-/// Zero, but computed from `value`: a load whose address adds this comes after the load of `value`.
+/// As [`load`], but after the load of `earlier`: the address is computed from that.
 #[inline(always)]
-pub fn after(mut value: u64) -> usize {
-    // SAFETY: arithmetic on one register.
-    unsafe { asm!("{0} &= 0", inout(reg) value, options(pure, nomem, nostack)) };
-    value as usize
+pub fn load_after(place: &u64, mut earlier: u64) -> u64 {
+    // SAFETY: arithmetic on one register, which leaves zero in it. So the address is that of `place`.
+    unsafe {
+        asm!("{0} &= 0", inout(reg) earlier, options(pure, nomem, nostack));
+        core::ptr::from_ref(place).byte_add(earlier as usize).read_volatile()
+    }
 }
 
-/// Reads a field through a pointer whose type the verifier knows.
+/// Reads an argument of a program, even if it has been read before.
 #[inline(always)]
-pub fn follow<T>(base: u64, offset: u32) -> T {
-    // SAFETY: the verifier checks the field against BTF, and a fault reads as zero.
-    unsafe { (base as *const u8).add(offset as usize).cast::<T>().read_volatile() }
+pub fn argument(ctx: *const core::ffi::c_void, index: u32) -> u64 {
+    // SAFETY: the verifier checks that there is such an argument.
+    unsafe { ctx.cast::<u64>().add(index as usize).read_volatile() }
 }
 
 /// Reads kernel memory at an address that the verifier knows nothing about. Zero if it is unmapped.

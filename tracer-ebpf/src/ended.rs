@@ -117,15 +117,14 @@ impl Ended {
             Outcome::Failover
         };
         let stamps = stamps_in(slot, end);
-        let stages = stamps.stages();
         let bytes = slot.bytes.max(completion.bytes);
         let seen = Slow {
             // A request can fail without being issued, but one that succeeded had an event go missing.
             total: stamps
                 .total()
-                .filter(|_| stages.is_some() || outcome != Outcome::Success)
+                .filter(|_| stamps.has_stages() || outcome != Outcome::Success)
                 .unwrap_or(ABSENT),
-            stages: stages.unwrap_or([bpf::opaque(ABSENT); 4]),
+            stages: if stamps.has_stages() { stamps.stages() } else { [bpf::opaque(ABSENT); 4] },
             wire_round_trip: slot.acknowledged.ns(),
             wait: wait::of(request, slot.wait, stamps.first),
             cgroup: slot.submitter,
@@ -137,8 +136,7 @@ impl Ended {
 
     /// From the request alone, with the kernel's own start time. Nothing for what is not a request's end.
     #[inline(always)]
-    pub fn untracked(request: Request<true>, completion: Completion) -> Option<Self> {
-        let disk = request.traced_disk()?;
+    pub fn untracked(request: Request<true>, disk: u32, end: u64, completion: Completion) -> Option<Self> {
         let (failed, is_empty) = (completion.status != 0, completion.bytes == 0);
         let is_passthrough = request.is_passthrough();
         let status = completion.nvme_status(request, is_passthrough);
@@ -156,13 +154,14 @@ impl Ended {
         } else {
             Outcome::Failover
         };
-        let (first, end) =
-            (if sampling::is_on() { request.start() } else { request.kernel_start() }, bpf::now());
+        let first = if sampling::is_on() { request.start() } else { request.kernel_start() };
         let mut ended = Self::new(disk, request.queue(), request.kind(), completion.bytes, outcome, end);
         if sampling::is_on() && is_passthrough {
             ended.seen.kind = nvme::kind_of_passthrough(Request(request.address())) as u8;
         }
-        if sampling::is_on() && first == 0 {
+        // udev, smartd and multipathd send a command now and then, which is not worth minutes of full tracing.
+        let is_management = is_passthrough && ended.seen.kind == Kind::Other as u8;
+        if sampling::is_on() && first == 0 && !is_management {
             sampling::note_lack_of_start();
         }
         ended.seen.status = status;
@@ -182,8 +181,8 @@ impl Ended {
         }
         if sampling::has_watched_since(stamps.first) {
             seen.total = stamps.total().unwrap_or(ABSENT);
-            if let Some(stages) = stamps.stages() {
-                seen.stages = stages;
+            if stamps.has_stages() {
+                seen.stages = stamps.stages();
             }
             seen.wire_round_trip = slot.acknowledged.ns();
             if seen.wait == ABSENT {

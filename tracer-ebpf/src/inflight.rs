@@ -7,7 +7,7 @@ use nvmelag_common::slot::{self, Block, SETS, Slot, WAYS};
 use nvmelag_common::stage::ABSENT;
 
 use crate::bpf::{self, SHARED};
-use crate::settings::kernel;
+use crate::kernel::field;
 
 /// The loader sets the size.
 #[btf_map]
@@ -23,7 +23,7 @@ impl Set {
     #[inline(always)]
     fn of(address: u64) -> Option<Self> {
         let (hash, index) = slot::place(address);
-        let block = bpf::value(SLOTS.get_ptr_mut(hash >> kernel!(block_shift)))?;
+        let block = bpf::value(SLOTS.get_ptr_mut(field!(block_shift).shift(hash)))?;
         Some(Self { block, index: bpf::masked::<SETS>(index) })
     }
 
@@ -42,12 +42,15 @@ impl Set {
         &mut self.block.slots[way][self.index]
     }
 
+    /// Nearly always true. Asking this first lets the compiler fold the way into the offsets.
+    #[inline(always)]
+    fn has_first_way(&self, address: u64) -> bool {
+        bpf::likely(self.owner(0) == address)
+    }
+
     /// The way that belongs to `address`, or else the first unused one: none after that can.
     #[inline(always)]
     fn way_of(&self, address: u64) -> Option<usize> {
-        if bpf::likely(self.owner(0) == address) {
-            return Some(0);
-        }
         let ends_search = |owner| owner == address || owner == 0;
         (0..WAYS).find(|&way| ends_search(self.owner(way))).map(bpf::masked::<WAYS>)
     }
@@ -57,8 +60,8 @@ impl Set {
     fn live(mut self, way: usize, address: u64) -> Option<&'static mut Slot> {
         // In this order: whoever takes a slot over changes its address before it sets `first`.
         let first = bpf::load(self.first(way));
-        let is_live =
-            first > Slot::CLAIMED && self.owner(bpf::masked::<WAYS>(way + bpf::after(first))) == address;
+        let is_live = first > Slot::CLAIMED
+            && bpf::load_after(&self.block.addresses[self.index][way], first) == address;
         bpf::likely(is_live).then(|| self.slot(way))
     }
 }
@@ -67,6 +70,9 @@ impl Set {
 #[inline(always)]
 pub fn find(address: u64) -> Option<&'static mut Slot> {
     let set = Set::of(address)?;
+    if set.has_first_way(address) {
+        return set.live(0, address);
+    }
     let way = set.way_of(address)?;
     set.live(way, address)
 }
@@ -78,7 +84,11 @@ pub fn find_now(address: u64) -> Option<(&'static mut Slot, u64)> {
     // BPF has no prefetch. Reading the clock waits for earlier loads but not for a store, so this
     // brings the likeliest slot's cache line over meanwhile.
     bpf::store(&mut set.block.slots[0][set.index].padding[0], 0);
-    let way = set.way_of(address).filter(|&way| bpf::likely(set.owner(way) == address))?;
+    if set.has_first_way(address) {
+        let now = bpf::now();
+        return Some((set.live(0, address)?, now));
+    }
+    let way = set.way_of(address).filter(|&way| set.owner(way) == address)?;
     let now = bpf::now();
     Some((set.live(way, address)?, now))
 }
@@ -87,10 +97,14 @@ pub fn find_now(address: u64) -> Option<(&'static mut Slot, u64)> {
 #[inline(always)]
 pub fn take(address: u64) -> Option<&'static mut Slot> {
     let mut set = Set::of(address)?;
+    // No one may take our slot while the set has an unused way, so then there is nothing to claim.
+    let has_unused_way = bpf::likely(set.owner(WAYS - 1) == 0);
+    if has_unused_way && set.has_first_way(address) {
+        return Some(set.slot(0));
+    }
     let own = set.way_of(address);
     let start = own.unwrap_or(0);
-    // No one may take our slot while the set has an unused way, so then there is nothing to claim.
-    if bpf::likely(set.owner(start) == address && set.owner(WAYS - 1) == 0) {
+    if has_unused_way && set.owner(start) == address {
         return Some(set.slot(start));
     }
     for step in 0..WAYS {

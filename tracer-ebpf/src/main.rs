@@ -27,6 +27,8 @@ mod ended;
 #[cfg(target_arch = "bpf")]
 mod inflight;
 #[cfg(target_arch = "bpf")]
+mod kernel;
+#[cfg(target_arch = "bpf")]
 mod nvme;
 #[cfg(target_arch = "bpf")]
 mod plain;

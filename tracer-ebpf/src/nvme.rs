@@ -11,8 +11,8 @@ use aya_ebpf::programs::RawTracePointContext;
 use nvmelag_common::row::Kind;
 use nvmelag_common::slot::Slot;
 
+use crate::kernel::kernel;
 use crate::request::{Request, state};
-use crate::settings::kernel;
 use crate::{block, bpf, inflight, settings};
 
 /// The status code and its type, without the retry hints above them.

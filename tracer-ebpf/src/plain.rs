@@ -5,6 +5,7 @@
 //! nothing is called. Where it gives `None`, it has recorded nothing, and the request takes that other way.
 
 use nvmelag_common::cell;
+use nvmelag_common::layout::DiskRule;
 use nvmelag_common::row::{Key, Kind, Row};
 use nvmelag_common::slot::Slot;
 use nvmelag_common::span::Span;
@@ -17,6 +18,12 @@ use crate::request::Request;
 use crate::tenant::Cgroup;
 use crate::{bpf, settings, wait};
 
+#[inline(always)]
+fn require(holds: bool) -> Option<()> {
+    bpf::likely(holds).then_some(())
+}
+
+/// What is needed of a request besides its row.
 struct Plain {
     disk: u32,
     queue: u16,
@@ -29,16 +36,9 @@ struct Plain {
     submitter: u32,
 }
 
-#[inline(always)]
-fn require(holds: bool) -> Option<()> {
-    bpf::likely(holds).then_some(())
-}
-
 impl Plain {
-    /// Gives the row, for any stages. Those are best worked out afterwards: the verifier would follow each of their
-    /// cases through each way of the searches here.
     #[inline(always)]
-    fn record(&self, request: Request<true>) -> Option<&'static mut Row> {
+    fn record(&self, request: Request<true>, row: &mut Row) -> Option<()> {
         let Self { disk, queue, kind, bytes, .. } = *self;
         let mut flags = 0;
         if self.wait != ABSENT {
@@ -51,66 +51,53 @@ impl Plain {
         } else {
             flags |= cell::Key::BY_SUBMITTER;
         }
-        let row = record::existing_row(Key::new(kind, disk, queue))?;
         let total = Time::new(self.total);
         let key = cell::Key { cgroup, disk, group: 0, shard: 0, kind: kind.into(), flags };
         require(Sample { key, time: total, bytes, queue: queue.into() }.add_to_cell(false))?;
         // User space reads the row first, so whatever it finds there, it also finds with the tenant.
         bpf::fence();
         record::add_total(row, total, bytes);
-        Some(row)
+        Some(())
     }
 }
 
 /// As [`crate::ended::Ended::timed`].
 #[inline(always)]
 pub fn timed(request: Request<true>, slot: &Slot, end: u64, completion: Completion) -> Option<()> {
-    let is_odd = slot.status != 0 || slot.flags & (Slot::PASSTHROUGH | Slot::PART_FAILED) != 0;
-    require(completion.status == 0 && completion.bytes != 0 && !is_odd)?;
-    let Slot { first, issue, .. } = *slot;
-    require(Stamps { first, issue, end, ..Stamps::default() }.has_stages())?;
-    let total = end - first;
-    require(!record::may_be_slow(settings::rule(slot.disk), slot.disk, total))?;
-    let plain = Plain {
-        disk: slot.disk,
-        queue: slot.queue,
-        kind: slot.kind,
-        bytes: slot.bytes.max(completion.bytes),
-        total,
-        wait: wait::of(request, slot.wait, first),
-        submitter: slot.submitter,
-    };
-    let row = plain.record(request)?;
-    if let Some(stages) = stamps_in(slot, end).stages() {
-        record::add_stages(row, stages);
-    }
+    require(completion.status == 0)?;
+    require(completion.bytes != 0 && completion.bytes >= slot.bytes)?;
+    require(slot.status == 0 && slot.flags & (Slot::PASSTHROUGH | Slot::PART_FAILED) == 0)?;
+    require(Stamps { first: slot.first, issue: slot.issue, end, ..Stamps::default() }.has_stages())?;
+    let total = end - slot.first;
+    require(!record::may_be_slow(settings::rule(slot.disk), slot.disk, end, total))?;
+    let row = record::existing_row(Key::new(slot.kind, slot.disk, slot.queue))?;
+    let Slot { disk, queue, kind, submitter, .. } = *slot;
+    let wait = wait::of(request, slot.wait, slot.first);
+    Plain { disk, queue, kind, bytes: completion.bytes, total, wait, submitter }.record(request, row)?;
+    // The stages come last: the verifier would follow each of their cases through each way of the searches.
+    record::add_stages(row, stamps_in(slot, end).stages());
     record::add_round_trip(request.address(), slot.disk, slot.queue, slot.acknowledged.ns());
     Some(())
 }
 
-/// As [`crate::ended::Ended::untracked`]. A request of a disk that is not traced is done with too.
+/// As [`crate::ended::Ended::untracked`].
 #[inline(always)]
-pub fn untracked(request: Request<true>, completion: Completion) -> Option<()> {
-    let kind = request.kind();
-    require(completion.status == 0 && completion.bytes != 0 && kind != Kind::Other as u8)?;
-    let disk = request.disk()?;
-    let rule = settings::rule(disk);
-    if rule.ignores(disk) {
-        return Some(());
-    }
+pub fn untracked(
+    request: Request<true>,
+    disk: u32,
+    rule: DiskRule,
+    end: u64,
+    completion: Completion,
+) -> Option<()> {
+    require(completion.status == 0)?;
+    require(completion.bytes != 0)?;
     let start = request.kernel_start();
     require(start != 0)?;
-    // A start in the future makes a total that is slow.
-    let total = bpf::now().wrapping_sub(start);
-    require(!record::may_be_slow(rule, disk, total))?;
-    let plain = Plain {
-        disk,
-        queue: request.queue(),
-        kind,
-        bytes: completion.bytes,
-        total,
-        wait: wait::before(request, Span::NONE, || start),
-        submitter: 0,
-    };
-    plain.record(request).map(drop)
+    let total = end.checked_sub(start)?;
+    require(!record::may_be_slow(rule, disk, end, total))?;
+    let (kind, queue) = (request.kind(), request.queue());
+    require(kind != Kind::Other as u8)?;
+    let row = record::existing_row(Key::new(kind, disk, queue))?;
+    let wait = wait::before(request, Span::NONE, || start);
+    Plain { disk, queue, kind, bytes: completion.bytes, total, wait, submitter: 0 }.record(request, row)
 }

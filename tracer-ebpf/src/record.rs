@@ -19,7 +19,7 @@ use nvmelag_common::stage::{ABSENT, Stages};
 
 use crate::bpf::{self, SHARED};
 use crate::request::Request;
-use crate::settings::{self, kernel};
+use crate::settings;
 use crate::trouble::{self, Trouble};
 
 #[btf_map]
@@ -142,8 +142,9 @@ impl Time {
     #[inline(always)]
     pub fn new(ns: u64) -> Self {
         let ns = if bpf::likely(ns != 0) { ns } else { bpf::opaque(1) };
-        // Else the verifier would follow each way through the search to the program's end.
-        Self { ns, bucket: bpf::masked::<{ bucket::COUNT }>(bpf::opaque(bucket::index(ns) as u64) as usize) }
+        // Else the verifier would follow each of the cases to the program's end.
+        let bucket = bpf::opaque(bucket::index_with(ns, bpf::masked::<4096>) as u64);
+        Self { ns, bucket: bpf::masked::<{ bucket::COUNT }>(bucket as usize) }
     }
 
     #[inline(always)]
@@ -199,20 +200,28 @@ extern "C" fn lag_add_round_trip(request: u64, disk: u32, queue: u32, ns: u64) -
     0
 }
 
-/// Whether a request is over the user's threshold, or may be among the slowest.
 #[inline(always)]
-pub fn may_be_slow(rule: DiskRule, disk: u32, total: u64) -> bool {
-    total >= kernel!(slow_ns) || total >= rule.floor_ns(disk)
+fn limiter(disk: u32) -> Option<&'static mut Limiter> {
+    bpf::value(LIMITS.get_ptr_mut(disk % LIMITERS as u32))
+}
+
+/// Whether a request is over the user's threshold, or may be among the slowest. Where times are alike, or a disk has
+/// no floor yet, most requests pass the floor.
+#[inline(always)]
+pub fn may_be_slow(rule: DiskRule, disk: u32, end: u64, total: u64) -> bool {
+    total >= bpf::load(&settings::SLOW_NS)
+        || total >= rule.floor_ns(disk)
+            && !limiter(disk).is_some_and(|limiter| limiter.has_slower(end, total))
 }
 
 /// Passes on a request that is among the slowest or over the user's threshold.
 #[inline(always)]
 pub fn if_slow<'a>(disk: u32, end: u64, total: u64, describe: impl FnOnce() -> &'a Slow) {
-    if !may_be_slow(settings::rule(disk), disk, total) {
+    if !may_be_slow(settings::rule(disk), disk, end, total) {
         return;
     }
-    let over_threshold = total >= kernel!(slow_ns);
-    let Some(limiter) = bpf::value(LIMITS.get_ptr_mut(disk % LIMITERS as u32)) else { return };
+    let over_threshold = total >= bpf::load(&settings::SLOW_NS);
+    let Some(limiter) = limiter(disk) else { return };
     let dropped = if limiter.admits(end, total, over_threshold) {
         SLOW.output(describe(), BPF_RB_NO_WAKEUP.into()).is_err()
     } else {

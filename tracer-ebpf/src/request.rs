@@ -1,11 +1,13 @@
 //! Reading a block request, and opening a slot for it.
 
 use nvmelag_common::count::Count;
+use nvmelag_common::layout::DiskRule;
 use nvmelag_common::row::{Kind, Row};
 use nvmelag_common::slot::Slot;
 use nvmelag_common::span::Span;
 
-use crate::settings::{self, kernel};
+use crate::kernel::{Field, Word, field, follow, kernel};
+use crate::settings;
 use crate::trouble::{self, Trouble};
 use crate::{bpf, inflight, record};
 
@@ -34,8 +36,8 @@ pub struct Request<const TYPED: bool>(pub u64);
 
 impl<const TYPED: bool> Request<TYPED> {
     #[inline(always)]
-    fn field<T>(base: u64, offset: u32) -> T {
-        if TYPED { bpf::follow(base, offset) } else { bpf::peek(base, offset) }
+    fn field<T: Word, const AT: usize>(base: u64, offset: Field<AT>) -> T {
+        if TYPED { follow(base, offset) } else { bpf::peek(base, offset.value()) }
     }
 
     #[inline(always)]
@@ -45,19 +47,25 @@ impl<const TYPED: bool> Request<TYPED> {
 
     #[inline(always)]
     fn gendisk(self) -> u64 {
-        Self::field(Self::field(self.0, kernel!(request_queue)), kernel!(queue_disk))
+        Self::field(Self::field(self.0, field!(request_queue)), field!(queue_disk))
     }
 
-    /// The disk's sequence number. Admin and connect commands have no disk.
+    /// The low half of the disk's sequence number. Admin and connect commands have no disk.
     #[inline(always)]
     pub fn disk(self) -> Option<u32> {
         let gendisk = self.gendisk();
-        (gendisk != 0).then(|| Self::field::<u64>(gendisk, kernel!(disk_seq)) as u32)
+        (gendisk != 0).then(|| Self::field(gendisk, field!(disk_seq)))
+    }
+
+    /// Its disk and that disk's rule, unless the rule is to ignore it.
+    #[inline(always)]
+    pub fn traced(self) -> Option<(u32, DiskRule)> {
+        self.disk().map(|disk| (disk, settings::rule(disk))).filter(|&(disk, rule)| !rule.ignores(disk))
     }
 
     #[inline(always)]
     pub fn traced_disk(self) -> Option<u32> {
-        self.disk().filter(|&disk| !settings::rule(disk).ignores(disk))
+        self.traced().map(|(disk, _)| disk)
     }
 
     #[inline(always)]
@@ -67,13 +75,13 @@ impl<const TYPED: bool> Request<TYPED> {
 
     #[inline(always)]
     pub fn state(self) -> u32 {
-        Self::field(self.0, kernel!(request_state))
+        Self::field(self.0, field!(request_state))
     }
 
     /// Whether anybody has a reference to it. A free request has none.
     #[inline(always)]
     pub fn is_held(self) -> bool {
-        Self::field::<u32>(self.0, kernel!(request_ref)) != 0
+        Self::field::<u32, _>(self.0, field!(request_ref)) != 0
     }
 
     #[inline(always)]
@@ -83,29 +91,29 @@ impl<const TYPED: bool> Request<TYPED> {
 
     #[inline(always)]
     pub fn queue(self) -> u16 {
-        Self::field::<u32>(Self::field(self.0, kernel!(request_hctx)), kernel!(hctx_queue_num)) as u16
+        Self::field::<u32, _>(Self::field(self.0, field!(request_hctx)), field!(hctx_queue_num)) as u16
     }
 
     /// Whether its submitter polls for its completion.
     #[inline(always)]
     pub fn is_polled(self) -> bool {
-        Self::field::<u16>(Self::field(self.0, kernel!(request_hctx)), kernel!(hctx_type)) == HCTX_TYPE_POLL
+        Self::field::<u16, _>(Self::field(self.0, field!(request_hctx)), field!(hctx_type)) == HCTX_TYPE_POLL
     }
 
     /// The CPU whose software queue the request was allocated on.
     #[inline(always)]
     pub fn submit_cpu(self) -> u32 {
-        Self::field(Self::field(self.0, kernel!(request_ctx)), kernel!(ctx_cpu))
+        Self::field(Self::field(self.0, field!(request_ctx)), field!(ctx_cpu))
     }
 
     #[inline(always)]
     fn op(self) -> u8 {
-        Self::field::<u32>(self.0, kernel!(request_cmd_flags)) as u8
+        Self::field::<u32, _>(self.0, field!(request_cmd_flags)) as u8
     }
 
     #[inline(always)]
     fn has_flags(self, flags: u32) -> bool {
-        Self::field::<u32>(self.0, kernel!(request_cmd_flags)) & flags == flags
+        Self::field::<u32, _>(self.0, field!(request_cmd_flags)) & flags == flags
     }
 
     /// Any write but a direct one.
@@ -135,7 +143,7 @@ impl<const TYPED: bool> Request<TYPED> {
     /// The bytes that have not completed yet.
     #[inline(always)]
     pub fn remaining(self) -> u32 {
-        Self::field(self.0, kernel!(request_data_len))
+        Self::field(self.0, field!(request_data_len))
     }
 
     /// An fsync's own request, or a write that has completed and now only waits for a flush.
@@ -148,7 +156,7 @@ impl<const TYPED: bool> Request<TYPED> {
     /// The first of its bios that has not completed, or null.
     #[inline(always)]
     pub fn bio(self) -> u64 {
-        Self::field(self.0, kernel!(request_bio))
+        Self::field(self.0, field!(request_bio))
     }
 
     #[inline(always)]
@@ -166,7 +174,7 @@ impl<const TYPED: bool> Request<TYPED> {
     /// ordinary request `end_io_data`, and dm's lies right behind that request.
     #[inline(always)]
     pub fn original(self) -> Option<u64> {
-        let data = bpf::address_of(Self::field(self.0, kernel!(request_end_io_data)));
+        let data = bpf::address_of(Self::field(self.0, field!(request_end_io_data)));
         (data != 0 && !self.is_passthrough()).then(|| data - u64::from(kernel!(request_size)))
     }
 
@@ -174,8 +182,8 @@ impl<const TYPED: bool> Request<TYPED> {
     #[inline(always)]
     pub fn kernel_start(self) -> u64 {
         let needed = kernel!(io_stat_flag);
-        if Self::field::<u32>(self.0, kernel!(request_flags)) & needed == needed {
-            Self::field(self.0, kernel!(request_start_time))
+        if Self::field::<u32, _>(self.0, field!(request_flags)) & needed == needed {
+            Self::field(self.0, field!(request_start_time))
         } else {
             0
         }
@@ -186,7 +194,7 @@ impl<const TYPED: bool> Request<TYPED> {
     pub fn start(self) -> u64 {
         match self.kernel_start() {
             0 if self.op() == FLUSH && self.original().is_none() => {
-                Self::field(self.0, kernel!(request_start_time))
+                Self::field(self.0, field!(request_start_time))
             }
             start => start,
         }

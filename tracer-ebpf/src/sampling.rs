@@ -5,7 +5,7 @@ use aya_ebpf::macros::btf_map;
 use nvmelag_common::sampling::Control;
 
 use crate::bpf::{self, SHARED};
-use crate::settings::kernel;
+use crate::kernel::kernel;
 
 #[btf_map]
 static CONTROL: Array<Control, 1, SHARED> = Array::new();
@@ -23,7 +23,13 @@ pub fn is_on() -> bool {
 /// Whether a slot that is opened now will be given back.
 #[inline(always)]
 pub fn has_slots() -> bool {
-    !is_on() || control().is_some_and(|control| bpf::load(&control.has_slots) != 0)
+    !is_on() || is_open()
+}
+
+/// The same, for a program that runs only where the stage probes come and go.
+#[inline(always)]
+pub fn is_open() -> bool {
+    control().is_some_and(|control| bpf::load(&control.has_slots) != 0)
 }
 
 /// Whether all the stage probes have been attached from `time` until now.

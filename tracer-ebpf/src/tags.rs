@@ -10,8 +10,9 @@ use aya_ebpf::programs::RawTracePointContext;
 use nvmelag_common::tags::{Findings, SIGHTINGS, Sighting};
 
 use crate::bpf::{self, SHARED, peek};
+use crate::kernel::kernel;
 use crate::request::{Request, state};
-use crate::settings::{self, kernel};
+use crate::settings;
 
 const POINTER_BYTES: u64 = 8;
 /// The deepest queue has 10,240 tags, 64 to a word.

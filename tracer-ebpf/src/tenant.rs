@@ -11,9 +11,9 @@ use aya_ebpf::macros::{btf_map, fexit};
 use aya_ebpf::programs::FExitContext;
 use nvmelag_common::tenant::{HOLDS, Hold, NAME_BYTES, PATH_BYTES, PATH_DEPTH, Path};
 
-use crate::bpf::{self, follow};
+use crate::bpf;
+use crate::kernel::{field, follow, kernel};
 use crate::request::Request;
-use crate::settings::kernel;
 use crate::trouble::{self, Trouble};
 use crate::{inflight, sampling};
 
@@ -50,8 +50,8 @@ fn cgroup_of(bio: u64) -> Option<u64> {
     if is_off() || bio == 0 {
         return None;
     }
-    let blkg: u64 = follow(bio, kernel!(cgroups.bio_blkg));
-    (blkg != 0).then(|| follow(follow(blkg, kernel!(cgroups.blkg_blkcg)), kernel!(cgroups.css_cgroup)))
+    let blkg: u64 = follow(bio, field!(cgroups.bio_blkg));
+    (blkg != 0).then(|| follow(follow(blkg, field!(cgroups.blkg_blkcg)), field!(cgroups.css_cgroup)))
 }
 
 impl Cgroup {
@@ -59,8 +59,8 @@ impl Cgroup {
 
     #[inline(always)]
     fn at(cgroup: u64) -> Self {
-        let folder: u64 = follow(cgroup, kernel!(cgroups.cgroup_folder));
-        Self { id: follow::<u64>(folder, kernel!(cgroups.folder_id)) as u32, folder: bpf::address_of(folder) }
+        let folder: u64 = follow(cgroup, field!(cgroups.cgroup_folder));
+        Self { id: follow(folder, field!(cgroups.folder_id)), folder: bpf::address_of(folder) }
     }
 
     #[inline(always)]
@@ -144,11 +144,11 @@ pub fn submitter(request: Request<true>) -> u32 {
     }
     // SAFETY: the helper has no preconditions.
     let task = unsafe { bpf_get_current_task_btf() } as u64;
-    let set: u64 = follow(task, kernel!(cgroups.task_set));
-    let own: u64 = follow(set, kernel!(cgroups.set_cgroup));
-    let with_io = bpf::address_of(follow(follow(set, kernel!(cgroups.set_io)), kernel!(cgroups.css_cgroup)));
+    let set: u64 = follow(task, field!(cgroups.task_set));
+    let own: u64 = follow(set, field!(cgroups.set_cgroup));
+    let with_io = bpf::address_of(follow(follow(set, field!(cgroups.set_io)), field!(cgroups.css_cgroup)));
     if bpf::address_of(own) == with_io
-        || follow::<u32>(task, kernel!(cgroups.task_flags)) & PF_KTHREAD != 0
+        || follow::<u32, _>(task, field!(cgroups.task_flags)) & PF_KTHREAD != 0
         || request.is_write_back()
         || cgroup_of(request.bio()).is_none_or(|cgroup| bpf::address_of(cgroup) != with_io)
     {
@@ -164,7 +164,7 @@ pub fn lag_held(ctx: FExitContext) {
         return;
     }
     let mut hold = Hold { cgroup: Cgroup::of_bio(bio).named(), disk: [0; 32] };
-    let disk: u64 = follow(follow(bio, kernel!(cgroups.bio_device)), kernel!(cgroups.device_disk));
+    let disk: u64 = follow(follow(bio, field!(cgroups.bio_device)), field!(cgroups.device_disk));
     bpf::peek_text(bpf::address_of(disk) + u64::from(kernel!(disk_name)), &mut hold.disk);
     if HELD.get_ptr(hold).is_none() {
         let _ = HELD.insert(hold, 0, BPF_NOEXIST.into());

@@ -20,10 +20,10 @@ use nvmelag_common::layout::Sees;
 use nvmelag_common::span::Span;
 use nvmelag_common::stage::{ABSENT, wait_since_stamp};
 
-use crate::bpf::{self, follow};
+use crate::bpf;
+use crate::kernel::{field, follow, kernel};
 use crate::request::Request;
 use crate::sampling;
-use crate::settings::kernel;
 
 /// A wait that no request follows within this long was for a bio that merged or failed.
 const STALE_NS: u64 = 100_000_000;
@@ -108,12 +108,12 @@ wait_in_function!(lag_cost, lag_cost_done);
 /// Whether a policy of the request's queue could have made it wait.
 #[inline(always)]
 fn may_be_throttled(request: Request<true>) -> bool {
-    let policy: u64 = follow(follow(request.0, kernel!(request_queue)), kernel!(waits.queue_policy));
+    let policy: u64 = follow(follow(request.0, field!(request_queue)), field!(waits.queue_policy));
     policy != 0
         && (request.is_write_back()
             || request.is_discard()
-            || follow::<u32>(policy, kernel!(waits.policy_id)) != WRITE_BACK_THROTTLING
-            || follow::<u64>(policy, kernel!(waits.policy_next)) != 0)
+            || follow::<u32, _>(policy, field!(waits.policy_id)) != WRITE_BACK_THROTTLING
+            || follow::<u64, _>(policy, field!(waits.policy_next)) != 0)
 }
 
 /// What the current task waited for the request that it starts, on a kernel without the stamp. Call this for
@@ -155,6 +155,6 @@ pub fn before(request: Request<true>, taken: Span, start: impl FnOnce() -> u64) 
     }
     match request.bio() {
         0 => ABSENT,
-        bio => wait_since_stamp(follow(bio, kernel!(waits.bio_stamp)), start()),
+        bio => wait_since_stamp(follow(bio, field!(waits.bio_stamp)), start()),
     }
 }

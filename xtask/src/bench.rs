@@ -20,7 +20,7 @@ const RECORDINGS: &str = "target/fault-matrix";
 enum Part {
     /// BPF time per I/O against biolatency, and time to attach, on a loop device on this kernel
     Loop,
-    /// Instructions per I/O against biolatency, on NVMe over PCIe and over RDMA in a guest
+    /// Instructions per I/O against biolatency, on NVMe over PCIe and over RDMA, and the daemon's own, in a guest
     Instructions,
     /// The time from a storm's onset to its alert, in a guest
     Guest,
@@ -109,14 +109,16 @@ impl Cost {
     /// So the kernel's timing of BPF programs counts their instructions, with those of their helpers.
     fn count_instructions(&self) -> Result<()> {
         lab::install()?;
-        for transport in ["pcie", "rdma"] {
-            say(&format!("instructions on NVMe over {transport}, in a guest"));
+        for (part, subject) in
+            [("pcie", "NVMe over PCIe"), ("rdma", "NVMe over RDMA"), ("tenants", "the daemon")]
+        {
+            say(&format!("instructions in a guest: {subject}"));
             let mut guest = lab::guest(Kernel::V6_12, &self.binary);
             guest
                 .env("GUEST_CPUS", "1")
                 .env("GUEST_QEMU", "-icount shift=0,sleep=off")
                 .env("GUEST_TIMEOUT", "3600");
-            shell::run(guest.arg(&self.program).arg(transport))?;
+            shell::run(guest.arg(&self.program).arg(part))?;
         }
         Ok(())
     }
@@ -130,10 +132,10 @@ fn scale() -> Result<()> {
     tools::apt("curl")?;
     lab::install()?;
     let binary = shell::build()?;
-    for (disks, cpus) in [("8", "32"), ("24", "128")] {
+    for (disks, cpus, tenants) in [("8", "32", "50"), ("24", "128", "500")] {
         let mut guest = lab::guest(Kernel::V6_12, &binary);
         guest.env("GUEST_CPUS", cpus).env("GUEST_MEM", "4G").env("GUEST_TIMEOUT", "1800");
-        shell::run(guest.arg(shell::root().join("tests/lab/scale")).args([disks, cpus]))?;
+        shell::run(guest.arg(shell::root().join("tests/lab/scale")).args([disks, cpus, tenants]))?;
     }
     Ok(())
 }

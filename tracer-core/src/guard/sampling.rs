@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{DiskId, Interval, Nanos, PauseState};
+use crate::model::{DeviceActivity, DiskId, Interval, Nanos, PauseState};
 
 /// One interval in this many is a sample. It is a prime, so that a job which runs each 10, 30 or 60 s is neither
 /// always met nor always missed, and each minute of a graph has a sample.
@@ -14,6 +14,8 @@ pub const PERIOD: u32 = 41;
 const WHOLE_INTERVAL: Nanos = Nanos::millis(500);
 /// A disk with this many requests in an interval is busy enough to have a baseline.
 const BUSY_REQUESTS: u64 = 10;
+/// From this mean share of a queue's tags in use, submitters may be waiting for one.
+const CROWDED: f64 = 0.5;
 
 /// A reason to have the stage probes attached besides the samples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +40,10 @@ impl Need {
 
 /// Starts with a sample.
 pub struct Sampling {
+    /// The wait too is seen only with the stage probes.
+    samples_waits: bool,
+    /// The intervals since they were last attached while a queue was crowded.
+    since_crowded: u32,
     /// For how many more intervals the probes stay, with the one under way.
     left: u32,
     /// The intervals since they were last attached.
@@ -46,10 +52,8 @@ pub struct Sampling {
     known: BTreeSet<DiskId>,
 }
 
-impl Default for Sampling {
-    fn default() -> Self {
-        Self { left: 1, rested: 0, known: BTreeSet::new() }
-    }
+fn is_crowded(disk: &DeviceActivity) -> bool {
+    disk.device.queue_capacity.is_some_and(|tags| disk.peak_queue_depth >= CROWDED * f64::from(tags))
 }
 
 fn may_be_in_storm(interval: &Interval) -> bool {
@@ -58,6 +62,10 @@ fn may_be_in_storm(interval: &Interval) -> bool {
 }
 
 impl Sampling {
+    pub fn new(samples_waits: bool) -> Self {
+        Self { samples_waits, since_crowded: PERIOD, left: 1, rested: 0, known: BTreeSet::new() }
+    }
+
     pub fn wants_stages(&self) -> bool {
         self.left > 0
     }
@@ -72,13 +80,22 @@ impl Sampling {
             return;
         }
         self.rested = if self.wants_stages() { 0 } else { self.rested + 1 };
+        let may_hide_waits = self.may_hide_waits(interval);
         self.left = self.left.saturating_sub(1);
-        if self.has_unsampled_newcomer(interval) || self.rested + 1 >= PERIOD {
+        if self.has_unsampled_newcomer(interval) || may_hide_waits || self.rested + 1 >= PERIOD {
             self.left = self.left.max(1);
         }
         if may_be_in_storm(interval) {
             self.need(Need::Trouble);
         }
+    }
+
+    /// A wait for a tag leaves the totals as they were, so a queue that becomes crowded is worth one look.
+    fn may_hide_waits(&mut self, interval: &Interval) -> bool {
+        let is_crowded = self.samples_waits && interval.activity.devices.values().any(is_crowded);
+        let was_seen = is_crowded && self.wants_stages();
+        self.since_crowded = if was_seen { 0 } else { self.since_crowded.saturating_add(1) };
+        is_crowded && self.since_crowded >= PERIOD
     }
 
     /// A disk's first trouble needs a baseline too, so it does not wait for its turn.
@@ -110,7 +127,7 @@ mod tests {
 
     /// The seconds that were sampled, of a disk that is busy from a second on. `also` comes at each one's end.
     fn sampled(seconds: u64, busy_from: u64, also: impl Fn(u64, &mut Sampling, &mut Interval)) -> Vec<u64> {
-        let mut sampling = Sampling::default();
+        let mut sampling = Sampling::new(true);
         let mut sampled = Vec::new();
         for second in 0..seconds {
             let mut latency = requests(&[(if second >= busy_from { 100 } else { 1 }, [3, 1, 100, 2])]);
@@ -134,6 +151,17 @@ mod tests {
     #[test]
     fn a_disk_that_becomes_busy_is_sampled_at_once_and_only_once() {
         assert_eq!(sampled(60, 10, |_, _, _| {}), [0, 11, 52]);
+    }
+
+    #[test]
+    fn a_queue_that_becomes_crowded_is_sampled_at_once_and_then_in_its_turn() {
+        let found = sampled(100, 0, |second, _, interval| {
+            for disk in interval.activity.devices.values_mut().filter(|_| second >= 10) {
+                std::sync::Arc::make_mut(&mut disk.device).queue_capacity = Some(32);
+                disk.peak_queue_depth = 20.0;
+            }
+        });
+        assert_eq!(found, [0, 11, 52, 93]);
     }
 
     #[test]
@@ -175,6 +203,6 @@ mod tests {
             5 => sampling.need(Need::Trouble),
             _ => {}
         });
-        assert_eq!(found, Vec::from_iter(0..300));
+        assert_eq!(found, (0..300).collect::<Vec<_>>());
     }
 }

@@ -38,11 +38,27 @@ impl Histogram {
         Self { sum, first: first + start, counts: counts[start..=last].to_vec() }
     }
 
-    /// The same as [`Self::new`], without a copy unless there are empty buckets at an end.
-    pub fn from_parts(first: usize, counts: Vec<u64>, sum: u128) -> Self {
-        match (counts.first(), counts.last()) {
-            (Some(1..), Some(1..)) => Self { sum, first, counts },
-            _ => Self::new(first, &counts, sum),
+    /// The same as [`Self::new`], without a copy.
+    pub fn from_parts(first: usize, mut counts: Vec<u64>, sum: u128) -> Self {
+        let Some(start) = counts.iter().position(|&count| count != 0) else {
+            return Self { sum, ..Self::default() };
+        };
+        counts.truncate(counts.iter().rposition(|&count| count != 0).unwrap_or(start) + 1);
+        counts.drain(..start);
+        Self { sum, first: first + start, counts }
+    }
+
+    /// Makes room for these buckets too.
+    fn widen(&mut self, other: Range<usize>) {
+        if self.counts.is_empty() {
+            self.first = other.start;
+        }
+        let (first, end) = (self.first.min(other.start), self.span().end.max(other.end));
+        if end - first > self.counts.len() {
+            self.counts.reserve_exact(end - first - self.counts.len());
+            self.counts.resize(end - first, 0);
+            self.counts.rotate_right(self.first - first);
+            self.first = first;
         }
     }
 
@@ -144,18 +160,17 @@ impl Merge for Histogram {
         if later.counts.is_empty() {
             return;
         }
-        if self.counts.is_empty() {
-            self.first = later.first;
+        self.widen(later.span());
+        let counts = &mut self.counts[later.first - self.first..];
+        // Only a forged recording comes near an overflow, and adding is much faster without the check.
+        let mut bits = 0;
+        for (count, &more) in counts.iter_mut().zip(&later.counts) {
+            bits |= *count | more;
+            *count = count.wrapping_add(more);
         }
-        let missing_below = self.first.saturating_sub(later.first);
-        self.first -= missing_below;
-        let offset = later.first - self.first;
-        let length = (self.counts.len() + missing_below).max(offset + later.counts.len());
-        self.counts.reserve_exact(length - self.counts.len());
-        self.counts.resize(length, 0);
-        self.counts.rotate_right(missing_below);
-        for (count, more) in self.counts[offset..].iter_mut().zip(&later.counts) {
-            count.merge_from(more);
+        if bits > u64::MAX / 2 {
+            let wrapped = counts.iter_mut().zip(&later.counts).filter(|(count, more)| **count < **more);
+            wrapped.for_each(|(count, _)| *count = u64::MAX);
         }
     }
 }
@@ -217,6 +232,13 @@ mod tests {
             let hdr = Histogram::new(index, &[1], 0).to_hdr();
             assert_eq!(hdr.median_equivalent(hdr.value_at_quantile(1.0)), bucket::middle(index), "{index}");
         }
+    }
+
+    #[test]
+    fn merged_counts_stop_at_the_highest() {
+        let mut merged = Histogram::new(5, &[1, u64::MAX - 1, 1 << 63], 0);
+        merged.merge_from(&Histogram::new(4, &[7, 1, 2, 3], 0));
+        assert_eq!(merged, Histogram::from_parts(3, vec![0, 7, 2, u64::MAX, (1 << 63) + 3, 0], 0));
     }
 
     #[test]

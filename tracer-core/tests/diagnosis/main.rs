@@ -2,6 +2,7 @@
 //!
 //! The cases and labels are model-made. `docs/diagnosis-benchmark.md` gives the method and its limits.
 
+mod auto;
 mod case;
 mod host;
 mod kinds;
@@ -27,6 +28,15 @@ fn assert_reaches_the_bars(score: &Score) {
 #[test]
 fn a_few_synthetic_cases_of_each_kind_reach_the_bars() {
     let score = synthetic::run(&Options::fixed(2));
+    assert_reaches_the_bars(&score);
+    assert!(score.kinds.values().all(|kind| kind.false_incidents == 0), "there was a false incident");
+}
+
+#[test]
+fn they_reach_the_bars_with_sampled_stages_too() {
+    let mut options = Options::fixed(1);
+    options.is_auto = true;
+    let score = synthetic::run(&options);
     assert_reaches_the_bars(&score);
     assert!(score.kinds.values().all(|kind| kind.false_incidents == 0), "there was a false incident");
 }

@@ -12,6 +12,8 @@ pub struct Options {
     pub first_seed: u64,
     /// How many healthy device-days to run, besides the cases.
     pub days: f64,
+    /// Diagnose what `--detail auto` would have seen.
+    pub is_auto: bool,
     pub lists_misses: bool,
     /// A folder for a recording of each case.
     pub write_to: Option<PathBuf>,
@@ -40,6 +42,7 @@ impl Options {
             cases,
             first_seed: 0,
             days: 0.0,
+            is_auto: false,
             lists_misses: true,
             write_to: None,
             recordings: PathBuf::new(),
@@ -53,6 +56,7 @@ impl Options {
             cases: variable("DIAGNOSIS_CASES").unwrap_or(20),
             first_seed: variable("DIAGNOSIS_SEED").unwrap_or(0),
             days: variable("DIAGNOSIS_DAYS").unwrap_or(30.0),
+            is_auto: env::var_os("DIAGNOSIS_AUTO").is_some(),
             lists_misses: env::var_os("DIAGNOSIS_MISSES").is_some(),
             write_to: env::var_os("DIAGNOSIS_WRITE").map(in_checkout),
             recordings: in_checkout(env::var_os("DIAGNOSIS_RECORDINGS").unwrap_or(LAB_RECORDINGS.into())),

@@ -114,6 +114,8 @@ pub struct Score {
     /// Of the cases without a fault.
     pub healthy_device_seconds: f64,
     pub false_while_healthy: u32,
+    /// The seconds in which `auto` had the stage probes attached, on each of the hosts that were healthy for hours.
+    pub attached_while_healthy: Vec<Ratio>,
 }
 
 /// For each fault, the incident that tells of it best with a right cause. No incident serves two.

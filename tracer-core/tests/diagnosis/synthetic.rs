@@ -6,25 +6,32 @@ use nvmelag_core::analysis::Analysis;
 use nvmelag_core::model::Selection;
 use nvmelag_core::recording::{self, Encoder};
 
+use crate::auto::Auto;
 use crate::case::Case;
 use crate::kinds::{self, Kind};
 use crate::label::{Culprit, Told};
 use crate::options::Options;
-use crate::score::Score;
+use crate::score::{Ratio, Score};
 use crate::table;
 
 /// A window chooses only what is shown, so a long case saves time by adding few seconds to its figures.
 const SHOWN_IN_FULL: u32 = 3600;
 const SHOWN_EVERY: u32 = 60;
 
-fn diagnose(case: &Case) -> Vec<Told> {
+/// Also gives the seconds in which `auto` had the stage probes attached.
+fn diagnose(case: &Case, mut auto: Option<Auto>) -> (Vec<Told>, u32) {
+    let mut attached = 0;
     let mut analysis = Analysis::new(case.setup(), Selection::default());
-    for (second, interval) in (0_u32..).zip(case.intervals()) {
+    for (second, mut interval) in (0_u32..).zip(case.intervals()) {
+        attached += auto.as_mut().map_or(0, |auto| auto.thin(&mut interval).into());
         let is_last = second + 1 == case.seconds;
         analysis.observe(
             &interval,
             case.seconds <= SHOWN_IN_FULL || second.is_multiple_of(SHOWN_EVERY) || is_last,
         );
+        if let Some(auto) = &mut auto {
+            auto.decide(&interval, &analysis);
+        }
     }
     let incidents = analysis.incidents();
     let told = incidents.iter().map(|incident| Told {
@@ -36,7 +43,7 @@ fn diagnose(case: &Case) -> Vec<Told> {
         devices: incident.affected.iter().map(|each| each.device.name.clone()).collect(),
         culprit: incident.culprit.as_ref().map(|each| Culprit { kind: each.kind, name: each.name.clone() }),
     });
-    told.collect()
+    (told.collect(), attached)
 }
 
 #[expect(clippy::disallowed_methods, reason = "a case is written out to be looked at")]
@@ -55,7 +62,11 @@ fn run_case(kind: &Kind, seed: u64, options: &Options, score: &mut Score) -> f64
     if let Some(folder) = &options.write_to {
         write(&case, folder);
     }
-    let told = diagnose(&case);
+    let has_new_kernel = seed % 4 == 2;
+    let (told, attached) = diagnose(&case, options.is_auto.then(|| Auto::new(has_new_kernel)));
+    if options.is_auto && kind.name == kinds::HEALTHY_HOURS.name {
+        score.attached_while_healthy.push(Ratio { part: attached, whole: case.seconds });
+    }
     let device_seconds = f64::from(case.seconds) * case.host.paths().count() as f64;
     let flaws = score.add(kind.name, device_seconds, &case.faults, &told);
     if options.lists_misses && !flaws.is_empty() {

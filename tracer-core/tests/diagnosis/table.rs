@@ -59,6 +59,13 @@ impl fmt::Display for Score {
         writeln!(f, "right disks        {}", self.overall(|kind| kind.devices))?;
         writeln!(f, "right span         {}", self.overall(|kind| kind.span))?;
         writeln!(f, "duplicates         {}", self.kinds.values().map(|kind| kind.duplicates).sum::<u32>())?;
+        let mut shares: Vec<f64> =
+            self.attached_while_healthy.iter().filter_map(|host| host.share()).collect();
+        shares.sort_by(f64::total_cmp);
+        if let Some(most) = shares.last() {
+            let [median, most] = [shares[shares.len() / 2], *most].map(|share| share * 100.0);
+            writeln!(f, "stage probes       attached {median:.1}% of healthy hours, at most {most:.1}%")?;
+        }
         let days = self.healthy_device_days();
         if days > 0.0 {
             let count = self.false_while_healthy;

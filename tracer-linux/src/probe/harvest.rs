@@ -84,13 +84,17 @@ impl Harvest {
         let disk = self.disk(row.key.subject(), row.label);
         let stages = EnumMap::from_fn(|stage: Stage| std::mem::take(&mut row.columns[stage as usize]));
         let mut latency = Latency { bytes: row.bytes, stages, ..Latency::default() };
-        for (size, totals) in SizeClass::iter().zip(&row.columns[TOTAL_COLUMN..]) {
+        for (size, totals) in SizeClass::iter().zip(row.columns.into_iter().skip(TOTAL_COLUMN)) {
             if totals.is_empty() {
                 continue;
             }
-            latency.total.merge_from(totals);
-            disk.sizes.entry(size).or_default().merge_from(totals);
-            disk.sizes_by_op.entry(op).or_default().entry(size).or_default().merge_from(totals);
+            disk.sizes.entry(size).or_default().merge_from(&totals);
+            disk.sizes_by_op.entry(op).or_default().entry(size).or_default().merge_from(&totals);
+            if latency.total.is_empty() {
+                latency.total = totals;
+            } else {
+                latency.total.merge_from(&totals);
+            }
         }
         disk.ops.entry(op).or_default().merge_from(&latency);
         let queue = &mut disk.queues.entry(Queue(row.key.queue())).or_default().latency;

@@ -10,6 +10,7 @@ mod layout;
 #[cfg(feature = "testing")]
 pub mod made_up;
 mod modules;
+mod object;
 pub mod preflight;
 mod rows;
 mod shared;
@@ -38,6 +39,7 @@ pub use self::hooks::Runs;
 use self::inflight::InFlight;
 pub use self::inflight::Oldest;
 pub use self::modules::Modules;
+use self::object::Object;
 use self::rows::Rows;
 use self::shared::Shared;
 pub use self::subsystem::Subsystem;
@@ -46,8 +48,6 @@ pub use self::tenants::Held;
 use self::tenants::{Tenants, cells};
 use crate::{clock, memory};
 use nvmelag_core::model::{Activity, Device, DiskId, Moment, Nanos, Now, Sampled, SlowRequest, TraceDetail};
-
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/nvmelag.bpf.o");
 
 /// However few CPUs there are, this many rows are kept free for new disks.
 const FEWEST_SPARE_ROWS: usize = 128;
@@ -107,19 +107,18 @@ impl Probes {
         let kernel = Kernel {
             block_shift: 32 - blocks.ilog2(),
             cell_shift: 32 - sets.ilog2(),
-            slow_ns,
             samples: samples.into(),
             ..block.offsets
         };
         let has_waiters = !block.stamps_bios() && !totals_only;
         let mut ebpf = EbpfLoader::new()
             .btf(None)
-            .override_global("KERNEL", bytemuck::bytes_of(&kernel), true)
+            .override_global("SLOW_NS", &slow_ns, true)
             .map_max_entries("SLOTS", blocks)
             .map_max_entries("CELLS", sets)
             .map_max_entries("PATHS", if block.has_cgroups() { PATHS as u32 } else { 1 })
             .map_max_entries("WAITERS", if has_waiters { WAITERS } else { 1 })
-            .load(OBJECT)
+            .load(Object::for_kernel(&kernel)?.bytes())
             .map_err(|error| preflight::explain(error.into()))?;
         // The programs refer to these maps, so each stays open until they are loaded.
         let mut sees: Array<MapData, u32> = take_map(&mut ebpf, "SEES")?;

@@ -16,6 +16,7 @@ use nvmelag_core::text;
 const BPF_F_MMAPABLE: u32 = 1 << 10;
 /// A row that stays empty for this many drains is given to whoever needs one next.
 const IDLE_DRAINS: u16 = 300;
+const WORDS_PER_LINE: usize = 8;
 
 type Chunk = Array<MapData, [u8; size_of::<Row>()]>;
 
@@ -50,21 +51,20 @@ fn drain_column(row: &[AtomicU64], column: usize, had_sum: &mut bool) -> Histogr
     if !std::mem::replace(had_sum, sum != 0) && sum == 0 {
         return Histogram::default();
     }
-    let mut counts = [0; bucket::COUNT];
-    let mut first = usize::MAX;
-    let mut end = 0;
     let words = &row[offset_of!(Row, columns) / 8 + column * bucket::COUNT / 2..][..bucket::COUNT / 2];
-    for (index, word) in words.iter().enumerate() {
-        let pair = shared::take(word);
-        if pair != 0 {
-            let pair: [u32; 2] = bytemuck::cast(pair);
-            counts[2 * index..][..2].copy_from_slice(&pair.map(u64::from));
-            first = first.min(2 * index);
-            end = 2 * index + 2;
-        }
+    // Most of a column is empty, and a whole cache line takes one branch.
+    let is_used = |line: &[AtomicU64; WORDS_PER_LINE]| {
+        line.iter().fold(0, |any, word| any | word.load(Ordering::Relaxed)) != 0
+    };
+    let lines = words.as_chunks().0;
+    let first = lines.iter().position(is_used).unwrap_or(lines.len());
+    let length = lines[first..].iter().rposition(is_used).map_or(0, |last| last + 1);
+    let used = lines[first..][..length].as_flattened();
+    let mut counts = vec![0; 2 * used.len()];
+    for (pair, word) in counts.as_chunks_mut().0.iter_mut().zip(used) {
+        *pair = bytemuck::cast::<_, [u32; 2]>(shared::take(word)).map(u64::from);
     }
-    let first = first.min(end);
-    Histogram::new(first, &counts[first..end], sum.into())
+    Histogram::from_parts(2 * first * WORDS_PER_LINE, counts, sum.into())
 }
 
 impl Table {

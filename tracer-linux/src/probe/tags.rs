@@ -46,7 +46,7 @@ type Unstamped = BTreeMap<(DiskId, Queue), (u64, Moment)>;
 #[derive(Default)]
 pub struct Walk {
     pub oldest: Oldest,
-    /// Some queue could not be walked, or some request has no start time.
+    /// Some queue could not be walked.
     pub is_incomplete: bool,
     unstamped: Unstamped,
 }
@@ -57,7 +57,6 @@ impl Walk {
         let key = (DiskId(sighting.disk), Queue(sighting.queue));
         let mut start = Moment(sighting.stamp);
         if sighting.has(Sighting::UNSTAMPED) {
-            self.is_incomplete = true;
             let same = earlier.get(&key).filter(|(timeout, _)| *timeout == sighting.stamp);
             start = same.map_or(now, |&(_, since)| since);
             let kept = self.unstamped.entry(key).or_insert((sighting.stamp, start));
@@ -203,7 +202,6 @@ mod tests {
             let mut walk = Walk::default();
             let sighting = Sighting { stamp: timeout, ..aged(0, Sighting::ISSUED | Sighting::UNSTAMPED) };
             walk.add(sighting, NOW + Nanos::secs(second), &earlier);
-            assert!(walk.is_incomplete);
             ages.push(walk.oldest[&QUEUE].age);
             earlier = walk.unstamped;
         }

@@ -5,15 +5,18 @@ mod hosts;
 use std::io::{Cursor, Write};
 use std::time::{Duration, Instant};
 
+use nvmelag_common::cell;
 use nvmelag_common::row::{Key, TOTAL_COLUMN};
 
 use crate::metrics::{self, Format, Totals};
 use nvmelag_core::analysis::Analysis;
 use nvmelag_core::analysis::diagnose::Diagnosis;
-use nvmelag_core::model::{Interval, Nanos, Now, Selection, Setup, Transport};
+use nvmelag_core::guard::sampling;
+use nvmelag_core::model::{Cgroup, Interval, Nanos, Now, Selection, Setup, Tenants, TraceDetail, Transport};
 use nvmelag_core::recording::{FlightRecorder, Reader};
 use nvmelag_core::settings::RecorderConfig;
 use nvmelag_core::testing::path;
+use nvmelag_linux::host::tenants::TenantReader;
 use nvmelag_linux::probe::made_up::Maps;
 
 /// Requests per second, queue and operation: 24 disks of 128 queues then do 1.2 million IOPS.
@@ -23,12 +26,50 @@ struct Load {
     maps: Maps,
     disks: u32,
     queues: u16,
+    /// By their numbers, from 1. Empty if there are no tenants.
+    cgroups: Vec<Cgroup>,
+    /// Each disk has one in so many of the tenants.
+    groups: u32,
+    /// Under `--detail auto`, most seconds have none.
+    has_stages: bool,
     random: u64,
+}
+
+fn container(number: u32) -> Cgroup {
+    let id = u128::from(number).wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835);
+    let pod = format!("kubepods-burstable-pod{:08x}_0000_4000_8000_{:012x}", id as u32, id >> 80);
+    Cgroup::new(&format!(
+        "/kubepods.slice/kubepods-burstable.slice/{pod}.slice/cri-containerd-{id:032x}{:032x}.scope",
+        id.reverse_bits()
+    ))
 }
 
 impl Load {
     fn new(disks: u32, queues: u16) -> Self {
-        Self { maps: Maps::new(disks, queues), disks, queues, random: 1 }
+        Self {
+            maps: Maps::new(disks, queues),
+            disks,
+            queues,
+            cgroups: Vec::new(),
+            groups: 1,
+            has_stages: true,
+            random: 1,
+        }
+    }
+
+    /// Each of them reads and writes on `disks_each` disks.
+    fn with_tenants(self, tenants: u32, disks_each: u32) -> Self {
+        let cgroups = [Cgroup::other()].into_iter().chain((1..=tenants).map(container)).collect();
+        Self { cgroups, groups: self.disks / disks_each, ..self }
+    }
+
+    /// Gives a request to one of its disk's tenants.
+    fn charge(&self, row: Key, ns: u64) {
+        let Some(tenants) = (self.cgroups.len() as u32).checked_sub(1) else { return };
+        let member = (self.random >> 20) as u32 % (tenants / self.groups);
+        let (disk, kind, flags) = (row.subject(), row.kind() as u16, cell::Key::PROMPT);
+        let cgroup = 1 + member * self.groups + disk % self.groups;
+        self.maps.charge(cell::Key { cgroup, disk, group: 0, shard: 0, kind, flags }, ns);
     }
 
     /// Spreads each stage over about five powers of two, as a busy drive does.
@@ -42,19 +83,21 @@ impl Load {
             {
                 self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
                 let even = (self.random >> 40) as f64 / f64::from(1 << 24);
-                self.maps.rows.observe(
-                    number,
-                    key,
-                    column,
-                    (f64::from(least) * (5.0 * even * even).exp2()) as u64,
-                );
+                let ns = (f64::from(least) * (5.0 * even * even).exp2()) as u64;
+                if self.has_stages || column == TOTAL_COLUMN {
+                    self.maps.rows.observe(number, key, column, ns);
+                }
+                if column == TOTAL_COLUMN {
+                    self.charge(key, ns);
+                }
             }
         }
     }
 
     fn drain(&mut self, second: u64) -> Interval {
         assert_eq!(self.maps.oldest().len(), self.disks as usize * usize::from(self.queues));
-        let mut activity = self.maps.drain();
+        let mut activity = self.maps.drain(&self.cgroups);
+        Tenants::bound_interval(&mut activity);
         activity
             .devices
             .iter_mut()
@@ -73,21 +116,24 @@ fn peak_mib() -> u64 {
     status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1024
 }
 
-/// Two minutes of the daemon's work, scraped every 15 s.
-fn daemon(disks: u32, queues: u16) {
-    const SECONDS: u32 = 120;
-    let (mut load, mut totals, mut diagnosis) =
-        (Load::new(disks, queues), Totals::default(), Diagnosis::default());
+/// The daemon's work, scraped every 15 s, until its flight recorder is full.
+fn daemon(mut load: Load, detail: TraceDetail) {
+    const SECONDS: u32 = 1800;
+    let (mut totals, mut diagnosis, mut names) =
+        (Totals::default(), Diagnosis::default(), TenantReader::start());
     let (mut recorder, config) = (FlightRecorder::default(), RecorderConfig::default());
     let (mut busy, mut scrape, mut series) = (Duration::ZERO, Duration::ZERO, 0);
     (totals.is_tracing, totals.is_complete) = (true, true);
-    for second in 1..=SECONDS {
+    let seconds = std::env::var("S").map_or(SECONDS, |s| s.parse().unwrap());
+    for second in 1..=seconds {
+        load.has_stages = detail == TraceDetail::Full || second % sampling::PERIOD == 1;
         load.fill();
         let began = Instant::now();
-        let interval = load.drain(second.into());
+        let mut interval = load.drain(second.into());
+        names.describe(&mut interval.activity);
         totals.add(&interval, false, Nanos::SECOND);
         diagnosis.observe(&interval);
-        assert!(diagnosis.incidents().is_empty());
+        assert!(diagnosis.incidents().is_empty() && !diagnosis.is_troubled(true));
         recorder.push(interval, &config);
         if second % 15 == 0 {
             let scraped = Instant::now();
@@ -100,15 +146,18 @@ fn daemon(disks: u32, queues: u16) {
         }
         busy += began.elapsed();
     }
-    let full = (recorder.bytes() * config.keep.0 / recorder.span().0).min(config.max_memory.0);
     println!(
-        "result: {disks} disks × {queues} queues: {:.2}% of a core, slowest scrape {} ms, {series} series, peak {} MiB with the maps; \
-         the recorder takes {} KiB/s, and {} MiB more when full",
-        busy.as_secs_f64() / f64::from(SECONDS) * 100.0,
+        "result: {detail}, {} disks × {} queues, {} tenants on {} disks each: {:.2}% of a core, slowest scrape {} ms, {series} series, \
+         peak {} MiB with the maps; the recorder holds {} in {} KiB",
+        load.disks,
+        load.queues,
+        load.cgroups.len().saturating_sub(1),
+        load.disks / load.groups,
+        busy.as_secs_f64() / f64::from(seconds) * 100.0,
         scrape.as_millis(),
         peak_mib(),
-        recorder.bytes() / u64::from(SECONDS) / 1024,
-        (full - recorder.bytes()) >> 20
+        recorder.span(),
+        recorder.bytes() >> 10
     );
 }
 
@@ -153,9 +202,10 @@ macro_rules! benchmarks {
 }
 
 benchmarks! {
-    daemon_1_small: daemon(8, 32),
-    daemon_2_tenth: daemon(3, 102),
-    daemon_3_full: daemon(24, 128),
+    daemon_1_small: daemon(Load::new(8, 32).with_tenants(50, 8), TraceDetail::Full),
+    daemon_2_small_auto: daemon(Load::new(8, 32).with_tenants(50, 8), TraceDetail::Auto),
+    daemon_3_large: daemon(Load::new(24, 128).with_tenants(500, 4), TraceDetail::Full),
+    daemon_4_large_auto: daemon(Load::new(24, 128).with_tenants(500, 4), TraceDetail::Auto),
     report_1_hour: report(1),
     report_ten_hours: report(10),
     report_of_32_hosts: hosts::report(&[]),

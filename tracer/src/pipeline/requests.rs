@@ -11,8 +11,8 @@ use nvmelag_common::slow::SLOWEST;
 use nvmelag_core::guard::sampling::{Need, Sampling};
 use nvmelag_core::guard::stall;
 use nvmelag_core::model::{
-    Blindness, Device, DeviceActivity, DiskId, Interval, Moment, Nanos, Now, SlowRequest, Source, Sources,
-    TraceDetail, Transport, Waiting,
+    Blindness, Device, DeviceActivity, DiskId, Interval, Moment, Nanos, Now, Sampled, SlowRequest, Source,
+    Sources, TraceDetail, Transport, Waiting,
 };
 use nvmelag_core::settings::TraceConfig;
 use nvmelag_linux::clock;
@@ -114,8 +114,8 @@ impl IoObserver {
         };
         let inherited = disks.iter().filter_map(inherit).collect();
         Ok(Self {
+            sampling: Sampling::new(probes.sampled().contains(&Sampled::Wait)),
             probes,
-            sampling: Sampling::default(),
             fallback,
             attached,
             scanned: Moment::default(),

@@ -7,7 +7,7 @@ mod tracers;
 use std::fs;
 use std::time::{Duration, Instant};
 
-use nvmelag_tests::{Background, Daemon, Fio, Loop, Scratch, run, sh, synthetic_fleet};
+use nvmelag_tests::{Background, Daemon, Fio, Loop, ROOT, Scratch, run, sh, synthetic_fleet};
 
 use self::tracers::{Bench, TOOLS};
 
@@ -47,21 +47,48 @@ fn a_daemon_on_loop_devices(count: usize) {
     let disks: Vec<Loop> = (0..count).map(|_| Loop::new("")).collect();
     let _load =
         Fio::on_each(&disks.iter().map(|disk| &disk.path).collect::<Vec<_>>(), "--rw=randrw --rate_iops=200");
-    let daemon = Daemon::start("");
+    let share = share_of_a_core(&Daemon::start(""), 4);
+    println!("The real daemon on {count} busy loop devices: {:.2}% of a core", share * 100.0);
+}
+
+/// In a guest whose clock counts instructions, which is the only place here that has real tenants.
+fn a_daemon_with_tenants() {
+    for (disks, tenants) in [(8, 50), (24, 500)] {
+        let disks = sh(format!("for n in $(seq {disks}); do null_disk t{tenants}d$n 0; done | xargs"));
+        let _load = Background::start(format!(
+            "bash -c '. {ROOT}/tests/lab/fixtures.sh; while sleep 0.5; do read_as_tenants {tenants} {disks}; done'"
+        ));
+        for detail in ["full", "auto"] {
+            let daemon =
+                Daemon::start(&format!("trace = {{ detail = '{detail}', devices = ['t{tenants}d*'] }}"));
+            let millions = share_of_a_core(&daemon, 1) * 1000.0;
+            println!(
+                "The real daemon, {detail}, with {tenants} tenants: {millions:.1} million instructions a second"
+            );
+        }
+    }
+}
+
+/// Once it has settled, over that many scrapes.
+fn share_of_a_core(daemon: &Daemon, scrapes: u32) -> f64 {
     let scrape_after = |seconds| {
         std::thread::sleep(Duration::from_secs(seconds));
         daemon.metrics();
     };
     scrape_after(5);
     let (began, before) = (Instant::now(), cpu_ns(&daemon.process));
-    (0..4).for_each(|_| scrape_after(15));
-    let share = (cpu_ns(&daemon.process) - before) / began.elapsed().as_nanos() as f64;
-    println!("The real daemon on {count} busy loop devices: {:.2}% of a core", share * 100.0);
+    (0..scrapes).for_each(|_| scrape_after(15));
+    (cpu_ns(&daemon.process) - before) / began.elapsed().as_nanos() as f64
 }
 
 /// In a guest whose clock counts instructions. `script` prints the disk.
 fn instructions(script: &str, rounds: usize) {
-    let load = "--iodepth=8 --rate_iops=400";
+    // This process and the tracers too, but only the load has requests.
+    sh(format!(
+        "cd /sys/fs/cgroup; echo +io > cgroup.subtree_control; mkdir tenant; echo {} > tenant/cgroup.procs",
+        std::process::id()
+    ));
+    let load = "--iodepth=8 --rate_iops=2000";
     Bench { disk: &sh(script), load, unit: "instructions", rounds }.compare(&TOOLS[..4]);
 }
 
@@ -116,9 +143,11 @@ fn main() {
     match std::env::args().nth(1).as_deref() {
         Some("fleet") => a_synthetic_fleet(),
         Some("guest") => a_storms_alert(),
-        Some("pcie") => instructions("echo $GUEST_DISK", rounds(3)),
-        Some("rdma") => instructions(OVER_RDMA, rounds(3)),
+        Some("pcie") => instructions("echo $GUEST_DISK", rounds(1)),
+        Some("rdma") => instructions(OVER_RDMA, rounds(1)),
+        Some("tenants") => a_daemon_with_tenants(),
         Some("daemon") => [8, 24].into_iter().for_each(a_daemon_on_loop_devices),
-        _ => on_a_loop_device(rounds(7)),
+        Some("loop") => on_a_loop_device(rounds(7)),
+        other => panic!("there is no part {other:?}"),
     }
 }

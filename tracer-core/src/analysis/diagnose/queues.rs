@@ -1,9 +1,11 @@
 //! A hardware queue that is always slower than the other queues of its device, or that is full.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use enum_map::EnumMap;
 use jiff::Timestamp;
+use nvmelag_common::bucket;
 
 use super::baseline::Load;
 use super::detect::Tracker;
@@ -17,6 +19,8 @@ use crate::model::{Cause, Confidence, Latency, Nanos, Queue, QueueActivity, Stag
 /// Logarithms are summed as whole thousandths, so that the result is the same whether the queues come
 /// each second, as they do live, or in the batches of a recording.
 const LOG_SCALE: f64 = 1000.0;
+static SCALED_LOG_OF_BUCKET: LazyLock<[u64; bucket::COUNT]> =
+    LazyLock::new(|| LOG_OF_BUCKET.map(|log| (log * LOG_SCALE).round() as u64));
 /// The sums are halved this often, so that a daemon's are of the last hours.
 const HALF_LIFE: Nanos = Nanos::secs(3600);
 /// Queues are compared after this long.
@@ -42,11 +46,13 @@ struct Sums {
 
 impl Sums {
     fn add(&mut self, latency: &Latency) {
-        let logs = &*LOG_OF_BUCKET;
-        for (index, count) in latency.total.buckets() {
-            self.count += count as f64;
-            self.logs += (logs[index] * LOG_SCALE).round() * count as f64;
+        let (logs, mut count, mut sum) = (&*SCALED_LOG_OF_BUCKET, 0_u128, 0_u128);
+        for (index, more) in latency.total.buckets() {
+            count += u128::from(more);
+            sum += u128::from(logs[index]) * u128::from(more);
         }
+        self.count += count as f64;
+        self.logs += sum as f64;
         self.bytes += latency.bytes as f64;
         self.total += (latency.total.sum_seconds() * 1e9).round();
         self.staged += latency.staged() as f64;

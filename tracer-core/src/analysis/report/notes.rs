@@ -22,7 +22,7 @@ pub fn of(setup: &Setup, totals: &Activity, pathless: &BTreeSet<String>) -> Vec<
         "the kernel keeps no start time for flushes, or with queue/iostats off"
     } else {
         "the kernel keeps no start time for passthrough commands, or with queue/iostats off; while such \
-         requests come, all are traced in full"
+         reads or writes come, all requests are traced in full"
     };
     for activity in totals.devices.values() {
         let untimed = activity.count(IoCount::Untimed);

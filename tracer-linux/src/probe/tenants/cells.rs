@@ -35,12 +35,17 @@ impl Piece {
         self.count() == 0 && self.sum == 0 && self.bytes == 0
     }
 
-    pub fn first_bucket(&self) -> usize {
-        usize::from(self.key.group) * BUCKETS
+    /// Sorts by disk, operation, `rank`, and then so that the pieces of a histogram follow each other. It is one
+    /// number because a large host sorts 50,000 of them each second.
+    pub fn order(&self, rank: u8) -> u128 {
+        let Key { disk, kind, cgroup, flags, group, .. } = self.key;
+        let place = u64::from(disk) << 32 | u64::from(kind) << 8 | u64::from(rank);
+        let within = u64::from(cgroup) << 32 | u64::from(flags) << 16 | u64::from(group);
+        u128::from(place) << 64 | u128::from(within)
     }
 
-    pub fn histogram(&self) -> Histogram {
-        Histogram::new(self.first_bucket(), &self.counts, self.sum.into())
+    pub fn first_bucket(&self) -> usize {
+        usize::from(self.key.group) * BUCKETS
     }
 
     /// The key is read last, since a probe writes it first.
@@ -51,6 +56,21 @@ impl Piece {
         let (sum, bytes) = (take(offset_of!(Cell, sum)), take(offset_of!(Cell, bytes)));
         Self { key: shared::snapshot(cell), counts, sum, bytes }
     }
+}
+
+/// Of pieces that are in the order of their buckets.
+pub fn histogram(pieces: &[Piece]) -> Histogram {
+    let Some((first, last)) = pieces.first().zip(pieces.last()) else { return Histogram::default() };
+    let mut counts = vec![0; last.first_bucket() + BUCKETS - first.first_bucket()];
+    for piece in pieces {
+        let place = &mut counts[piece.first_bucket() - first.first_bucket()..];
+        place.iter_mut().zip(piece.counts).for_each(|(count, more)| *count += more);
+    }
+    Histogram::from_parts(
+        first.first_bucket(),
+        counts,
+        pieces.iter().map(|piece| u128::from(piece.sum)).sum(),
+    )
 }
 
 /// Which cells to drain.

@@ -4,8 +4,6 @@
 //! read first, so the tenants can only be ahead. What they are ahead by is kept for the next interval, whose
 //! disks will have it. What a disk has beyond its tenants belongs to none.
 
-use std::cmp::Reverse;
-
 use nvmelag_common::bucket;
 use nvmelag_common::cell::BUCKETS;
 use nvmelag_core::model::{Histogram, Latency, Usage};
@@ -54,7 +52,8 @@ impl Unclaimed {
             let share = (u128::from(amount) * u128::from(given.count())).checked_div(all.into());
             share.map_or(amount, |share| share as u64)
         };
-        let (sum, bytes) = (share(owed.sum), share(owed.bytes));
+        let (sum, bytes) =
+            if given.count() == all { (owed.sum, owed.bytes) } else { (share(owed.sum), share(owed.bytes)) };
         self.give_amounts(owed, &mut given, sum, bytes);
         given
     }
@@ -80,10 +79,11 @@ pub struct Ledger(Vec<Owed>);
 
 impl Ledger {
     /// Adds a drain's pieces, and gives all that are owed, grouped by disk and operation, the oldest first.
+    /// Those of one age are in [`Piece::order`].
     pub fn open(&mut self, pieces: Vec<Piece>) -> impl Iterator<Item = &mut [Owed]> {
         self.0.extend(pieces.into_iter().map(|piece| Owed { piece, drains: 0 }));
         let group = |owed: &Owed| (owed.piece.key.disk, owed.piece.key.kind);
-        self.0.sort_by_key(|owed| (group(owed), Reverse(owed.drains)));
+        self.0.sort_by_cached_key(|owed| owed.piece.order(MOST_DRAINS - owed.drains));
         self.0.chunk_by_mut(move |one, next| group(one) == group(next))
     }
 
@@ -159,7 +159,7 @@ mod tests {
                 let mut given = Vec::new();
                 for group in ledger.open(pieces(&requests[read..until])) {
                     for piece in settle(group, &mut unclaimed) {
-                        given.push((piece.key.cgroup, Usage { bytes: piece.bytes, total: piece.histogram(), ..Usage::default() }));
+                        given.push((piece.key.cgroup, Usage { bytes: piece.bytes, total: crate::probe::tenants::cells::histogram(&[piece]), ..Usage::default() }));
                     }
                 }
                 ledger.close();

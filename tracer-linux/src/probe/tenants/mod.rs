@@ -1,5 +1,6 @@
 //! Tenants and waits: from the probes' cells to each disk's activity.
 
+pub mod accounts;
 pub mod cells;
 mod ledger;
 mod paths;
@@ -10,17 +11,14 @@ use std::fs;
 use anyhow::Result;
 use aya::Ebpf;
 use aya::maps::{HashMap, MapData};
-use nvmelag_common::cell::Key;
-use nvmelag_common::row::Kind;
 use nvmelag_common::tenant::Hold;
-use nvmelag_core::model::{Cgroup, DeviceActivity, DiskId, Histogram, Merge, Op, Tally, TenantActivity};
+use nvmelag_core::model::{Cgroup, DeviceActivity, DiskId, Tally};
 use nvmelag_core::text;
 
-use self::cells::{Holding, Piece};
-use self::ledger::{Ledger, Unclaimed};
+use self::accounts::{Accounts, Waits};
 use self::paths::Paths;
 use super::shared::Shared;
-use super::{harvest, take_map};
+use super::take_map;
 
 /// Why a host has no tenants to show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -56,13 +54,9 @@ pub struct Held {
     pub bios: u64,
 }
 
-/// The waits of a drain, which are read before the disks' rows so that they never outnumber the requests.
-pub struct Waits(Vec<Piece>);
-
 /// The maps of tenants and waits.
 pub struct Tenants {
-    cells: Shared,
-    ledger: Ledger,
+    accounts: Accounts,
     paths: Paths,
     holds: HashMap<MapData, [u8; size_of::<Hold>()], u64>,
     /// `holds`, as it was when last read.
@@ -70,15 +64,10 @@ pub struct Tenants {
     absent: Option<NoTenants>,
 }
 
-fn op(key: Key) -> Op {
-    harvest::op(Kind::from_bits(key.kind as u8))
-}
-
 impl Tenants {
     pub fn new(ebpf: &mut Ebpf, is_built: bool) -> Result<Self> {
         Ok(Self {
-            cells: Shared::named(ebpf, "CELLS")?,
-            ledger: Ledger::default(),
+            accounts: Accounts::new(Shared::named(ebpf, "CELLS")?),
             paths: Paths::new(take_map(ebpf, "PATHS")?),
             holds: take_map(ebpf, "HELD")?,
             held: Tally::new(),
@@ -96,40 +85,16 @@ impl Tenants {
     }
 
     pub fn drain_waits(&self) -> Waits {
-        Waits(cells::drain(&self.cells, Holding::Waits))
+        self.accounts.drain_waits()
     }
 
-    /// Call this after the rows. Fills in the tenants and waits of the disks that these gave.
+    /// See [`Accounts::drain_into`].
     pub fn drain_into(&mut self, devices: &mut BTreeMap<DiskId, DeviceActivity>, waits: Waits) {
         if self.absent != Some(NoTenants::NotBuilt) {
             // Hierarchies can be mounted at any time.
             self.absent = NoTenants::now();
         }
-        let mut unclaimed = BTreeMap::new();
-        for (&disk, activity) in &*devices {
-            unclaimed.extend(activity.ops.iter().map(|(&op, latency)| ((disk, op), Unclaimed::of(latency))));
-        }
-        let mut pieces = waits.0;
-        for group in self.ledger.open(cells::drain(&self.cells, Holding::Totals)) {
-            let key = group[0].piece.key;
-            if let Some(unclaimed) = unclaimed.get_mut(&(DiskId(key.disk), op(key))) {
-                pieces.extend(ledger::settle(group, unclaimed));
-            }
-        }
-        self.ledger.close();
-        for piece in &pieces {
-            if let Some(activity) = devices.get_mut(&DiskId(piece.key.disk)) {
-                add_piece(activity, self.cgroup(piece.key.cgroup), piece);
-            }
-        }
-        for ((disk, op), unclaimed) in unclaimed {
-            if let (None, Some(rest), Some(activity)) =
-                (self.absent, unclaimed.rest(), devices.get_mut(&disk))
-            {
-                let other = activity.tenants.0.entry(Cgroup::other()).or_default();
-                other.ops.entry(op).or_default().merge_from(&rest);
-            }
-        }
+        self.accounts.drain_into(devices, waits, |id| self.absent.is_none().then(|| self.paths.of(id)));
         self.paths.forget_idle();
     }
 
@@ -149,27 +114,6 @@ impl Tenants {
             }
         }
         held
-    }
-}
-
-fn add_piece(activity: &mut DeviceActivity, cgroup: Option<Cgroup>, piece: &Piece) {
-    let has = |flag| piece.key.flags & flag != 0;
-    let wait = if has(Key::WAIT) {
-        piece.histogram()
-    } else {
-        Histogram::new(0, &[if has(Key::PROMPT) { piece.count() } else { 0 }], 0)
-    };
-    if !wait.is_empty() {
-        activity.waits.entry(op(piece.key)).or_default().merge_from(&wait);
-    }
-    let Some(cgroup) = cgroup else { return };
-    let tenant: &mut TenantActivity = activity.tenants.0.entry(cgroup).or_default();
-    tenant.by_submitter |= has(Key::BY_SUBMITTER);
-    let usage = tenant.ops.entry(op(piece.key)).or_default();
-    usage.wait.merge_from(&wait);
-    if !has(Key::WAIT) {
-        usage.bytes += piece.bytes;
-        usage.total.merge_from(&piece.histogram());
     }
 }
 

@@ -28,7 +28,7 @@ fn time(change: Change<Nanos>) -> String {
 fn far_end(target: &str, split: &Split) -> String {
     let service = time(split.service);
     let seen = match (split.measure, split.side) {
-        (Measure::Mean, _) => format!("Host {target} served them in {service}"),
+        (Measure::Mean, _) => format!("Host {target} served them in {service} on average"),
         (Measure::Tail, _) => format!("Host {target} served the slowest in {service}"),
         (Measure::Longest, Side::Target) => format!("Host {target} held a command for {service}"),
         (Measure::Longest, Side::Wire) if split.service.value == Nanos::ZERO => {
