@@ -102,6 +102,7 @@ fn a_daemon_whose_disk_loses_its_start_times_goes_back_to_its_own() {
     fio(&disk.path, "--number_ios=1");
     daemon.wait_for_metric("nvmelag_io_untimed_total", |count| count == 1.0);
     daemon.wait_for_metric("nvmelag_trace_stages_attached", |is_attached| is_attached == 1.0);
+    daemon.process.wait_for_log("tracing every request in full");
     fio(&disk.path, "--number_ios=100");
     let reads = format!("nvmelag_io_duration_seconds_count{{device=\"{}\",op=\"read\"}}", disk.name);
     daemon.wait_for_metric(&reads, |count| count == 100.0);

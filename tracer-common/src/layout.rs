@@ -88,6 +88,7 @@ pub struct Tags {
     pub inode_folder: u32,
     pub folder_object: u32,
     pub hctx_object: u32,
+    pub hctx_folder: u32,
     pub hctx_queue: u32,
     pub hctx_tags: u32,
     pub hctx_scheduler_tags: u32,

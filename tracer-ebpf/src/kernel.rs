@@ -6,12 +6,12 @@ use nvmelag_common::placeholder;
 
 /// The field of `Kernel` that lies `AT` bytes into it.
 #[derive(Clone, Copy)]
-pub struct Field<const AT: usize>;
+pub struct Field<const AT: u16>;
 
 /// A [`Field`] by its name.
 macro_rules! field {
     ($($name:ident).+) => {
-        $crate::kernel::Field::<{ core::mem::offset_of!(nvmelag_common::layout::Kernel, $($name).+) }>
+        $crate::kernel::Field::<{ core::mem::offset_of!(nvmelag_common::layout::Kernel, $($name).+) as u16 }>
     };
 }
 pub(crate) use field;
@@ -26,14 +26,14 @@ pub(crate) use kernel;
 
 /// What one load can give.
 pub trait Word {
-    fn load<const AT: usize>(base: u64) -> Self;
+    fn load<const AT: u16>(base: u64) -> Self;
 }
 
 macro_rules! word {
     ($type:ident) => {
         impl Word for $type {
             #[inline(always)]
-            fn load<const AT: usize>(base: u64) -> Self {
+            fn load<const AT: u16>(base: u64) -> Self {
                 let value: u64;
                 // SAFETY: the verifier checks the field against BTF, and a fault reads as zero.
                 unsafe {
@@ -56,7 +56,8 @@ word!(u16);
 word!(u32);
 word!(u64);
 
-impl<const AT: usize> Field<AT> {
+#[expect(clippy::unused_self, reason = "a value lets the compiler infer `AT`")]
+impl<const AT: u16> Field<AT> {
     #[inline(always)]
     pub fn value(self) -> u32 {
         let value;
@@ -80,6 +81,6 @@ impl<const AT: usize> Field<AT> {
 
 /// Reads a field through a pointer whose type the verifier knows.
 #[inline(always)]
-pub fn follow<T: Word, const AT: usize>(base: u64, _offset: Field<AT>) -> T {
+pub fn follow<T: Word, const AT: u16>(base: u64, _offset: Field<AT>) -> T {
     T::load::<AT>(base)
 }

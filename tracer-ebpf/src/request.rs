@@ -36,7 +36,7 @@ pub struct Request<const TYPED: bool>(pub u64);
 
 impl<const TYPED: bool> Request<TYPED> {
     #[inline(always)]
-    fn field<T: Word, const AT: usize>(base: u64, offset: Field<AT>) -> T {
+    fn field<T: Word, const AT: u16>(base: u64, offset: Field<AT>) -> T {
         if TYPED { follow(base, offset) } else { bpf::peek(base, offset.value()) }
     }
 

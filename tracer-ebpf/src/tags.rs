@@ -28,20 +28,25 @@ fn findings() -> Option<&'static mut Findings> {
     bpf::value(FINDINGS.get_ptr_mut(0))
 }
 
+/// Whether the queue at `hctx` is the one that a program's second and third arguments name: a disk, and a number.
+///
+/// A controller's reset can replace a disk's queues. The kernel keeps the old ones, but not in sysfs.
 #[inline(always)]
-fn belongs_to(hctx: u64, disk: u32) -> bool {
+fn is_asked_for(hctx: u64, ctx: &RawTracePointContext) -> bool {
     let gendisk: u64 = peek(peek(hctx, kernel!(tags.hctx_queue)), kernel!(queue_disk));
-    peek::<u64>(gendisk, kernel!(disk_seq)) as u32 == disk
+    peek::<u32>(gendisk, kernel!(disk_seq)) == ctx.arg::<u64>(1) as u32
+        && peek::<u32>(hctx, kernel!(hctx_queue_num)) == ctx.arg::<u64>(2) as u32
+        && peek::<u64>(hctx, kernel!(tags.hctx_folder)) != 0
 }
 
-/// Finds the queue behind a descriptor of its folder in sysfs, if that is a queue of the given disk. This is the
+/// Finds the queue behind a descriptor of its folder in sysfs, if it [`is_asked_for`]. This is the
 /// one way to a queue that has had no request yet, and a hidden path has no device to open. Returns 1 if found.
 // aya's `raw_tracepoint` macro would discard the result.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "raw_tp")]
 pub extern "C" fn lag_find_queue(ctx: *mut core::ffi::c_void) -> u32 {
     let ctx = RawTracePointContext::new(ctx);
-    let (descriptor, disk) = (ctx.arg::<u64>(0), ctx.arg::<u64>(1) as u32);
+    let descriptor = ctx.arg::<u64>(0);
     let Some(findings) = findings() else { return 0 };
     // SAFETY: the helper has no preconditions.
     let task = unsafe { bpf_get_current_task() };
@@ -51,7 +56,7 @@ pub extern "C" fn lag_find_queue(ctx: *mut core::ffi::c_void) -> u32 {
     let object: u64 = peek(folder, kernel!(tags.folder_object));
     let hctx = object.wrapping_sub(kernel!(tags.hctx_object).into());
     findings.address = hctx;
-    belongs_to(hctx, disk).into()
+    is_asked_for(hctx, &ctx).into()
 }
 
 #[inline(always)]
@@ -128,14 +133,14 @@ extern "C" fn lag_walk_word(mut taken: u64, mut requests: u64) -> u32 {
     0
 }
 
-/// Lists the requests that hold the tags of the queue at an address. Returns 0 if that is no longer a queue of
-/// the given disk.
+/// Lists the requests that hold the tags of the queue at an address. Returns 0 unless it
+/// [`is_asked_for`].
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "raw_tp")]
 pub extern "C" fn lag_walk_queue(ctx: *mut core::ffi::c_void) -> u32 {
     let ctx = RawTracePointContext::new(ctx);
-    let (hctx, disk) = (ctx.arg::<u64>(0), ctx.arg::<u64>(1) as u32);
-    let Some(findings) = findings().filter(|_| belongs_to(hctx, disk)) else { return 0 };
+    let hctx = ctx.arg::<u64>(0);
+    let Some(findings) = findings().filter(|_| is_asked_for(hctx, &ctx)) else { return 0 };
     // Under a scheduler, each request holds one of its tags from start to end.
     let tags = match peek(hctx, kernel!(tags.hctx_scheduler_tags)) {
         0 => peek(hctx, kernel!(tags.hctx_tags)),

@@ -59,8 +59,8 @@ pub fn storm(pace: Pace) -> Outcome {
     let mut trial = reading.trial(pace);
     sh("hold pfc0; storm pfc0 rx");
     trial.began(Label::new("pfc_storm", &reading.path).blaming("port", "pfc0"));
-    trial.tracer.process.wait_for_log("Pause storm on pfc0");
-    trial.tracer.process.wait_for_log("is stalled");
+    trial.wait_for_log("Pause storm on pfc0");
+    trial.wait_for_log("is stalled");
     sh("calm pfc0 rx; release pfc0");
     trial.ended();
     wait_for_reads(&reading.path, 50);
@@ -155,7 +155,7 @@ pub fn slow_discards(pace: Pace) -> Outcome {
     let reading = Reading::from(&format!("{MAPPED}; {}", remap("delay /dev/a 0 0 /dev/a 0 1200")));
     let mut trial = reading.trial(pace);
     let discards = Fio::on_each(&reading.lab.disks, "--rw=randtrim --bs=1M --ioengine=psync");
-    trial.tracer.process.wait_for_log("is stalled");
+    trial.wait_for_log("is stalled");
     trial.began(reading.target_fault());
     trial.finish_by(|| drop(discards))
 }
@@ -195,7 +195,7 @@ pub fn outage(pace: Pace) -> Outcome {
     let mut trial = reading.trial(pace);
     sh("loss host1 100%");
     trial.began(Label::new("path_failover", &reading.path));
-    trial.tracer.process.wait_for_log("is down");
+    trial.wait_for_log("is down");
     trial.wait();
     sh("loss host1 0");
     wait_for_reads(&reading.path, 1);

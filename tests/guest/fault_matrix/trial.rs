@@ -76,8 +76,11 @@ pub struct Trial {
 impl Trial {
     /// Returns after the calm part.
     pub fn start(pace: Pace, disk: &str) -> Self {
-        let auto = pace.with_auto.then(|| Tracer::start("--detail auto"));
-        let tracer = Tracer::start("");
+        // Together, since a start takes the guest's CPU, which would be in the baseline of the earlier one.
+        let (tracer, auto) = std::thread::scope(|scope| {
+            let auto = pace.with_auto.then(|| scope.spawn(|| Tracer::start("--detail auto")));
+            (Tracer::start(""), auto.map(|auto| auto.join().unwrap()))
+        });
         let start = Timestamp::now();
         tracer.wait_for_intervals(pace.before);
         Self { tracer, auto, pace, disk: name_of(disk), start, active: Vec::new(), faults: Vec::new() }
@@ -91,6 +94,13 @@ impl Trial {
     /// Notes a fault that is older than the trace.
     pub fn always(&mut self, label: Label) {
         self.active.push((label, self.start));
+    }
+
+    /// Until each of the tracers has logged this.
+    pub fn wait_for_log(&mut self, text: &str) {
+        for tracer in std::iter::once(&mut self.tracer).chain(&mut self.auto) {
+            tracer.process.wait_for_log(text);
+        }
     }
 
     pub fn wait(&self) {

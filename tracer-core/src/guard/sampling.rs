@@ -70,6 +70,11 @@ impl Sampling {
         self.left > 0
     }
 
+    /// Whether a [`Need::OwnStamps`] is what keeps the probes.
+    pub fn is_on_own_stamps(&self) -> bool {
+        self.left > Need::Trouble.intervals()
+    }
+
     pub fn need(&mut self, need: Need) {
         self.left = self.left.max(need.intervals());
     }

@@ -39,9 +39,8 @@ pub fn folder(name: &str) -> PathBuf {
 /// Whether a disk is still there, and has a hardware queue of this number.
 pub fn has_queue(id: DiskId, name: &str, number: usize) -> bool {
     let folder = folder(name);
-    let sequence = sysfs::parse::<u64>(folder.join("diskseq"));
-    sequence.is_some_and(|sequence| DiskId(sequence as u32) == id)
-        && folder.join(format!("mq/{number}")).exists()
+    folder.join(format!("mq/{number}")).exists()
+        && sysfs::parse::<u64>(folder.join("diskseq")).is_some_and(|sequence| DiskId(sequence as u32) == id)
 }
 
 /// Whether the kernel has been told to keep no statistics of a disk, and so no start times.

@@ -107,6 +107,7 @@ fn tags(btf: &Btf) -> Result<Tags> {
         inode_folder: btf.offset("inode", "i_private")?,
         folder_object: btf.offset("kernfs_node", "priv")?,
         hctx_object: hctx("kobj")?,
+        hctx_folder: hctx("kobj")? + btf.offset("kobject", "sd")?,
         hctx_queue: hctx("queue")?,
         hctx_tags: hctx("tags")?,
         hctx_scheduler_tags: hctx("sched_tags")?,

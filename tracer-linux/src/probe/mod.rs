@@ -14,12 +14,12 @@ mod object;
 pub mod preflight;
 mod rows;
 mod shared;
+mod stages;
 mod subsystem;
 mod tags;
 mod tenants;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result};
@@ -47,7 +47,7 @@ use self::tags::Tags;
 pub use self::tenants::Held;
 use self::tenants::{Tenants, cells};
 use crate::{clock, memory};
-use nvmelag_core::model::{Activity, Device, DiskId, Moment, Nanos, Now, Sampled, SlowRequest, TraceDetail};
+use nvmelag_core::model::{Activity, DiskId, Moment, Nanos, Now, SlowRequest, TraceDetail};
 
 /// However few CPUs there are, this many rows are kept free for new disks.
 const FEWEST_SPARE_ROWS: usize = 128;
@@ -175,60 +175,6 @@ impl Probes {
         self.detail
     }
 
-    /// The figures that come only while the stage probes are attached, if those come and go.
-    pub fn sampled(&self) -> BTreeSet<Sampled> {
-        if self.detail != TraceDetail::Auto {
-            return BTreeSet::new();
-        }
-        let always = [Sampled::Stages, Sampled::WireRoundTrip, Sampled::Rdma, Sampled::Unmeasured];
-        let has_wait_hooks = !self.stamps_bios && self.sees_waits != Sees::Nothing;
-        always.into_iter().chain(has_wait_hooks.then_some(Sampled::Wait)).collect()
-    }
-
-    /// Whether the stage probes are attached.
-    pub fn has_stages(&self) -> bool {
-        self.detail != TraceDetail::Totals && self.switch.is_watching()
-    }
-
-    /// Attaches or detaches the stage probes, if they come and go. What fails is tried again at the next call.
-    pub fn set_stages(&mut self, are_wanted: bool) {
-        if self.detail != TraceDetail::Auto || are_wanted == self.has_stages() {
-            return;
-        }
-        if !are_wanted {
-            self.detach_stages();
-        } else if let Err(error) = self.attach_stages() {
-            self.detach_stages();
-            self.detail_note = Some(format!("some samples of the stages are missing: {error:#}"));
-        }
-    }
-
-    fn attach_stages(&mut self) -> Result<()> {
-        // A probe that was still running at the last sweep may have left a slot after it.
-        self.inflight.sweep();
-        self.switch.open();
-        self.hooks.attach_stages()?;
-        self.modules.keep_needed(clock::moment(), &mut self.hooks, true);
-        self.inflight.acknowledged_since = self.hooks.acknowledged_since();
-        self.switch.watch(clock::moment());
-        Ok(())
-    }
-
-    fn detach_stages(&mut self) {
-        self.switch.look_away();
-        self.modules.keep_needed(clock::moment(), &mut self.hooks, false);
-        self.hooks.detach_stages();
-        self.switch.close();
-        self.inflight.sweep();
-    }
-
-    /// Whether the kernel's stamps and tags have fallen short since the last call, so that only the stage probes
-    /// can time every request.
-    pub fn take_need_of_stamps(&mut self) -> bool {
-        let lacks_start = self.switch.take_lack_of_start();
-        std::mem::take(&mut self.is_walk_incomplete) || lacks_start
-    }
-
     /// As of the last drain.
     pub fn runs(&self) -> &[Runs] {
         &self.runs
@@ -301,8 +247,8 @@ impl Probes {
         self.set_rule(disk, DiskRule::trace(disk.0, floor.0));
     }
 
-    /// The oldest request of each queue. `thorough` also looks for all that have ended unseen.
-    pub fn oldest(&mut self, now: Moment, thorough: bool, traced: &[(DiskId, &Arc<Device>)]) -> Oldest {
+    /// The oldest request of each queue. `traced` has the disks' names. `thorough` also looks for all that have ended unseen.
+    pub fn oldest(&mut self, now: Moment, thorough: bool, traced: &[(DiskId, &str)]) -> Oldest {
         self.modules.begin_scan();
         if self.detail != TraceDetail::Auto {
             return self.scan_slots(now, thorough);

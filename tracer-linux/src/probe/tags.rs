@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::mem::offset_of;
 use std::os::fd::AsRawFd;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use nvmelag_common::row::Kind;
 use nvmelag_common::tags::{Findings, Sighting};
-use nvmelag_core::model::{Device, DiskId, Moment, Nanos, Queue, Waiting};
+use nvmelag_core::model::{DiskId, Moment, Nanos, Queue, Waiting};
 
 use super::harvest;
 use super::hooks::Hooks;
@@ -25,19 +24,8 @@ const WALK: &str = "lag_walk_queue";
 /// A request that the driver does not have is believed at first sight if it is younger than this.
 const TRUSTED_AGE: Nanos = Nanos::millis(10);
 
-/// The kernel's addresses of one hardware queue.
-#[derive(Clone, Copy)]
-struct Found {
-    queue: u64,
-    /// As of its last walk. The namespaces of a controller share theirs.
-    tags: Option<u64>,
-}
-
-/// One disk's queues, by their numbers. Those that have not been found are looked for at each walk.
-struct Queues {
-    device: Arc<Device>,
-    found: Vec<Option<Found>>,
-}
+/// The addresses of one disk's queues, by their numbers. Those that have not been found are looked for at each walk.
+type Queues = Vec<Option<u64>>;
 
 /// Since when each queue has held the same request without a start time, which its timeout tells from others.
 type Unstamped = BTreeMap<(DiskId, Queue), (u64, Moment)>;
@@ -94,6 +82,9 @@ fn confirmed(first: Vec<Sighting>, now: Moment, again: impl FnOnce() -> Vec<Sigh
 struct Walker<'a> {
     findings: &'a Shared,
     hooks: &'a Hooks,
+    now: Moment,
+    /// The addresses of the tags that it has been through.
+    walked: BTreeSet<u64>,
 }
 
 impl Walker<'_> {
@@ -102,25 +93,57 @@ impl Walker<'_> {
     }
 
     /// The address that a program has found, if it succeeded.
-    fn run(&self, program: &str, subject: u64, disk: DiskId) -> Option<u64> {
-        let has_found = self.hooks.run(program, &[subject, disk.0.into()]) == Some(1);
+    fn run(&self, program: &str, subject: u64, disk: DiskId, number: usize) -> Option<u64> {
+        let has_found = self.hooks.run(program, &[subject, disk.0.into(), number as u64]) == Some(1);
         has_found.then(|| self.word(offset_of!(Findings, address)))
     }
 
-    fn find(&self, disk: DiskId, name: &str, number: usize) -> Option<Found> {
+    fn find(&self, disk: DiskId, name: &str, number: usize) -> Option<u64> {
         let folder = File::open(disks::folder(name).join("mq").join(number.to_string())).ok()?;
-        Some(Found { queue: self.run(FIND, folder.as_raw_fd() as u64, disk)?, tags: None })
+        self.run(FIND, folder.as_raw_fd() as u64, disk, number)
     }
 
     /// The address of the queue's tags, and the requests that hold them.
-    fn walk(&self, disk: DiskId, queue: u64) -> Option<(u64, Vec<Sighting>)> {
-        let tags = self.run(WALK, queue, disk)?;
+    fn walk(&self, disk: DiskId, number: usize, queue: u64) -> Option<(u64, Vec<Sighting>)> {
+        let tags = self.run(WALK, queue, disk, number)?;
         let words = &self.findings.words()[offset_of!(Findings, sightings) / 8..];
         let count = self.word(offset_of!(Findings, count)) as usize;
         Some((
             tags,
             words.chunks_exact(size_of::<Sighting>() / 8).take(count).map(shared::snapshot).collect(),
         ))
+    }
+
+    /// Goes on for as long as there are queues, since their number can change at any time.
+    fn walk_disk(
+        &mut self,
+        disk: DiskId,
+        name: &str,
+        earlier: &Queues,
+        mut see: impl FnMut(Sighting),
+    ) -> Queues {
+        let mut queues = Queues::with_capacity(earlier.len());
+        loop {
+            let number = queues.len();
+            let look = |queue| Some((queue, self.walk(disk, number, queue)?));
+            let known = earlier.get(number).copied().flatten();
+            let seen = known.and_then(look).or_else(|| look(self.find(disk, name, number)?));
+            let Some((queue, (tags, sightings))) = seen else {
+                if !disks::has_queue(disk, name, number) {
+                    return queues;
+                }
+                queues.push(None);
+                continue;
+            };
+            queues.push(Some(queue));
+            // The namespaces of a controller share the tags of all their queues, unless they have a scheduler.
+            // A queue that no CPU uses has none.
+            if tags != 0 && !self.walked.insert(tags) {
+                return queues;
+            }
+            let again = || self.walk(disk, number, queue).map(|(_, sightings)| sightings).unwrap_or_default();
+            confirmed(sightings, self.now, again).into_iter().for_each(&mut see);
+        }
     }
 }
 
@@ -136,39 +159,17 @@ impl Tags {
         Self { findings, disks: BTreeMap::new(), unstamped: Unstamped::new() }
     }
 
-    pub fn walk(&mut self, now: Moment, traced: &[(DiskId, &Arc<Device>)], hooks: &Hooks) -> Walk {
-        let walker = Walker { findings: &self.findings, hooks };
+    /// `traced` has the disks' names.
+    pub fn walk(&mut self, now: Moment, traced: &[(DiskId, &str)], hooks: &Hooks) -> Walk {
+        let mut walker = Walker { findings: &self.findings, hooks, now, walked: BTreeSet::new() };
         let mut known = std::mem::take(&mut self.disks);
-        let mut walked = BTreeSet::new();
         let mut walk = Walk::default();
-        for &(disk, device) in traced {
-            let earlier = known.remove(&disk);
-            // A new description may mean a new scheduler, which has tags of its own.
-            let is_unchanged = earlier.as_ref().is_some_and(|earlier| Arc::ptr_eq(&earlier.device, device));
-            let mut found = earlier.map(|earlier| earlier.found).unwrap_or_default();
-            found.resize(device.hardware_queues.unwrap_or(0) as usize, None);
-            for (number, place) in found.iter_mut().enumerate() {
-                if is_unchanged
-                    && place.and_then(|found| found.tags).is_some_and(|tags| walked.contains(&tags))
-                {
-                    continue;
-                }
-                let look = |found: Found| Some((found.queue, walker.walk(disk, found.queue)?));
-                let seen =
-                    place.take().and_then(look).or_else(|| look(walker.find(disk, &device.name, number)?));
-                let Some((queue, (tags, sightings))) = seen else {
-                    walk.is_incomplete |= disks::has_queue(disk, &device.name, number);
-                    continue;
-                };
-                // A queue that no CPU uses has no tags.
-                *place = Some(Found { queue, tags: (tags != 0).then_some(tags) });
-                walked.insert(tags);
-                let again = || walker.walk(disk, queue).map(|(_, sightings)| sightings).unwrap_or_default();
-                for sighting in confirmed(sightings, now, again) {
-                    walk.add(sighting, now, &self.unstamped);
-                }
-            }
-            self.disks.insert(disk, Queues { device: device.clone(), found });
+        for &(disk, name) in traced {
+            let earlier = known.remove(&disk).unwrap_or_default();
+            let queues =
+                walker.walk_disk(disk, name, &earlier, |sighting| walk.add(sighting, now, &self.unstamped));
+            walk.is_incomplete |= queues.iter().any(Option::is_none);
+            self.disks.insert(disk, queues);
         }
         self.unstamped = std::mem::take(&mut walk.unstamped);
         walk

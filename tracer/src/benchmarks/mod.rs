@@ -116,15 +116,13 @@ fn peak_mib() -> u64 {
     status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1024
 }
 
-/// The daemon's work, scraped every 15 s, until its flight recorder is full.
-fn daemon(mut load: Load, detail: TraceDetail) {
-    const SECONDS: u32 = 1800;
+/// The daemon's work, scraped every 15 s. `seconds` are enough to fill its flight recorder.
+fn daemon(mut load: Load, detail: TraceDetail, seconds: u32) {
     let (mut totals, mut diagnosis, mut names) =
         (Totals::default(), Diagnosis::default(), TenantReader::start());
     let (mut recorder, config) = (FlightRecorder::default(), RecorderConfig::default());
     let (mut busy, mut scrape, mut series) = (Duration::ZERO, Duration::ZERO, 0);
     (totals.is_tracing, totals.is_complete) = (true, true);
-    let seconds = std::env::var("S").map_or(SECONDS, |s| s.parse().unwrap());
     for second in 1..=seconds {
         load.has_stages = detail == TraceDetail::Full || second % sampling::PERIOD == 1;
         load.fill();
@@ -202,10 +200,10 @@ macro_rules! benchmarks {
 }
 
 benchmarks! {
-    daemon_1_small: daemon(Load::new(8, 32).with_tenants(50, 8), TraceDetail::Full),
-    daemon_2_small_auto: daemon(Load::new(8, 32).with_tenants(50, 8), TraceDetail::Auto),
-    daemon_3_large: daemon(Load::new(24, 128).with_tenants(500, 4), TraceDetail::Full),
-    daemon_4_large_auto: daemon(Load::new(24, 128).with_tenants(500, 4), TraceDetail::Auto),
+    daemon_1_small: daemon(Load::new(8, 32).with_tenants(50, 8), TraceDetail::Full, 1800),
+    daemon_2_small_auto: daemon(Load::new(8, 32).with_tenants(50, 8), TraceDetail::Auto, 1800),
+    daemon_3_large: daemon(Load::new(24, 128).with_tenants(500, 4), TraceDetail::Full, 600),
+    daemon_4_large_auto: daemon(Load::new(24, 128).with_tenants(500, 4), TraceDetail::Auto, 1200),
     report_1_hour: report(1),
     report_ten_hours: report(10),
     report_of_32_hosts: hosts::report(&[]),

@@ -204,7 +204,7 @@ impl IoObserver {
             Waiting { age: now - self.attached, queue: None, issued: true, op: None, acknowledged: None };
         self.waiting = self.inherited.keys().map(|&disk| (disk, inherited)).collect();
         let traced = disks.iter().filter(|(_, disk)| disk.is_traced(config));
-        let traced: Vec<_> = traced.map(|(&id, disk)| (id, &disk.device)).collect();
+        let traced: Vec<_> = traced.map(|(&id, disk)| (id, disk.device.name.as_str())).collect();
         for ((disk, queue), mut waiting) in self.probes.oldest(now, thorough, &traced) {
             let is_rdma = disks.get(&disk).is_some_and(|disk| disk.device.transport == Transport::Rdma);
             waiting.acknowledged = waiting.acknowledged.filter(|_| is_rdma);
@@ -232,6 +232,12 @@ impl IoObserver {
             self.need_stages(Need::Trouble);
         }
         if self.probes.take_need_of_stamps() {
+            if !self.sampling.is_on_own_stamps() {
+                log::info!(
+                    "tracing every request in full until five minutes after the last that has no start time, \
+                     or whose queue cannot be searched"
+                );
+            }
             self.need_stages(Need::OwnStamps);
         }
         let mut slow = self.probes.slow_requests(now);

@@ -147,7 +147,7 @@ fn main() {
         Some("rdma") => instructions(OVER_RDMA, rounds(1)),
         Some("tenants") => a_daemon_with_tenants(),
         Some("daemon") => [8, 24].into_iter().for_each(a_daemon_on_loop_devices),
-        Some("loop") => on_a_loop_device(rounds(7)),
+        Some("loop") => on_a_loop_device(rounds(5)),
         other => panic!("there is no part {other:?}"),
     }
 }

@@ -1,0 +1,66 @@
+//! Attaching and detaching the stage probes, under `--detail auto`.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use nvmelag_common::layout::Sees;
+use nvmelag_core::model::{Sampled, TraceDetail};
+
+use super::Probes;
+use crate::clock;
+
+impl Probes {
+    /// The figures that come only while the stage probes are attached, if those come and go.
+    pub fn sampled(&self) -> BTreeSet<Sampled> {
+        if self.detail != TraceDetail::Auto {
+            return BTreeSet::new();
+        }
+        let always = [Sampled::Stages, Sampled::WireRoundTrip, Sampled::Rdma, Sampled::Unmeasured];
+        let has_wait_hooks = !self.stamps_bios && self.sees_waits != Sees::Nothing;
+        always.into_iter().chain(has_wait_hooks.then_some(Sampled::Wait)).collect()
+    }
+
+    /// Whether the stage probes are attached.
+    pub fn has_stages(&self) -> bool {
+        self.detail != TraceDetail::Totals && self.switch.is_watching()
+    }
+
+    /// Attaches or detaches the stage probes, if they come and go. What fails is tried again at the next call.
+    pub fn set_stages(&mut self, are_wanted: bool) {
+        if self.detail != TraceDetail::Auto || are_wanted == self.has_stages() {
+            return;
+        }
+        if !are_wanted {
+            self.detach_stages();
+        } else if let Err(error) = self.attach_stages() {
+            self.detach_stages();
+            self.detail_note = Some(format!("some samples of the stages are missing: {error:#}"));
+        }
+    }
+
+    fn attach_stages(&mut self) -> Result<()> {
+        // A probe that was still running at the last sweep may have left a slot after it.
+        self.inflight.sweep();
+        self.switch.open();
+        self.hooks.attach_stages()?;
+        self.modules.keep_needed(clock::moment(), &mut self.hooks, true);
+        self.inflight.acknowledged_since = self.hooks.acknowledged_since();
+        self.switch.watch(clock::moment());
+        Ok(())
+    }
+
+    fn detach_stages(&mut self) {
+        self.switch.look_away();
+        self.modules.keep_needed(clock::moment(), &mut self.hooks, false);
+        self.hooks.detach_stages();
+        self.switch.close();
+        self.inflight.sweep();
+    }
+
+    /// Whether the kernel's stamps and tags have fallen short since the last call, so that only the stage probes
+    /// can time every request.
+    pub fn take_need_of_stamps(&mut self) -> bool {
+        let lacks_start = self.switch.take_lack_of_start();
+        std::mem::take(&mut self.is_walk_incomplete) || lacks_start
+    }
+}
