@@ -118,6 +118,7 @@ fn a_missed_completion_is_counted_and_gives_neither_a_stall_nor_a_false_latency(
         "{traced:#}"
     );
     assert_eq!(report["events"], json!([]));
+    assert!(!tracer.process.stderr().contains("debug:"), "the probe's line about it is only for -v");
     let second = items(&report["slowest"]).iter().find(|request| request["bytes"] == 8192).unwrap();
     assert!(number(&second["total_ns"]) <= number(&witness["read"]["lat_ns"]["max"]), "{second}");
 }

@@ -16,8 +16,9 @@ static LOGGER: Logger = Logger(OnceLock::new());
 
 impl Log for Logger {
     /// Libraries are left out: an HTTP client logs whole URLs, and those may hold secrets.
+    /// The probes' lines come past the `log` macros, and so past their check of the level.
     fn enabled(&self, metadata: &Metadata) -> bool {
-        metadata.target().starts_with("nvmelag")
+        metadata.target().starts_with("nvmelag") && metadata.level() <= log::max_level()
     }
 
     fn log(&self, record: &Record) {
