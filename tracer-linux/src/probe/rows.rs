@@ -52,14 +52,16 @@ fn drain_column(row: &[AtomicU64], column: usize, had_sum: &mut bool) -> Histogr
         return Histogram::default();
     }
     let words = &row[offset_of!(Row, columns) / 8 + column * bucket::COUNT / 2..][..bucket::COUNT / 2];
-    // Most of a column is empty, and a whole cache line takes one branch.
-    let is_used = |line: &[AtomicU64; WORDS_PER_LINE]| {
-        line.iter().fold(0, |any, word| any | word.load(Ordering::Relaxed)) != 0
-    };
-    let lines = words.as_chunks().0;
-    let first = lines.iter().position(is_used).unwrap_or(lines.len());
-    let length = lines[first..].iter().rposition(is_used).map_or(0, |last| last + 1);
-    let used = lines[first..][..length].as_flattened();
+    // Most of a column is empty, and none of it is in the cache. Without a branch, its lines are fetched together.
+    let lines = words.as_chunks::<WORDS_PER_LINE>().0;
+    let mut lines_in_use = 0_u64;
+    for (index, line) in lines.iter().enumerate() {
+        let any = line.iter().fold(0, |any, word| any | word.load(Ordering::Relaxed));
+        lines_in_use |= u64::from(any != 0) << index;
+    }
+    let end = (u64::BITS - lines_in_use.leading_zeros()) as usize;
+    let first = end.min(lines_in_use.trailing_zeros() as usize);
+    let used = lines[first..end].as_flattened();
     let mut counts = vec![0; 2 * used.len()];
     for (pair, word) in counts.as_chunks_mut().0.iter_mut().zip(used) {
         *pair = bytemuck::cast::<_, [u32; 2]>(shared::take(word)).map(u64::from);
