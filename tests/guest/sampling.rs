@@ -1,5 +1,7 @@
 //! `--detail auto`: what it finds while only the completion is traced, and once trouble has brought the rest.
 
+use std::collections::BTreeSet;
+
 use nvmelag_tests::{
     Background, Daemon, Fio, Scratch, Tracer, Value, device, disk_stat, fio, items, json, metric, number,
     run, sh, wait_until,
@@ -235,12 +237,17 @@ fn between_samples_it_accounts_for_every_kind_of_request_as_full_does() {
     }
 }
 
-/// `auto` and `full` trace the same run. Its first finding has the same cause and disk in both, and each stall is
+/// `auto` and `full` trace the same run. Its first incident has the same cause and disks in both, and each stall is
 /// told by both, within the second that their intervals may be apart.
 fn assert_agree(recipe: fn(Pace) -> Outcome) {
     let outcome = recipe(Pace::BRIEF_BESIDE_AUTO);
     let (full, auto) = (&outcome.report, outcome.auto_report.as_ref().unwrap());
-    let verdict = |report: &Value| ["cause", "device"].map(|key| report["findings"][0][key].clone());
+    // Disks that suffer alike come in any order.
+    let verdict = |report: &Value| {
+        let first = &report["incidents"][0];
+        let affected = first["affected"].as_array().into_iter().flatten();
+        (first["cause"].clone(), affected.map(|each| each["device"].to_string()).collect::<BTreeSet<_>>())
+    };
     println!("full: {:?}; auto: {:?}", verdict(full), verdict(auto));
     assert_eq!(verdict(auto), verdict(full), "auto: {:#}\nfull: {:#}", auto["findings"], full["findings"]);
     let first_stall = |report: &Value| {
