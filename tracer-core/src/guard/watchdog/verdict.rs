@@ -54,13 +54,12 @@ pub fn may_be_held(step: &Step) -> bool {
     step.uncounted_share() >= HELD
 }
 
-/// Whether the pause under way shows more time than has passed, as it does in too small a unit.
-pub fn outruns_the_clock(steps: &[Step], cache: Nanos) -> bool {
-    let mut pause = Step::default();
-    for step in steps.iter().rev().take_while(|step| step.has_pause()) {
-        pause.merge_from(step);
-    }
-    pause.held() > pause.length().times(CLOCK_SLACK) + cache
+/// Whether the pause under way keeps to the clock, which it does not in too small a unit. The step in which
+/// it began cannot tell, since the time before its onset makes up for the excess.
+pub fn keeps_to_the_clock(steps: &[Step], cache: Nanos) -> bool {
+    let [.., before_newest, _] = steps else { return false };
+    let outruns = |window: Step| window.held() > window.length().times(CLOCK_SLACK) + cache;
+    before_newest.held_share() >= HELD * PAUSE_TO_LAST && !windows(steps).any(|(window, _)| outruns(window))
 }
 
 /// Whether there were at least two frames, and on average one in each `detect`.

@@ -204,9 +204,9 @@ impl StormDetector {
                 && episode.is_shown_by_pause
                 && criteria.sustains(PauseState::Storm, &self.steps)
         });
-        // A step across a gap, or with too much paused time, is enough for an alert but not for a change of the NIC.
+        // A step across a gap, or whose paused time is unproven, is enough for an alert but not for a change of the NIC.
         let is_sure =
-            is_storm_seen && !self.has_gap && !verdict::outruns_the_clock(&self.steps, semantics.cache);
+            is_storm_seen && !self.has_gap && verdict::keeps_to_the_clock(&self.steps, semantics.cache);
         self.storm_seen_at = is_sure.then_some(now);
         self.has_gap = false;
         self.note_state();

@@ -55,18 +55,41 @@ fn counters_at(phases: &[Phase], semantics: CounterSemantics, millis: u64) -> Co
     Counters { frames: Some(totals[0]), paused_micros, packets: Some(totals[2]) }
 }
 
-/// Reads the link at the poller's pace, late by each of `delays` in turn. Gives what happened when.
-fn run(phases: &[Phase], semantics: CounterSemantics, speed: &str, delays: &[u64]) -> Vec<(u64, Transition)> {
-    let (mut detector, mut seen, mut millis) = (StormDetector::default(), Vec::new(), 0);
+/// Reads the link at the poller's pace, late by each of `delays` in turn. `after` is told of each read.
+fn read(
+    phases: &[Phase],
+    semantics: CounterSemantics,
+    speed: &str,
+    delays: &[u64],
+    mut after: impl FnMut(u64, &StormDetector, Vec<Transition>),
+) {
+    let (mut detector, mut millis) = (StormDetector::default(), 0);
     let mut delays = delays.iter().cycle();
     while millis <= phases.iter().map(|phase| phase.millis).sum() {
         let (now, counters) = (Moment(0) + Nanos::millis(millis), counters_at(phases, semantics, millis));
         let transitions = detector.observe(now, counters, semantics, speed.parse().ok(), TIMING);
-        seen.extend(transitions.into_iter().map(|transition| (millis, transition)));
+        after(millis, &detector, transitions);
         let period = if detector.is_paused() { 100 } else { 250 };
         millis += if detector.is_confirming() { 50 } else { period } + delays.next().unwrap_or(&0);
     }
+}
+
+/// What happened when.
+fn run(phases: &[Phase], semantics: CounterSemantics, speed: &str, delays: &[u64]) -> Vec<(u64, Transition)> {
+    let mut seen = Vec::new();
+    read(phases, semantics, speed, delays, |millis, _, transitions| {
+        seen.extend(transitions.into_iter().map(|transition| (millis, transition)));
+    });
     seen
+}
+
+/// When the NIC could first have been changed.
+fn first_sure(phases: &[Phase], delays: &[u64]) -> Option<u64> {
+    let mut first = None;
+    read(phases, TIMED, "100G", delays, |millis, detector, _| {
+        first = first.or(detector.storm_seen_at().map(|_| millis));
+    });
+    first
 }
 
 fn story(seen: &[(u64, Transition)]) -> String {
@@ -103,6 +126,19 @@ proptest! {
         prop_assert!((onset + 400..=onset + bound).contains(at), "{at}");
         prop_assert!(story(&seen).ends_with("storm recovered"), "{}", story(&seen));
         prop_assert!(kind == 2 || seen.len() == 2, "{}", story(&seen));
+    }
+
+    #[test]
+    fn paused_time_in_too_small_a_unit_justifies_no_change_at_any_phase(
+        onset in 500..2000_u64,
+        micros_a_milli in prop_oneof![Just(2000), Just(3000), Just(195_312), Just(1_000_000)],
+        usual_pause in 0..2_u64,
+        delays in prop_oneof![Just(vec![]), delays()],
+    ) {
+        let before = phase(onset, usual_pause, usual_pause, 0);
+        prop_assert_eq!(first_sure(&[before, phase(6000, 7, micros_a_milli, 0)], &delays), None);
+        let sure = first_sure(&[before, held(6000)], &[]).unwrap();
+        prop_assert!((onset + 400..=onset + 850).contains(&sure), "{sure}");
     }
 
     #[test]
