@@ -214,11 +214,18 @@ pub struct Programs {
     tests: PathBuf,
 }
 
+/// Gives the guest tests' executable, having built what it runs besides nvmelag.
+pub fn build_tests() -> Result<PathBuf> {
+    lab::build_remote()?;
+    shell::test_executable("--package nvmelag-tests --test guest")
+}
+
 impl Programs {
     pub fn build() -> Result<Self> {
-        lab::build_remote()?;
-        let binary = shell::build()?;
-        let tests = shell::test_executable("--package nvmelag-tests --test guest")?;
+        Self::of(shell::build()?, build_tests()?)
+    }
+
+    pub fn of(binary: PathBuf, tests: PathBuf) -> Result<Self> {
         Ok(Self { packages: package::build(&binary)?, binary, tests })
     }
 

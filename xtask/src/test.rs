@@ -56,17 +56,15 @@ pub fn run(options: &Options) -> Result<()> {
     let on_host = wanted(Part::Host) && can_test_this_kernel()?;
     let is_soak = options.parts.contains(&Part::Soak);
     let in_guests = (wanted(Part::Guest) || is_soak) && can_run_guests()?;
-    if on_host || in_guests {
-        together(shell::build, || install(wanted(Part::Lint), on_host, in_guests))?;
-    }
+    let install = || install(wanted(Part::Lint), on_host, in_guests);
     let of_source: Vec<Part> = [Part::Lint, Part::Unit].into_iter().filter(|&part| wanted(part)).collect();
     if in_guests {
-        let programs = Programs::build()?;
-        say(if is_soak { "every guest test on every kernel, with the soaks" } else { "tests in guests" });
         let plan = Plan { kernel: options.kernel, is_soak, filter: &options.filter };
-        // Guests wait for much of their time.
-        together(|| guests::run(&programs, &plan), || in_the_background(&of_source))?;
+        run_guests_beside(&of_source, &plan, install)?;
     } else {
+        if on_host {
+            together(shell::build, install)?;
+        }
         check_source(&of_source)?;
     }
     if on_host {
@@ -82,6 +80,26 @@ pub fn run(options: &Options) -> Result<()> {
         if options.parts.is_empty() { "all".into() } else { names(&options.parts).join(" and ") }
     ));
     Ok(())
+}
+
+/// The release build ends on one core, and guests wait for much of their time. The other parts fill both gaps.
+fn run_guests_beside(of_source: &[Part], plan: &Plan, install: impl FnOnce() -> Result<()>) -> Result<()> {
+    thread::scope(|scope| {
+        let building = scope.spawn(shell::build);
+        install()?;
+        // Later it would wait for the lock that the other parts take on the folder of debug builds.
+        let tests = guests::build_tests()?;
+        let in_guests = || {
+            let programs = Programs::of(building.join().expect("the build does not panic")?, tests)?;
+            say(if plan.is_soak {
+                "every guest test on every kernel, with the soaks"
+            } else {
+                "tests in guests"
+            });
+            guests::run(&programs, plan)
+        };
+        together(in_guests, || in_the_background(of_source))
+    })
 }
 
 /// As they are given on the command line.
