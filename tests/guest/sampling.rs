@@ -7,7 +7,7 @@ use nvmelag_tests::{
     run, sh, wait_until,
 };
 
-use crate::fault_matrix::{Outcome, Pace, fabric, harmless, local};
+use crate::fault_matrix::{Outcome, Pace, fabric, for_each_recipe, harmless, local};
 use crate::tenants::{Cgroups, fio_in};
 use crate::{Lab, path_on};
 
@@ -273,26 +273,4 @@ macro_rules! agree_on {
     };
 }
 
-agree_on![
-    fabric::storm,
-    fabric::congestion,
-    fabric::wire_delay,
-    fabric::wire_delay_over_rdma,
-    fabric::wire_delay_beside_a_storm,
-    fabric::shared_link_delay,
-    fabric::packet_loss,
-    fabric::packet_loss_over_rdma,
-    fabric::slow_target_disk,
-    fabric::hung_target,
-    fabric::slow_discards,
-    fabric::io_errors,
-    fabric::dropped_path,
-    fabric::deleted_path,
-    fabric::outage,
-    fabric::always_slow_path,
-    local::slow_local_nvme,
-    local::saturated_queue,
-    local::lost_interrupt,
-    local::checkpoint,
-    harmless::healthy_tcp,
-];
+for_each_recipe!(agree_on);

@@ -41,33 +41,41 @@ macro_rules! recorded {
     )*};
 }
 
-recorded![
-    fabric::storm,
-    fabric::congestion,
-    fabric::wire_delay,
-    fabric::wire_delay_over_rdma,
-    fabric::wire_delay_beside_a_storm,
-    fabric::shared_link_delay,
-    fabric::packet_loss,
-    fabric::packet_loss_over_rdma,
-    fabric::slow_target_disk,
-    fabric::hung_target,
-    fabric::slow_discards,
-    fabric::io_errors,
-    fabric::dropped_path,
-    fabric::deleted_path,
-    fabric::outage,
-    fabric::always_slow_path,
-    local::slow_local_nvme,
-    local::saturated_queue,
-    local::lost_interrupt,
-    local::checkpoint,
-    harmless::healthy_tcp,
-    harmless::healthy_rdma,
-    harmless::healthy_pcie,
-    harmless::harmless_writes_and_fsyncs_over_tcp,
-    harmless::harmless_larger_reads_over_rdma,
-    harmless::harmless_start_from_idle_over_pcie,
-    harmless::harmless_deeper_queue_over_pcie,
-    harmless::harmless_pause_on_another_port,
-];
+/// Gives every recipe, as `module::name`, to a macro that makes tests of them.
+macro_rules! for_each_recipe {
+    ($make_tests:ident) => {
+        $make_tests![
+            fabric::storm,
+            fabric::congestion,
+            fabric::wire_delay,
+            fabric::wire_delay_over_rdma,
+            fabric::wire_delay_beside_a_storm,
+            fabric::shared_link_delay,
+            fabric::packet_loss,
+            fabric::packet_loss_over_rdma,
+            fabric::slow_target_disk,
+            fabric::hung_target,
+            fabric::slow_discards,
+            fabric::io_errors,
+            fabric::dropped_path,
+            fabric::deleted_path,
+            fabric::outage,
+            fabric::always_slow_path,
+            local::slow_local_nvme,
+            local::saturated_queue,
+            local::lost_interrupt,
+            local::checkpoint,
+            harmless::healthy_tcp,
+            harmless::healthy_rdma,
+            harmless::healthy_pcie,
+            harmless::harmless_writes_and_fsyncs_over_tcp,
+            harmless::harmless_larger_reads_over_rdma,
+            harmless::harmless_start_from_idle_over_pcie,
+            harmless::harmless_deeper_queue_over_pcie,
+            harmless::harmless_pause_on_another_port,
+        ];
+    };
+}
+pub(crate) use for_each_recipe;
+
+for_each_recipe!(recorded);
