@@ -250,3 +250,22 @@ fn dm_multipath_counts_a_failover_only_when_a_path_fails_and_on_that_path() {
     assert_all_measured(device(&report, "dm-0"), 60);
     assert!(device(&report, "spare")["wait"].is_null(), "a clone's wait was the multipath device's");
 }
+
+#[test]
+fn a_container_whose_end_could_deadlock_the_kernel_is_warned_of_and_a_first_process_is_safe_to_kill() {
+    const CONTAINER: &str = "unshare --pid --fork --kill-child --mount-proc";
+    const WARNING: &str = "this kernel may deadlock";
+    let _lab = Lab::with("");
+    let is_warned = |container: &str| {
+        let trace = run(format!("{container} sh -c 'nvmelag trace --duration 1ms; exit $?'")).exits(0);
+        trace.stderr.contains(WARNING)
+    };
+    assert_eq!(is_warned(CONTAINER), sh("uname -r").starts_with("6.1."));
+    assert!(!is_warned(""));
+
+    let mut first = Background::start(format!("{CONTAINER} nvmelag trace"));
+    first.wait_for_log("racing");
+    let id = sh(format!("echo $(< /proc/{0}/task/{0}/children)", first.id()));
+    sh(format!("kill -KILL {id}"));
+    assert!(!first.wait().stderr.contains(WARNING));
+}

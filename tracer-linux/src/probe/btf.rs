@@ -151,6 +151,11 @@ impl<'a> Btf<'a> {
     pub fn has_tracepoint(&self, name: &str) -> bool {
         self.find(TYPEDEF, &format!("btf_trace_{name}")).is_some()
     }
+
+    /// A kernel lists only those that it has for each CPU.
+    pub fn has_variable(&self, name: &str) -> bool {
+        self.find(VAR, name).is_some()
+    }
 }
 
 const VMLINUX: &str = "/sys/kernel/btf/vmlinux";

@@ -11,6 +11,8 @@ pub struct BlockLayer {
     pub offsets: Kernel,
     /// Whether the kernel has `block_rq_tag_wait`.
     pub traces_tag_wait: bool,
+    /// Whether detaching fentry waits for all tasks that are exiting, such as a container's first process.
+    pub detaching_awaits_exits: bool,
 }
 
 impl BlockLayer {
@@ -139,6 +141,10 @@ pub fn block_layer() -> Result<BlockLayer> {
             tags: optional(tags(btf)),
             ..requests
         };
-        Ok(BlockLayer { offsets, traces_tag_wait: btf.has_tracepoint("block_rq_tag_wait") })
+        Ok(BlockLayer {
+            offsets,
+            traces_tag_wait: btf.has_tracepoint("block_rq_tag_wait"),
+            detaching_awaits_exits: btf.has_variable("tasks_rcu_exit_srcu_srcu_data"),
+        })
     })
 }

@@ -158,6 +158,9 @@ impl Probes {
         } else {
             probes.hooks.attach_block(&btf, block.offsets.traces_start != 0, samples)?;
             probes.sees_held = block.has_cgroups() && probes.hooks.attach_held(&btf);
+            if block.detaching_awaits_exits && probes.no_fentry().is_none() {
+                preflight::warn_if_a_container_could_deadlock();
+            }
         }
         if has_waiters {
             probes.sees_waits = probes.hooks.attach_waits(&btf, &block);
