@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::{Frame, frame, stored};
-use crate::model::{Activity, DeviceActivity, DiskId, Interval, Merge};
+use crate::model::{Activity, DeviceActivity, DiskId, Interval, Merge, QueueActivity};
 
 /// Queues are written at about this many a second, so the size of a recording hardly depends on
 /// how many there are.
@@ -29,7 +29,7 @@ impl Encoder {
         self.end = interval.end();
         self.hold_queues(&mut interval);
         if !self.is_due() {
-            return frame(&stored::write_interval(interval));
+            return frame(&stored::interval_record(interval));
         }
         self.intervals_held = 0;
         for (id, activity) in &mut interval.activity.devices {
@@ -37,7 +37,7 @@ impl Encoder {
                 activity.queues = held.queues;
             }
         }
-        let main = frame(&stored::write_interval(interval));
+        let main = frame(&stored::interval_record(interval));
         // A disk that has gone must not seem to be back, so its queues go in a frame of their own.
         let Some(of_gone_disks) = self.held_back() else { return main };
         self.held.clear();
@@ -55,6 +55,17 @@ impl Encoder {
         }
     }
 
+    /// About the memory that the queues held back take.
+    pub fn held_bytes(&self) -> u64 {
+        let bytes_of = |queue: &QueueActivity| {
+            let histograms = queue.latency.stages.values().chain([&queue.latency.total]);
+            let buckets: usize = histograms.map(|histogram| histogram.span().len()).sum();
+            // A tree that is filled in order has half of its places empty.
+            2 * size_of::<QueueActivity>() + buckets * size_of::<u64>()
+        };
+        self.held.values().flat_map(|held| held.queues.values()).map(bytes_of).sum::<usize>() as u64
+    }
+
     fn is_due(&self) -> bool {
         let queues: usize = self.held.values().map(|held| held.queues.len()).sum();
         self.intervals_held >= queues.div_ceil(QUEUES_PER_INTERVAL).min(LONGEST_HOLD)
@@ -67,11 +78,11 @@ impl Encoder {
         }
         let activity = Activity { devices: self.held.clone(), ..Activity::default() };
         let interval = Interval { start: self.end, activity, ..Interval::default() };
-        Some(frame(&stored::write_interval(interval)))
+        Some(frame(&stored::interval_record(interval)))
     }
 
     /// The frames that would end the recording now.
     pub fn ending(&self) -> impl Iterator<Item = Frame> + use<> {
-        self.held_back().into_iter().chain([frame(&stored::write_end())])
+        self.held_back().into_iter().chain([frame(&stored::end_record())])
     }
 }

@@ -20,7 +20,9 @@ pub struct FlightRecorder {
     encoder: Encoder,
     /// Oldest first, each with the length of its interval.
     frames: VecDeque<(Nanos, Frame)>,
-    bytes: u64,
+    frame_bytes: u64,
+    /// What the encoder holds back.
+    held_bytes: u64,
     span: Nanos,
 }
 
@@ -50,15 +52,18 @@ impl FlightRecorder {
         }
         let length = interval.length;
         let frame = self.encoder.encode(interval);
-        self.bytes += frame.len() as u64;
+        self.held_bytes = self.encoder.held_bytes();
+        // However many queues there are, the frames get half.
+        let room = config.max_memory.0 - self.held_bytes.min(config.max_memory.0 / 2);
+        self.frame_bytes += frame.len() as u64;
         self.span = self.span + length;
         self.frames.push_back((length, frame));
         while let Some((length, frame)) = self.frames.front() {
             let span_without = self.span - *length;
-            if span_without < config.keep && self.bytes <= config.max_memory.0 {
+            if span_without < config.keep && self.frame_bytes <= room {
                 break;
             }
-            self.bytes -= frame.len() as u64;
+            self.frame_bytes -= frame.len() as u64;
             self.span = span_without;
             self.frames.pop_front();
         }
@@ -67,7 +72,8 @@ impl FlightRecorder {
     /// Whether its memory would be full before it reaches as far back as it should.
     fn is_filling_too_fast(&self, config: &RecorderConfig) -> bool {
         let progress = self.span.share_of(config.keep).min(1.0);
-        self.bytes as f64 > config.max_memory.0 as f64 * (BURST_SHARE + (FULL_SHARE - BURST_SHARE) * progress)
+        self.frame_bytes as f64
+            > config.max_memory.0 as f64 * (BURST_SHARE + (FULL_SHARE - BURST_SHARE) * progress)
     }
 
     /// How far back it reaches.
@@ -75,9 +81,9 @@ impl FlightRecorder {
         self.span
     }
 
-    /// The memory that its frames take.
+    /// The memory that it takes.
     pub fn bytes(&self) -> u64 {
-        self.bytes
+        self.frame_bytes + self.held_bytes
     }
 
     /// As much of the newest as fits in `max_bytes`.

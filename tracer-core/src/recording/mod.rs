@@ -20,10 +20,11 @@ mod tests;
 mod unpack;
 mod window;
 
-use std::io::Write;
+use std::io::{self, BufWriter, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use serde::Serialize;
 
 pub use self::coverage::{ClockStep, Coverage, Gap};
 pub use self::encoder::Encoder;
@@ -37,16 +38,23 @@ use crate::model::Setup;
 const FOREIGN: &str = "it is not an nvmelag recording";
 /// The daemon packs every second, and higher levels cost far more time than they save room.
 const COMPRESSION: Compression = Compression::new(2);
+/// The text is packed in pieces, since a large host's queues make a line of many megabytes.
+const PIECE_BYTES: usize = 64 << 10;
 
 /// One or more whole gzip members.
 pub type Frame = std::sync::Arc<[u8]>;
 
-fn frame(line: &[u8]) -> Frame {
-    let mut gzip = GzEncoder::new(Vec::new(), COMPRESSION);
-    gzip.write_all(line).and_then(|()| gzip.finish()).expect("writing to memory cannot fail").into()
+fn frame(record: &impl Serialize) -> Frame {
+    let pack = || -> io::Result<Vec<u8>> {
+        let mut line = BufWriter::with_capacity(PIECE_BYTES, GzEncoder::new(Vec::new(), COMPRESSION));
+        serde_json::to_writer(&mut line, record)?;
+        line.write_all(b"\n")?;
+        line.into_inner()?.finish()
+    };
+    pack().expect("records have only string keys, and writing to memory cannot fail").into()
 }
 
 /// The first frame of a recording.
 pub fn header(setup: &Setup) -> Frame {
-    frame(&stored::write_header(setup))
+    frame(&stored::header_record(setup))
 }

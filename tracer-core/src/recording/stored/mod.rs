@@ -47,7 +47,7 @@ pub use self::event::UnknownEvent;
 pub use self::names::known_keys;
 pub use self::passed_over::PassedOver;
 pub use self::record::{
-    Record, read_header, read_record, read_times, write_end, write_header, write_interval,
+    Record, end_record, header_record, interval_record, read_header, read_record, read_times,
 };
 pub use self::setup::NicSettings;
 

@@ -46,29 +46,23 @@ pub enum Record {
     Unknown,
 }
 
-fn line(record: &impl Serialize) -> Vec<u8> {
-    let mut line = serde_json::to_vec(record).expect("records have only string keys and finite numbers");
-    line.push(b'\n');
-    line
+/// The first record of a recording.
+pub fn header_record(setup: &model::Setup) -> impl Serialize + use<> {
+    Header { nvmelag_recording: VERSION, setup: Setup::store(setup.clone()) }
 }
 
-/// The first line of a recording.
-pub fn write_header(setup: &model::Setup) -> Vec<u8> {
-    line(&Header { nvmelag_recording: VERSION, setup: Setup::store(setup.clone()) })
-}
-
-/// The line of one interval.
-pub fn write_interval(interval: model::Interval) -> Vec<u8> {
+/// The record of one interval.
+pub fn interval_record(interval: model::Interval) -> impl Serialize {
     #[derive(Serialize)]
     struct Line {
         interval: Interval,
     }
-    line(&Line { interval: Interval::store(interval) })
+    Line { interval: Interval::store(interval) }
 }
 
-/// The last line of a recording.
-pub fn write_end() -> Vec<u8> {
-    line(&END)
+/// The last record of a recording.
+pub fn end_record() -> impl Serialize {
+    END
 }
 
 fn parse<T: DeserializeOwned>(json: &[u8], passed_over: &mut PassedOver) -> Result<T> {

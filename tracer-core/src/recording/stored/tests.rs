@@ -71,7 +71,7 @@ fn full_interval() -> Interval {
 }
 
 fn stored(interval: Interval) -> Value {
-    serde_json::from_slice::<Value>(&write_interval(interval)).unwrap()["interval"].take()
+    serde_json::to_value(interval_record(interval)).unwrap()["interval"].take()
 }
 
 fn load(interval: &Value) -> anyhow::Result<(Interval, PassedOver)> {

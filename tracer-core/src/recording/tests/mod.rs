@@ -32,6 +32,12 @@ fn recorder(seconds: u64, config: &RecorderConfig) -> FlightRecorder {
     recorder
 }
 
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut gzip = GzEncoder::new(Vec::new(), COMPRESSION);
+    gzip.write_all(bytes).unwrap();
+    gzip.finish().unwrap()
+}
+
 fn bytes_of(snapshot: &Snapshot) -> Vec<u8> {
     let mut bytes = Vec::new();
     snapshot.write_to(&mut bytes).unwrap();
@@ -91,8 +97,8 @@ fn a_file_cut_anywhere_after_its_header_gives_its_whole_intervals() {
 fn foreign_newer_and_oversized_files_are_told_apart() {
     assert_eq!(error(b""), "it is empty");
     assert!(error(b"version: 1").starts_with("it is not an nvmelag recording"));
-    assert_eq!(error(&frame(br#""other""#)), "it is not an nvmelag recording");
-    assert!(error(&frame(br#"{"nvmelag_recording": 2}"#)).contains("format version 2"));
+    assert_eq!(error(&gzip(br#""other""#)), "it is not an nvmelag recording");
+    assert!(error(&gzip(br#"{"nvmelag_recording": 2}"#)).contains("format version 2"));
     assert!(error(&[recording(), recording()].concat()).contains("two files joined"));
     let mut bomb =
         flate2::write::GzEncoder::new(header(&Setup::default()).to_vec(), flate2::Compression::fast());
@@ -118,7 +124,20 @@ fn the_flight_recorder_keeps_the_newest_within_its_limits() {
         read(&bytes_of(&by_time.snapshot(&Setup::default(), u64::MAX))).unwrap().0[0].start,
         second(25).start
     );
-    let by_size = recorder(30, &RecorderConfig { max_memory: ByteSize(4000), ..RecorderConfig::default() });
-    assert!((1..=4000).contains(&by_size.bytes()) && by_size.span() < Nanos::secs(30));
+    let by_size =
+        recorder(300, &RecorderConfig { max_memory: ByteSize(80_000), ..RecorderConfig::default() });
+    assert!((1..=80_000).contains(&by_size.bytes()) && by_size.span() < Nanos::secs(300));
     assert!(by_time.snapshot(&Setup::default(), 2500).bytes() <= 2500);
+}
+
+#[test]
+fn queues_that_are_held_back_count_as_memory_but_never_crowd_out_the_newest_seconds() {
+    let mut wide = second(0);
+    for queue in wide.activity.devices.values_mut().flat_map(|disk| disk.queues.values_mut()) {
+        queue.latency.total = [Nanos(1), Nanos::secs(100)].into_iter().collect();
+    }
+    let mut recorder = FlightRecorder::default();
+    recorder.push(wide, &RecorderConfig { max_memory: ByteSize(4000), ..RecorderConfig::default() });
+    assert!(recorder.bytes() > 40 * 500 * 8, "{}", recorder.bytes());
+    assert_eq!(recorder.span(), Nanos::SECOND);
 }

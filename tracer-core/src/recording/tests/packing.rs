@@ -2,8 +2,7 @@
 
 use std::io::Read;
 
-use super::{error, read, recording};
-use crate::recording::frame;
+use super::{error, gzip, read, recording};
 
 fn text() -> String {
     let mut text = String::new();
@@ -21,9 +20,9 @@ fn it_reads_the_same_however_it_is_packed() {
     let pretty = text.lines().map(|line| format!("{:#}\n", line.parse::<serde_json::Value>().unwrap()));
     let forms: [(&str, Vec<u8>); 10] = [
         ("unpacked", text.clone().into()),
-        ("packed again", frame(text.as_bytes()).to_vec()),
-        ("packed twice", frame(&recording()).to_vec()),
-        ("packed in blocks", text.as_bytes().chunks(1000).map(frame).collect::<Vec<_>>().concat()),
+        ("packed again", gzip(text.as_bytes())),
+        ("packed twice", gzip(&recording())),
+        ("packed in blocks", text.as_bytes().chunks(1000).map(gzip).collect::<Vec<_>>().concat()),
         ("without line ends", text.replace('\n', "").into()),
         ("saved on Windows", format!("\u{feff}{}", text.replace('\n', "\r\n")).into()),
         ("through jq", pretty.collect::<String>().into()),
@@ -43,7 +42,7 @@ fn it_reads_the_same_however_it_is_packed() {
 #[test]
 fn a_power_cut_anywhere_leaves_the_whole_intervals_before_it() {
     let (all, _) = read(&recording()).unwrap();
-    for bytes in [recording(), text().into(), frame(text().as_bytes()).to_vec()] {
+    for bytes in [recording(), text().into(), gzip(text().as_bytes())] {
         for length in (bytes.len() / 2..bytes.len() - 30).step_by(bytes.len() / 50) {
             for cut in [bytes[..length].to_vec(), with_zeroes(&bytes[..length])] {
                 let (intervals, is_cut_short) = read(&cut).unwrap();
