@@ -84,11 +84,11 @@ impl Harvest {
         let disk = self.disk(row.key.subject(), row.label);
         let stages = EnumMap::from_fn(|stage: Stage| std::mem::take(&mut row.columns[stage as usize]));
         let mut latency = Latency { bytes: row.bytes, stages, ..Latency::default() };
+        disk.ops.entry(op).or_default().merge_from(&latency);
         for (size, totals) in SizeClass::iter().zip(row.columns.into_iter().skip(TOTAL_COLUMN)) {
             if totals.is_empty() {
                 continue;
             }
-            disk.sizes.entry(size).or_default().merge_from(&totals);
             disk.sizes_by_op.entry(op).or_default().entry(size).or_default().merge_from(&totals);
             if latency.total.is_empty() {
                 latency.total = totals;
@@ -96,12 +96,26 @@ impl Harvest {
                 latency.total.merge_from(&totals);
             }
         }
-        disk.ops.entry(op).or_default().merge_from(&latency);
         let queue = &mut disk.queues.entry(Queue(row.key.queue())).or_default().latency;
         if queue.total.is_empty() && queue.bytes == 0 && queue.stages.values().all(Histogram::is_empty) {
             *queue = latency;
         } else {
             queue.merge_from(&latency);
+        }
+    }
+
+    /// Call this after the rows. Adds up each disk's totals by operation and by size.
+    pub fn add_up_totals(&mut self) {
+        for disk in self.activity.devices.values_mut() {
+            for (&op, sizes) in &disk.sizes_by_op {
+                for (&size, totals) in sizes {
+                    disk.ops.entry(op).or_default().total.merge_from(totals);
+                    disk.sizes.entry(size).or_default().merge_from(totals);
+                }
+            }
+            if disk.ops.len() < 2 || disk.sizes.len() < 2 {
+                disk.sizes_by_op.clear();
+            }
         }
     }
 

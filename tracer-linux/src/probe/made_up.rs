@@ -81,6 +81,7 @@ impl Maps {
             harvest.add_row(row);
             true
         });
+        harvest.add_up_totals();
         self.accounts
             .drain_into(&mut harvest.activity.devices, waits, |id| cgroups.get(id as usize).cloned());
         harvest.activity

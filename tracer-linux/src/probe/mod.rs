@@ -305,6 +305,7 @@ impl Probes {
             harvest.add_row(row);
             is_wanted
         })?;
+        harvest.add_up_totals();
         self.tenants.drain_into(&mut harvest.activity.devices, waits);
         self.logger.flush();
         self.counts.add_increases(counts, present, &mut harvest);

@@ -17,6 +17,7 @@ const BPF_F_MMAPABLE: u32 = 1 << 10;
 /// A row that stays empty for this many drains is given to whoever needs one next.
 const IDLE_DRAINS: u16 = 300;
 const WORDS_PER_LINE: usize = 8;
+const BUCKETS_PER_LINE: usize = 2 * WORDS_PER_LINE;
 
 type Chunk = Array<MapData, [u8; size_of::<Row>()]>;
 
@@ -33,7 +34,7 @@ pub struct Drained<'a> {
 struct Usage {
     label: Option<String>,
     idle_drains: u16,
-    had_sum: [bool; COLUMNS],
+    last_sums: [u64; COLUMNS],
     /// Taken out of the directory. A probe may still be writing, so it is drained once more.
     retired: bool,
 }
@@ -45,15 +46,17 @@ pub struct Table {
     usage: Vec<Usage>,
 }
 
-/// arm64 can show a probe's sum before its bucket, so a column that `had_sum` last time is read once more.
-fn drain_column(row: &[AtomicU64], column: usize, had_sum: &mut bool) -> Histogram {
+/// arm64 can show a probe's sum before its bucket, so what the `last_sum` may have held is looked for once more.
+fn drain_column(row: &[AtomicU64], column: usize, last_sum: &mut u64) -> Histogram {
     let sum = shared::take(&row[offset_of!(Row, sums) / 8 + column]);
-    if !std::mem::replace(had_sum, sum != 0) && sum == 0 {
+    // No value is greater than the sum that it is part of, which spares reading half of most columns.
+    let highest = sum.max(std::mem::replace(last_sum, sum));
+    if highest == 0 {
         return Histogram::default();
     }
     let words = &row[offset_of!(Row, columns) / 8 + column * bucket::COUNT / 2..][..bucket::COUNT / 2];
+    let lines = &words.as_chunks::<WORDS_PER_LINE>().0[..=bucket::index(highest) / BUCKETS_PER_LINE];
     // Most of a column is empty, and none of it is in the cache. Without a branch, its lines are fetched together.
-    let lines = words.as_chunks::<WORDS_PER_LINE>().0;
     let mut lines_in_use = 0_u64;
     for (index, line) in lines.iter().enumerate() {
         let any = line.iter().fold(0, |any, word| any | word.load(Ordering::Relaxed));
@@ -61,12 +64,15 @@ fn drain_column(row: &[AtomicU64], column: usize, had_sum: &mut bool) -> Histogr
     }
     let end = (u64::BITS - lines_in_use.leading_zeros()) as usize;
     let first = end.min(lines_in_use.trailing_zeros() as usize);
-    let used = lines[first..end].as_flattened();
-    let mut counts = vec![0; 2 * used.len()];
-    for (pair, word) in counts.as_chunks_mut().0.iter_mut().zip(used) {
-        *pair = bytemuck::cast::<_, [u32; 2]>(shared::take(word)).map(u64::from);
-    }
-    Histogram::from_parts(2 * first * WORDS_PER_LINE, counts, sum.into())
+    let words = lines[first..end].as_flattened();
+    let is_used = |word: &AtomicU64| word.load(Ordering::Relaxed) != 0;
+    let skipped = words.iter().position(is_used).unwrap_or(0);
+    let used = &words[skipped..words.iter().rposition(is_used).map_or(0, |last| last + 1)];
+    let mut counts = Vec::with_capacity(2 * used.len());
+    counts.extend(
+        used.iter().flat_map(|word| bytemuck::cast::<_, [u32; 2]>(shared::take(word)).map(u64::from)),
+    );
+    Histogram::from_parts(first * BUCKETS_PER_LINE + 2 * skipped, counts, sum.into())
 }
 
 impl Table {
@@ -94,7 +100,7 @@ impl Table {
                 text::from_c(&shared::snapshot::<[u8; LABEL_BYTES]>(&row[offset_of!(Row, label) / 8..]))
             });
             let columns: [Histogram; COLUMNS] =
-                std::array::from_fn(|column| drain_column(row, column, &mut usage.had_sum[column]));
+                std::array::from_fn(|column| drain_column(row, column, &mut usage.last_sums[column]));
             let is_idle = columns.iter().all(Histogram::is_empty);
             usage.idle_drains = if is_idle { usage.idle_drains + 1 } else { 0 };
             let detail = field(offset_of!(Row, detail)).load(Ordering::Acquire);
@@ -188,7 +194,7 @@ impl Table {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use nvmelag_core::model::Nanos;
+    use nvmelag_core::model::{Merge, Nanos};
 
     const KEY: Key = Key::new(0, 9, 1);
 
@@ -210,6 +216,38 @@ mod tests {
         }
         assert_eq!(drained(&mut table, true).0, [values.map(Nanos).into_iter().collect()]);
         assert_eq!(drained(&mut table, true).0, [Histogram::default()]);
+    }
+
+    #[test]
+    fn a_lone_value_is_found_in_every_bucket() {
+        let mut table = Table::with_rows(8);
+        for ns in (0..bucket::COUNT).flat_map(|index| [bucket::low(index) + 1, bucket::low(index + 1)]) {
+            table.observe(3, KEY, 2, ns);
+            assert_eq!(drained(&mut table, true).0, [[Nanos(ns)].into_iter().collect()]);
+        }
+    }
+
+    #[test]
+    fn a_value_that_shows_after_its_sum_or_before_it_is_not_lost() {
+        const SLOW: u64 = 5_000_000_000;
+        let sum_of = |table: &Table, change: fn(&AtomicU64, u64, Ordering) -> u64| {
+            change(&table.chunks[0].words()[offset_of!(Row, sums) / 8 + 2], SLOW, Ordering::Relaxed);
+        };
+        let add_sum = |table: &Table| sum_of(table, AtomicU64::fetch_add);
+        let add_bucket = |table: &Table| {
+            table.observe(0, KEY, 2, SLOW);
+            sum_of(table, AtomicU64::fetch_sub);
+        };
+        let halves: [&dyn Fn(&Table); 2] = [&add_sum, &add_bucket];
+        for order in [[0, 1], [1, 0]] {
+            let (mut table, mut all) = (Table::with_rows(8), Histogram::default());
+            for half in order {
+                table.observe(0, KEY, 2, 100);
+                halves[half](&table);
+                all.merge_from(&drained(&mut table, true).0[0]);
+            }
+            assert_eq!(all, [100, 100, SLOW].map(Nanos).into_iter().collect());
+        }
     }
 
     #[test]

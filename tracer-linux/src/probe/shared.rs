@@ -25,10 +25,10 @@ impl Shared {
         Ok(Self(mapping.context("cannot map a BPF array")?))
     }
 
-    /// Ordinary memory in place of a map.
+    /// Ordinary memory in place of a map, and like one resident from the start.
     #[cfg(any(test, feature = "testing"))]
     pub fn anonymous(length: usize) -> Self {
-        Self(MmapOptions::new().len(length).map_anon().unwrap().into())
+        Self(MmapOptions::new().len(length).populate().map_anon().unwrap().into())
     }
 
     pub fn words(&self) -> &[AtomicU64] {

@@ -111,9 +111,15 @@ impl Load {
     }
 }
 
-fn peak_mib() -> u64 {
+/// A field of `/proc/self/status`.
+fn memory_mib(field: &str) -> f64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1024
+    let kib = status.split_once(field).unwrap().1.split_whitespace().next().unwrap();
+    kib.parse::<f64>().unwrap() / 1024.0
+}
+
+fn peak_mib() -> u64 {
+    memory_mib("VmHWM:") as u64
 }
 
 /// The daemon's work, scraped every 15 s. `seconds` are enough to fill its flight recorder.
@@ -122,6 +128,7 @@ fn daemon(mut load: Load, detail: TraceDetail, seconds: u32) {
         (Totals::default(), Diagnosis::default(), TenantReader::start());
     let (mut recorder, config) = (FlightRecorder::default(), RecorderConfig::default());
     let (mut busy, mut scrape, mut series) = (Duration::ZERO, Duration::ZERO, 0);
+    let maps_mib = memory_mib("RssAnon:");
     (totals.is_tracing, totals.is_complete) = (true, true);
     for second in 1..=seconds {
         load.has_stages = detail == TraceDetail::Full || second % sampling::PERIOD == 1;
@@ -146,14 +153,14 @@ fn daemon(mut load: Load, detail: TraceDetail, seconds: u32) {
     }
     println!(
         "result: {detail}, {} disks × {} queues, {} tenants on {} disks each: {:.2}% of a core, slowest scrape {} ms, {series} series, \
-         peak {} MiB with the maps; the recorder holds {} in {} KiB",
+         at most {:.1} MiB of heap, of which the recorder holds {} in {} KiB",
         load.disks,
         load.queues,
         load.cgroups.len().saturating_sub(1),
         load.disks / load.groups,
         busy.as_secs_f64() / f64::from(seconds) * 100.0,
         scrape.as_millis(),
-        peak_mib(),
+        memory_mib("VmHWM:") - memory_mib("RssFile:") - maps_mib,
         recorder.span(),
         recorder.bytes() >> 10
     );
@@ -201,6 +208,7 @@ macro_rules! benchmarks {
 
 benchmarks! {
     daemon_1_small: daemon(Load::new(8, 32).with_tenants(50, 8), TraceDetail::Full, 1800),
+    daemon_1_small_without_tenants: daemon(Load::new(8, 32), TraceDetail::Full, 1800),
     daemon_2_small_auto: daemon(Load::new(8, 32).with_tenants(50, 8), TraceDetail::Auto, 1800),
     daemon_3_large: daemon(Load::new(24, 128).with_tenants(500, 4), TraceDetail::Full, 600),
     daemon_4_large_auto: daemon(Load::new(24, 128).with_tenants(500, 4), TraceDetail::Auto, 1200),

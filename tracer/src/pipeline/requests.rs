@@ -288,9 +288,6 @@ impl IoObserver {
                 // It came and went, and got no row to hold its name. Its counts must not vanish.
                 may_be_selected = ran_out_of_rows;
             }
-            if activity.ops.len() < 2 || activity.sizes.len() < 2 {
-                activity.sizes_by_op.clear();
-            }
             // Little's law: the time that requests spent in a queue, over the time that passed.
             let busiest =
                 activity.queues.values().map(|queue| queue.latency.total.sum_seconds()).fold(0.0, f64::max);

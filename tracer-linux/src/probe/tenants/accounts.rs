@@ -36,7 +36,7 @@ impl Accounts {
     }
 
     pub fn drain_waits(&self) -> Waits {
-        let mut pieces = cells::drain(&self.cells, Holding::Waits);
+        let mut pieces: Vec<Piece> = cells::drain(&self.cells, Holding::Waits).collect();
         pieces.sort_by_cached_key(|piece| piece.order(0));
         Waits(pieces)
     }

@@ -21,14 +21,14 @@ pub fn sets_for(cpus: usize) -> u32 {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Piece {
     pub key: Key,
-    pub counts: [u64; BUCKETS],
+    pub counts: [u32; BUCKETS],
     pub sum: u64,
     pub bytes: u64,
 }
 
 impl Piece {
     pub fn count(&self) -> u64 {
-        self.counts.iter().sum()
+        self.counts.iter().copied().map(u64::from).sum()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -52,7 +52,7 @@ impl Piece {
     fn take_from(cell: &[AtomicU64]) -> Self {
         let take = |offset: usize| shared::take(&cell[offset / 8]);
         let pairs: [u64; BUCKETS / 2] = std::array::from_fn(|pair| take(offset_of!(Cell, counts) + 8 * pair));
-        let counts = bytemuck::cast::<_, [u32; BUCKETS]>(pairs).map(u64::from);
+        let counts = bytemuck::cast(pairs);
         let (sum, bytes) = (take(offset_of!(Cell, sum)), take(offset_of!(Cell, bytes)));
         Self { key: shared::snapshot(cell), counts, sum, bytes }
     }
@@ -64,7 +64,7 @@ pub fn histogram(pieces: &[Piece]) -> Histogram {
     let mut counts = vec![0; last.first_bucket() + BUCKETS - first.first_bucket()];
     for piece in pieces {
         let place = &mut counts[piece.first_bucket() - first.first_bucket()..];
-        place.iter_mut().zip(piece.counts).for_each(|(count, more)| *count += more);
+        place.iter_mut().zip(piece.counts).for_each(|(count, more)| *count += u64::from(more));
     }
     Histogram::from_parts(
         first.first_bucket(),
@@ -81,29 +81,29 @@ pub enum Holding {
 }
 
 /// A cell that has gathered nothing is retired, and is free after one more drain.
-pub fn drain(table: &Shared, holding: Holding) -> Vec<Piece> {
-    let mut pieces = Vec::new();
-    for set in table.values::<Set>() {
-        let (entries, cells) = set.split_at(WAYS);
-        for (place, cell) in entries.iter().zip(cells.chunks_exact(size_of::<Cell>() / 8)) {
-            let state = place.load(Ordering::Acquire);
-            if state == 0 || (state & entry::WAIT != 0) != (holding == Holding::Waits) {
-                continue;
-            }
-            let piece = Piece::take_from(cell);
-            if state & entry::RETIRED != 0 {
-                place.store(0, Ordering::Release);
-            } else if piece.is_empty() {
-                place.fetch_or(entry::RETIRED, Ordering::AcqRel);
-            } else if state & entry::HOT != 0 {
-                place.fetch_and(!entry::HOT, Ordering::AcqRel);
-            }
-            if !piece.is_empty() {
-                pieces.push(piece);
-            }
-        }
+fn drain_cell(place: &AtomicU64, cell: &[AtomicU64], holding: Holding) -> Option<Piece> {
+    let state = place.load(Ordering::Acquire);
+    if state == 0 || (state & entry::WAIT != 0) != (holding == Holding::Waits) {
+        return None;
     }
-    pieces
+    let piece = Piece::take_from(cell);
+    if state & entry::RETIRED != 0 {
+        place.store(0, Ordering::Release);
+    } else if piece.is_empty() {
+        place.fetch_or(entry::RETIRED, Ordering::AcqRel);
+    } else if state & entry::HOT != 0 {
+        place.fetch_and(!entry::HOT, Ordering::AcqRel);
+    }
+    (!piece.is_empty()).then_some(piece)
+}
+
+/// Each cell is drained as its piece is taken.
+pub fn drain(table: &Shared, holding: Holding) -> impl Iterator<Item = Piece> {
+    let cells = table.values::<Set>().flat_map(|set| {
+        let (entries, cells) = set.split_at(WAYS);
+        entries.iter().zip(cells.chunks_exact(size_of::<Cell>() / 8))
+    });
+    cells.filter_map(move |(place, cell)| drain_cell(place, cell, holding))
 }
 
 #[cfg(test)]
@@ -118,14 +118,15 @@ mod tests {
         let key = Key { cgroup: 5, disk: 9, group: 20, ..Key::zeroed() };
         let cell = Cell { key: key.words(), sum: 700, bytes: 4096, counts: [0, 0, 0, 2, 0, 0, 0, 0] };
         let write = || shared::put(&table.words()[WAYS..], &cell);
-        let piece = Piece { key, counts: cell.counts.map(u64::from), sum: 700, bytes: 4096 };
+        let piece = Piece { key, counts: cell.counts, sum: 700, bytes: 4096 };
+        let drained = |holding| drain(&table, holding).collect::<Vec<_>>();
         let state = || table.words()[0].load(Ordering::Relaxed);
         table.words()[0].store(key.entry() | entry::HOT, Ordering::Relaxed);
         write();
-        assert_eq!(drain(&table, Holding::Waits), []);
-        assert_eq!((drain(&table, Holding::Totals), state()), (vec![piece], key.entry()));
-        assert_eq!((drain(&table, Holding::Totals), state()), (vec![], key.entry() | entry::RETIRED));
+        assert_eq!(drained(Holding::Waits), []);
+        assert_eq!((drained(Holding::Totals), state()), (vec![piece], key.entry()));
+        assert_eq!((drained(Holding::Totals), state()), (vec![], key.entry() | entry::RETIRED));
         write();
-        assert_eq!((drain(&table, Holding::Totals), state()), (vec![piece], 0));
+        assert_eq!((drained(Holding::Totals), state()), (vec![piece], 0));
     }
 }

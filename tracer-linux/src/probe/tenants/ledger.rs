@@ -46,7 +46,9 @@ impl Unclaimed {
         let mut given = Piece { key: owed.key, counts: [0; BUCKETS], sum: 0, bytes: 0 };
         let left = self.counts.iter_mut().skip(owed.first_bucket());
         for ((left, owed), given) in left.zip(&mut owed.counts).zip(&mut given.counts) {
-            *given = shift(left, owed, u64::MAX);
+            *given = u64::from(*owed).min(*left) as u32;
+            *owed -= *given;
+            *left -= u64::from(*given);
         }
         let share = |amount: u64| {
             let share = (u128::from(amount) * u128::from(given.count())).checked_div(all.into());
@@ -80,8 +82,8 @@ pub struct Ledger(Vec<Owed>);
 impl Ledger {
     /// Adds a drain's pieces, and gives all that are owed, grouped by disk and operation, the oldest first.
     /// Those of one age are in [`Piece::order`].
-    pub fn open(&mut self, pieces: Vec<Piece>) -> impl Iterator<Item = &mut [Owed]> {
-        self.0.extend(pieces.into_iter().map(|piece| Owed { piece, drains: 0 }));
+    pub fn open(&mut self, pieces: impl IntoIterator<Item = Piece>) -> impl Iterator<Item = &mut [Owed]> {
+        pieces.into_iter().for_each(|piece| self.0.push(Owed { piece, drains: 0 }));
         let group = |owed: &Owed| (owed.piece.key.disk, owed.piece.key.kind);
         self.0.sort_by_cached_key(|owed| owed.piece.order(MOST_DRAINS - owed.drains));
         self.0.chunk_by_mut(move |one, next| group(one) == group(next))
