@@ -57,7 +57,7 @@ spec:
           resources:
             requests:
               cpu: 20m
-              memory: 96Mi
+              memory: 112Mi
             limits:
               memory: 384Mi
           # It passes while the storm watchdog works, even if the tracer does not.
