@@ -39,7 +39,7 @@ spec:
       containers:
         - name: nvmelag
           # Build deploy/Containerfile, and put its name in your registry here.
-          image: nvmelag:0.1.0
+          image: nvmelag:0.2.0
           ports:
             - name: metrics
               containerPort: 10420
