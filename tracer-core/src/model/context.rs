@@ -32,6 +32,10 @@ pub enum Counter {
     ThrottleSeconds,
     /// Completions that the driver found only when a request timed out.
     LostInterrupts,
+    /// Admin commands that any program sent to a local drive, nvmelag included. Some drives are slow after one.
+    AdminCommands,
+    /// The times that nvmelag itself read a local drive's health.
+    HealthReads,
     /// Time in which the target's TCP left data unacknowledged for longer than it would delay an ACK, on the
     /// controller's worst connection. A slow or hung disk behind a working wire adds nothing.
     TcpUnacknowledgedMillis,

@@ -5,17 +5,15 @@ use std::path::Path;
 
 use super::connections::Connections;
 use super::sampler::Wanted;
-use super::{net, rdma, smart, sysfs};
+use super::{net, rdma, sysfs};
 use crate::clock;
-use nvmelag_core::model::{Context, Counter, Moment, Nanos, Tally, Transport};
+use nvmelag_core::model::{Context, Counter, Moment, Nanos, Tally};
 
-/// Each read is an admin command, and may wake a sleeping drive.
-const HEALTH_PERIOD: Nanos = Nanos::secs(30);
 /// A port that gives no counter at all may be logging a firmware error for each attempt.
 const SILENT_PORT_REST: Nanos = Nanos::secs(60);
 
 /// Turns the totals of some sources into increases, round by round.
-struct Totals<K> {
+pub(super) struct Totals<K> {
     last_round: BTreeMap<K, u64>,
     this_round: BTreeMap<K, u64>,
 }
@@ -28,14 +26,14 @@ impl<K> Default for Totals<K> {
 
 impl<K: Ord> Totals<K> {
     /// Adds the source's increase to a tally. A first value is a baseline, and so is one that fell.
-    fn add(&mut self, tally: &mut Tally<Counter>, counter: Counter, source: K, total: u64) {
+    pub(super) fn add(&mut self, tally: &mut Tally<Counter>, counter: Counter, source: K, total: u64) {
         let increase = self.last_round.get(&source).map_or(0, |&last| total.saturating_sub(last));
         *tally.entry(counter).or_default() += increase;
         self.this_round.insert(source, total);
     }
 
     /// Ends a round, and forgets the sources that were not in it.
-    fn settle(&mut self) {
+    pub(super) fn settle(&mut self) {
         self.last_round = std::mem::take(&mut self.this_round);
     }
 }
@@ -123,35 +121,6 @@ impl Network {
                 }
             }
         }
-    }
-}
-
-/// The health of local drives.
-#[derive(Default)]
-pub struct Drives {
-    totals: Totals<(String, Counter)>,
-    due: Moment,
-}
-
-impl Drives {
-    pub fn read(&mut self, wanted: &Wanted) -> Context {
-        let mut context = Context::default();
-        let now = clock::moment();
-        if now < self.due && !wanted.last {
-            return context;
-        }
-        self.due = now + HEALTH_PERIOD;
-        let local = wanted.devices.iter().filter(|device| device.transport == Transport::Pcie);
-        for name in local.filter_map(|device| device.controller.clone()).collect::<BTreeSet<_>>() {
-            let health = smart::read(&name);
-            let controller = context.controllers.entry(name.clone()).or_default();
-            controller.temperature_celsius = health.celsius;
-            for (counter, total) in health.counters {
-                self.totals.add(&mut controller.counters, counter, (name.clone(), counter), total);
-            }
-        }
-        self.totals.settle();
-        context
     }
 }
 

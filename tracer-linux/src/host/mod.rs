@@ -4,6 +4,7 @@ mod connections;
 pub mod controllers;
 mod counters;
 pub mod disks;
+mod drives;
 pub mod exports;
 mod kernel_log;
 mod marking;

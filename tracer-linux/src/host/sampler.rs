@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::counters::{Drives, Network};
+use super::counters::Network;
+use super::drives::Drives;
 use super::marking::Markings;
 use super::reader::Reader;
 use nvmelag_core::model::{Context, Device, Marking, Merge, Nanos};
