@@ -36,9 +36,7 @@ fn all_under<'a>(value: &'a Value, key: &str) -> Vec<&'a Value> {
 fn counted(tracer: &Tracer, controller: &str, counter: &str) -> u64 {
     let records = Value::Array(records(tracer));
     let controllers = all_under(&records, "controllers");
-    let tallies =
-        controllers.iter().flat_map(|all| [&all[controller]["counters"], &all[controller]["more_counters"]]);
-    tallies.filter_map(|tally| tally[counter].as_u64()).sum()
+    controllers.iter().filter_map(|all| all[controller]["counters"][counter].as_u64()).sum()
 }
 
 fn controller_of(nqn: &str) -> String {

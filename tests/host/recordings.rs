@@ -64,7 +64,7 @@ fn compare_passes_the_same_fails_the_slower_and_refuses_to_guess() {
     compare(&small, "--map nope=nope").refuses("unknown device nope");
 }
 
-/// Made in the lab by release 0.1.0.
+/// Made in the lab.
 fn stored() -> String {
     format!("{ROOT}/tracer-core/formats/recording-v1.nvmelag")
 }
@@ -111,7 +111,7 @@ fn an_event_of_a_later_release_is_listed_by_its_message() {
     let later =
         r#"{"time":"2026-12-25T10:12:37Z","event":"fan_stopped","severity":"critical","message":"No air."}"#;
     let report = |format| {
-        let add_event = format!(r#"sed '3s/"events":/"more_events":[{later}],&/'"#);
+        let add_event = format!(r#"sed '3s/"events":\[]/"events":[{later}]/'"#);
         run(format!("zcat {} | {add_event} | nvmelag report - {format}", stored())).exits(0)
     };
     assert!(items(&report("--json").json()["events"]).contains(&later.parse().unwrap()));

@@ -19,7 +19,7 @@ fn intervals(tracer: &Tracer) -> Vec<Value> {
 fn wait_for_waits(tracer: &Tracer, controller: &str, counted: &str, other: &str) {
     let before = intervals(tracer).len();
     let fits = |interval: &Value| {
-        let counters = &interval["activity"]["context"]["controllers"][controller]["more_counters"];
+        let counters = &interval["activity"]["context"]["controllers"][controller]["counters"];
         counters[counted].as_u64() >= Some(700) && counters[other] == 0
     };
     wait_until(counted, || intervals(tracer)[before..].windows(2).any(|pair| pair.iter().all(fits)));
@@ -39,7 +39,7 @@ fn a_hung_target_acknowledges_its_commands_and_a_held_wire_does_not() {
     wait_until("a stuck request that was acknowledged", || {
         let Some(last) = intervals(&tracer).pop() else { return false };
         let disk = last["activity"]["devices"].as_object().unwrap().values().next().unwrap();
-        let counters = &last["activity"]["context"]["controllers"][&controller]["more_counters"];
+        let counters = &last["activity"]["context"]["controllers"][&controller]["counters"];
         disk["oldest"]["age"].as_u64() >= Some(1_500_000_000)
             && [UNACKNOWLEDGED, WINDOW_LIMITED].iter().all(|&counter| counters[counter] == 0)
     });

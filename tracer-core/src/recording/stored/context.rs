@@ -3,28 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::device::load_transport;
-use super::names::{Counts, Name};
+use super::names::{Counts, Name, Table};
 use super::{PassedOver, Shape};
 use crate::model::{self, Counter, Tally, Transport};
-
-/// Those that release 0.1.0 knows.
-const FIRST_COUNTERS: [Counter; 15] = [
-    Counter::CpuMillis,
-    Counter::SoftirqMillis,
-    Counter::StealMillis,
-    Counter::TcpRetransmits,
-    Counter::RxDrops,
-    Counter::TxDrops,
-    Counter::CnpSent,
-    Counter::CnpReceived,
-    Counter::EcnMarked,
-    Counter::OutOfBuffer,
-    Counter::SequenceErrors,
-    Counter::Retransmits,
-    Counter::Reconnects,
-    Counter::ThrottleEvents,
-    Counter::ThrottleSeconds,
-];
 
 sparse! {
     /// See [`model::RdmaPort`].
@@ -39,8 +20,7 @@ impl Shape for RdmaPort {
     type Model = model::RdmaPort;
 
     fn store(model::RdmaPort { interface, counters }: model::RdmaPort) -> Self {
-        let (counters, more_counters) = Counts::split(counters, &FIRST_COUNTERS);
-        Self { interface, counters, more_counters }
+        Self { interface, counters: Table(counters), more_counters: Table::default() }
     }
 
     fn load(self, _: &mut PassedOver) -> model::RdmaPort {
@@ -64,8 +44,13 @@ impl Shape for Controller {
 
     fn store(controller: model::Controller) -> Self {
         let model::Controller { transport, state, counters, temperature_celsius } = controller;
-        let (counters, more_counters) = Counts::split(counters, &FIRST_COUNTERS);
-        Self { transport: Some(Name::Known(transport)), state, counters, more_counters, temperature_celsius }
+        Self {
+            transport: Some(Name::Known(transport)),
+            state,
+            counters: Table(counters),
+            more_counters: Table::default(),
+            temperature_celsius,
+        }
     }
 
     fn load(self, passed_over: &mut PassedOver) -> model::Controller {
@@ -95,23 +80,12 @@ impl Shape for Context {
     type Model = model::Context;
 
     fn store(context: model::Context) -> Self {
-        let model::Context { host, interfaces: by_interface, rdma_ports, controllers, connection_events } =
-            context;
-        let (host, more_host) = Counts::split(host, &FIRST_COUNTERS);
-        let mut interfaces = BTreeMap::new();
-        let mut more_interfaces = BTreeMap::new();
-        for (name, counters) in by_interface {
-            let (first, more) = Counts::split(counters, &FIRST_COUNTERS);
-            if !more.0.is_empty() {
-                more_interfaces.insert(name.clone(), more);
-            }
-            interfaces.insert(name, first);
-        }
+        let model::Context { host, interfaces, rdma_ports, controllers, connection_events } = context;
         Self {
-            host,
-            more_host,
-            interfaces,
-            more_interfaces,
+            host: Table(host),
+            more_host: Table::default(),
+            interfaces: interfaces.into_iter().map(|(name, counters)| (name, Table(counters))).collect(),
+            more_interfaces: BTreeMap::new(),
             rdma_ports: Shape::store(rdma_ports),
             controllers: Shape::store(controllers),
             connection_events,

@@ -14,15 +14,6 @@ use super::target::Target;
 use super::{PassedOver, Shape};
 use crate::model::{self, Blindness, DiskId, Lane, Nanos, PauseState, PollContext, Vector};
 
-/// Those that release 0.1.0 knows.
-const FIRST_BLINDNESS: [Blindness; 5] = [
-    Blindness::InflightTableFull,
-    Blindness::HistogramsFull,
-    Blindness::CountersFull,
-    Blindness::SlowRequestsDropped,
-    Blindness::RecursionMisses,
-];
-
 sparse! {
     /// See [`model::Polling`].
     pub struct Polling {
@@ -79,7 +70,6 @@ sparse! {
         pause: BTreeMap<String, Table<Lane, Pause>>,
         context: Context,
         blindness: Counts<Blindness>,
-        more_blindness: Counts<Blindness>,
     }
 }
 
@@ -88,15 +78,13 @@ impl Shape for Activity {
 
     fn store(activity: model::Activity) -> Self {
         let model::Activity { devices, targets, rdma, pause, context, blindness } = activity;
-        let (blindness, more_blindness) = Counts::split(blindness, &FIRST_BLINDNESS);
         Self {
             devices: Shape::store(devices),
             targets: Shape::store(targets),
             rdma: Shape::store(rdma),
             pause: Shape::store(pause),
             context: Shape::store(context),
-            blindness,
-            more_blindness,
+            blindness: Table(blindness),
         }
     }
 
@@ -107,7 +95,7 @@ impl Shape for Activity {
             rdma: self.rdma.load(passed_over),
             pause: self.pause.load(passed_over),
             context: self.context.load(passed_over),
-            blindness: self.blindness.join(self.more_blindness),
+            blindness: self.blindness.0,
         }
     }
 }
@@ -122,7 +110,7 @@ pub struct Interval {
     slowest: Vec<SlowRequest>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     events: Vec<Event>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing)]
     more_events: Vec<PlacedEvent>,
 }
 
@@ -131,8 +119,8 @@ impl Shape for Interval {
 
     fn store(model::Interval { start, length, activity, slowest, events }: model::Interval) -> Self {
         let slowest = slowest.into_iter().map(SlowRequest::store).collect();
-        let (events, more_events) = event::split(&events);
-        Self { start, length, activity: Shape::store(activity), slowest, events, more_events }
+        let events = events.iter().map(Event::store).collect();
+        Self { start, length, activity: Shape::store(activity), slowest, events, more_events: Vec::new() }
     }
 
     fn load(self, passed_over: &mut PassedOver) -> model::Interval {

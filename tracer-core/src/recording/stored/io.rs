@@ -17,23 +17,17 @@ use crate::model::{
     self, Cgroup, DiskId, IoCount, Merge, Nanos, NvmeStatus, Op, Outcome, Queue, SizeClass, Stage,
 };
 
-/// Those that release 0.1.0 knows.
-const FIRST_COUNTS: [IoCount; 6] = [
-    IoCount::Errors,
-    IoCount::Retries,
-    IoCount::Requeues,
-    IoCount::Failovers,
-    IoCount::Unmeasured,
-    IoCount::Untimed,
-];
-
-/// A value for each stage. Any may be missing, but all are written, since release 0.1.0 needs them.
+/// A value for each stage. A stage that was not seen is left out.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, bound(serialize = "T: Default + PartialEq + Serialize"))]
 struct Stages<T> {
+    #[serde(skip_serializing_if = "super::is_default")]
     submit: T,
+    #[serde(skip_serializing_if = "super::is_default")]
     driver: T,
+    #[serde(skip_serializing_if = "super::is_default")]
     device: T,
+    #[serde(skip_serializing_if = "super::is_default")]
     completion: T,
 }
 
@@ -200,7 +194,6 @@ sparse! {
         tenants: Tenants,
         failed: Histogram,
         counts: Counts<IoCount>,
-        more_counts: Counts<IoCount>,
         statuses: Counts<NvmeStatus>,
         oldest: Option<Waiting>,
         peak_queue_depth: f64,
@@ -228,7 +221,6 @@ impl Shape for DeviceActivity {
             peak_queue_depth,
             unusable,
         } = activity;
-        let (counts, more_counts) = Counts::split(counts, &FIRST_COUNTS);
         Self {
             device: Shape::store(device),
             ops: Shape::store(ops),
@@ -239,8 +231,7 @@ impl Shape for DeviceActivity {
             wire_round_trip: Shape::store(wire_round_trip),
             tenants: Shape::store(tenants),
             failed: Shape::store(failed),
-            counts,
-            more_counts,
+            counts: Table(counts),
             statuses: Table(statuses),
             oldest: Shape::store(oldest),
             peak_queue_depth,
@@ -259,7 +250,7 @@ impl Shape for DeviceActivity {
             wire_round_trip: self.wire_round_trip.load(passed_over),
             tenants: self.tenants.load(passed_over),
             failed: self.failed.load(passed_over),
-            counts: self.counts.join(self.more_counts),
+            counts: self.counts.0,
             statuses: self.statuses.0,
             oldest: self.oldest.load(passed_over),
             peak_queue_depth: self.peak_queue_depth,

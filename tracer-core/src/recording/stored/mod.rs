@@ -1,11 +1,10 @@
 //! The shapes that values have in a file, and their conversion to and from the model.
 //!
-//! A fleet runs several releases at once, so a file may come from an older or a newer one.
+//! Reading passes over every key and name that it does not know, and lists it in [`PassedOver`]. What is
+//! passed over is absent or unknown in the model, never zero and never healthy.
 //!
-//! - **Reading** passes over every key and name that it does not know, and lists it in [`PassedOver`].
-//!   What is passed over is absent or unknown in the model, never zero and never healthy.
-//! - **Writing** stays within what release 0.1.0 reads. That ignores unknown keys but refuses unknown
-//!   names, so later counters, event kinds and reasons go under keys of their own: `more_…`.
+//! Some stored files have a part of their counters, events and reasons under keys that begin with `more_`.
+//! Those keys are read and never written.
 //!
 //! To store a new field of the model, add it to its shape and to both halves of [`Shape`]. Neither
 //! half uses `..`, so the compiler asks for it. Values with one fixed form, such as a time, a priority

@@ -121,13 +121,7 @@ where
 pub type Counts<K> = Table<K, u64>;
 
 impl<K: Ord> Counts<K> {
-    /// Parts the counts that have one of the `first` names, which release 0.1.0 knows, from the rest.
-    pub fn split(tally: Tally<K>, first: &[K]) -> (Self, Self) {
-        let (old, more) = tally.into_iter().partition(|(name, _)| first.contains(name));
-        (Self(old), Self(more))
-    }
-
-    /// Undoes [`Self::split`].
+    /// Adds the counts that were stored under a `more_` key.
     pub fn join(mut self, more: Self) -> Tally<K> {
         self.0.extend(more.0);
         self.0

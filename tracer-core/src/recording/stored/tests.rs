@@ -1,20 +1,17 @@
-//! Synthetic records, as this release, release 0.1.0 and an imagined later one write them.
+//! Synthetic records, as this release, an earlier one and an imagined later one write them.
 
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use strum::IntoEnumIterator;
 
 use super::*;
 use crate::model::{
-    self, Blindness, Counter, DcbxOwner, Direction, DiskId, Event, EventKind, Interval, IoCount, Nanos,
-    NvmeStatus, Op, Outcome, PauseState, PollContext, Queue, Reason, Role, Severity, SizeClass, SlowRequest,
-    Stage, Transport, Waiting,
+    self, Blindness, Counter, DiskId, Event, EventKind, Interval, IoCount, Nanos, NvmeStatus, Op, Outcome,
+    PauseState, Queue, Reason, Role, Severity, SizeClass, SlowRequest, Stage, Transport, Waiting,
 };
 use crate::testing::{interval, path, requests, storm};
 
 const DISK: DiskId = DiskId(1);
 
-/// It has all that release 0.1.0 does not know.
 fn full_interval() -> Interval {
     let device = model::Device {
         priority: "3".parse().ok(),
@@ -94,41 +91,32 @@ fn everything_comes_back_as_it_was_and_in_its_order() {
 }
 
 #[test]
-fn later_names_are_only_under_keys_that_the_first_release_ignores() {
-    fn without_more(value: &mut Value) {
-        match value {
-            Value::Object(object) => {
-                object.retain(|key, _| !key.starts_with("more_"));
-                object.values_mut().for_each(without_more);
-            }
-            Value::Array(items) => items.iter_mut().for_each(without_more),
-            _ => {}
-        }
+fn what_was_stored_under_more_keys_is_read_in_its_place_and_no_such_key_is_written() {
+    let mut earlier = stored(full_interval());
+    assert!(!earlier.to_string().contains("\"more_"));
+    let lost = json!({"lost_interrupts": 2});
+    let context = &mut earlier["activity"]["context"];
+    for place in
+        ["/host", "/interfaces/eth0", "/rdma_ports/mlx5_0~11/counters", "/controllers/nvme1/counters"]
+    {
+        context.pointer_mut(place).unwrap().as_object_mut().unwrap().remove("lost_interrupts").unwrap();
     }
-    let mut interval = stored(full_interval());
-    let whole = interval.to_string();
-    without_more(&mut interval);
-    let rest = interval.to_string();
-    for name in ["lost_interrupts", "redundancy_lost", "latency_spike_ended", "eased", "quarantined"] {
-        let name = format!("\"{name}\"");
-        assert!(whole.contains(&name) && !rest.contains(&name), "{name}");
-    }
-}
+    context["more_host"] = lost.clone();
+    context["more_interfaces"] = json!({"eth0": lost});
+    context["rdma_ports"]["mlx5_0/1"]["more_counters"] = lost.clone();
+    context["controllers"]["nvme1"]["more_counters"] = lost;
 
-/// Before one of these lists grows, its new name needs a key that release 0.1.0 ignores.
-#[test]
-fn the_lists_that_have_no_key_for_later_names_are_as_first_released() {
-    fn count<T: DeserializeOwned>() -> usize {
-        let refusal = serde_json::from_str::<T>("\"?\"").err().unwrap().to_string();
-        // Each name that was expected is quoted, and so is the one that was found.
-        refusal.matches('`').count() / 2 - 1
-    }
-    assert_eq!([count::<Op>(), count::<SizeClass>(), count::<Stage>(), count::<Outcome>()], [5, 4, 4, 3]);
-    assert_eq!([count::<Transport>(), count::<PauseState>(), count::<PollContext>()], [6, 5, 4]);
-    assert_eq!(
-        [count::<Direction>(), count::<Role>(), count::<Severity>(), count::<DcbxOwner>()],
-        [2, 2, 3, 2]
-    );
+    let events = earlier["events"].as_array_mut().unwrap();
+    let eased = events.iter_mut().find(|event| event["reason"] == "eased").unwrap();
+    eased["more_reason"] = eased.as_object_mut().unwrap().remove("reason").unwrap();
+    let index = events.iter().position(|event| event["event"] == "redundancy_lost").unwrap();
+    let mut moved = events.remove(index);
+    moved["index"] = index.into();
+    earlier["more_events"] = json!([moved]);
+
+    let (loaded, passed_over) = load(&earlier).unwrap();
+    assert_eq!(loaded, full_interval());
+    assert_eq!(names(&passed_over), [""; 0]);
 }
 
 #[test]
@@ -199,7 +187,6 @@ fn an_event_that_cannot_be_typed_keeps_its_message_and_spoils_no_other() {
         keys
     };
     let mut later = stored(full_interval());
-    later["more_events"] = json!([]);
     later["events"] = json!([
         event(json!({"event": "fan_stopped", "severity": "critical"})),
         event(json!({"event": "io_resumed", "device": "sda", "reason": "reset", "duration_seconds": 1})),
