@@ -29,7 +29,7 @@ fn a_host_without_a_failure_exits_0_and_is_described() {
 }
 
 /// Runs `check` in namespaces of its own, where one end of a veth pair stands in for a port.
-fn check_with_a_port(config: &str, flags: &str) -> Output {
+pub fn check_with_a_port(config: &str, flags: &str) -> Output {
     let folder = Scratch::default();
     let config = write_config(&folder, config);
     let port = "ip link add port0 mtu 4000 type veth peer name peer0; mount -t sysfs none /sys";

@@ -1,4 +1,4 @@
-//! What release 0.1.0 promised to scripts, dashboards and stored files, tried on the `nvmelag` on the PATH.
+//! What earlier releases promised to scripts, dashboards and stored files, tried on the `nvmelag` on the PATH.
 //!
 //! These tests and the files in `data/` stay as they are: one that fails has found a broken promise.
 //! They ask for at least what was released, so a later release may add names. They leave out wording,
@@ -15,6 +15,7 @@ mod pfc;
 mod pin;
 mod quarantine;
 mod report;
+mod second_release;
 mod stall;
 mod trace;
 
