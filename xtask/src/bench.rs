@@ -10,7 +10,7 @@ use clap::{Args, ValueEnum};
 
 use crate::guests::{self, Plan, Programs};
 use crate::lab::{self, Kernel};
-use crate::shell::{self, say};
+use crate::shell::{self, Profile, say};
 use crate::tools;
 
 /// Where `tests/guest/fault_matrix` leaves its recordings, in the checkout.
@@ -77,8 +77,7 @@ pub fn run(options: &Options) -> Result<()> {
             Part::Diagnosis => {
                 // A set that falls short does not keep the other from being reported.
                 let synthetic = score_synthetic();
-                record_faults(options.repeats)?;
-                score_recorded().and(synthetic)?;
+                shell::all([synthetic, record_faults(options.repeats).and_then(|()| score_recorded())])?;
             }
             Part::DiagnosisSynthetic => score_synthetic()?,
             Part::DiagnosisLab => {
@@ -100,7 +99,7 @@ struct Cost {
 impl Cost {
     fn build() -> Result<Self> {
         tools::apt("fio libbpf-tools mount curl")?;
-        let binary = shell::build()?;
+        let binary = shell::build_with(Profile::Dist)?;
         shell::run(&mut shell::cargo("build --locked --package nvmelag-tests --bin cost"))?;
         Ok(Self { program: shell::target_dir().join("debug/cost"), binary })
     }
@@ -131,7 +130,7 @@ impl Cost {
 fn scale() -> Result<()> {
     tools::apt("curl")?;
     lab::install()?;
-    let binary = shell::build()?;
+    let binary = shell::build_with(Profile::Dist)?;
     for (disks, cpus, tenants) in [("8", "32", "50"), ("24", "128", "500")] {
         let mut guest = lab::guest(Kernel::V6_12, &binary);
         guest.env("GUEST_CPUS", cpus).env("GUEST_MEM", "4G").env("GUEST_TIMEOUT", "1800");
@@ -183,7 +182,7 @@ fn record_faults(repeats: u32) -> Result<()> {
 /// Each runs in a process of its own, so that its peak memory is its own.
 fn user_space() -> Result<()> {
     say("user space, on made-up rows");
-    let executable = shell::test_executable("--release --package nvmelag --bin nvmelag")?;
+    let executable = shell::test_executable("--profile dist --package nvmelag --bin nvmelag")?;
     let listed = shell::read(Command::new(&executable).args(["--list", "--ignored", "benchmarks::"]))?;
     for name in listed.lines().filter_map(|line| line.strip_suffix(": test")) {
         let output =

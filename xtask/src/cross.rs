@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::shell;
+use crate::shell::{self, Profile};
 use crate::tools::{self, Rustc};
 
 const TARGET: &str = "aarch64-unknown-linux-gnu";
@@ -17,15 +17,11 @@ fn target_dir() -> PathBuf {
     shell::target_dir().join("cross")
 }
 
-/// Where the programs end up.
-fn output_dir() -> PathBuf {
-    target_dir().join(TARGET).join("release")
-}
-
 /// Builds Rust's standard library too, unless rustup has installed it for arm64.
-fn cargo(arguments: &str) -> Result<Command> {
+fn cargo(arguments: &str, profile: Profile) -> Result<Command> {
     tools::apt("gcc-aarch64-linux-gnu libc6-dev-arm64-cross")?;
-    let mut command = shell::cargo(&format!("{arguments} --locked --release --target {TARGET}"));
+    let mut command =
+        shell::cargo(&format!("{arguments} --locked --profile {} --target {TARGET}", profile.name()));
     command.arg("--target-dir").arg(target_dir());
     command.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", format!("{TOOL_PREFIX}gcc"));
     let library = shell::read(Command::new("rustc").args(["--print", "target-libdir", "--target", TARGET]))?;
@@ -36,13 +32,13 @@ fn cargo(arguments: &str) -> Result<Command> {
     Ok(command)
 }
 
-/// Builds the release binary and gives its path.
-pub fn build() -> Result<PathBuf> {
-    shell::run(&mut cargo("build --package nvmelag")?)?;
-    Ok(output_dir().join("nvmelag"))
+/// Builds the binary and gives its path.
+pub fn build(profile: Profile) -> Result<PathBuf> {
+    shell::run(&mut cargo("build --package nvmelag", profile)?)?;
+    Ok(target_dir().join(TARGET).join(profile.name()).join("nvmelag"))
 }
 
 /// Builds the guest tests and gives their executable. `remote` is built with them, beside the binary.
 pub fn guest_tests() -> Result<PathBuf> {
-    shell::executable_of(&mut cargo("test --package nvmelag-tests --test guest")?)
+    shell::executable_of(&mut cargo("test --package nvmelag-tests --test guest", Profile::Release)?)
 }

@@ -8,10 +8,10 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 use std::{fs, thread};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::lab::{self, Kernel};
-use crate::shell::{self, say};
+use crate::shell::{self, Profile, say};
 use crate::{cross, package};
 
 /// Modules that test what the probes read, which differs between kernels. They run on each, and the rest on either.
@@ -230,7 +230,7 @@ impl Programs {
     }
 
     fn for_arm64(&self) -> Result<Self> {
-        let binary = cross::build()?;
+        let binary = cross::build(Profile::Release)?;
         let packages = package::build_for_arm64(&binary, &self.binary)?;
         Ok(Self { binary, packages, tests: cross::guest_tests()? })
     }
@@ -244,8 +244,7 @@ pub fn run(programs: &Programs, plan: &Plan) -> Result<()> {
 pub fn run_on_other_platforms(only: Option<Kernel>, filter: &[String]) -> Result<()> {
     lab::install()?;
     let programs = Programs::build()?;
-    let mut failures = Vec::new();
-    for kernel in only.map_or(Kernel::OTHERS.to_vec(), |only| vec![only]) {
+    shell::all(only.map_or(Kernel::OTHERS.to_vec(), |only| vec![only]).into_iter().map(|kernel| {
         // The tests of the probes count on fentry, which arm64 has only from Linux 6.4.
         let has_fentry = kernel != Kernel::V6_1Arm64;
         let is_wanted = |test: &str| {
@@ -254,10 +253,8 @@ pub fn run_on_other_platforms(only: Option<Kernel>, filter: &[String]) -> Result
                 || has_fentry && tests_the_probes(test)
         };
         let plan = Plan { kernel: Some(kernel), is_soak: false, filter };
-        failures.extend(run_some(&programs, &plan, is_wanted).err().map(|error| format!("{error:#}")));
-    }
-    ensure!(failures.is_empty(), failures.join("\n"));
-    Ok(())
+        run_some(&programs, &plan, is_wanted)
+    }))
 }
 
 fn run_some(native: &Programs, plan: &Plan, is_wanted: impl Fn(&str) -> bool) -> Result<()> {
@@ -287,10 +284,9 @@ fn run_some(native: &Programs, plan: &Plan, is_wanted: impl Fn(&str) -> bool) ->
         let running: Vec<_> = kernels.iter().cycle().take(guests).map(start).collect();
         running.into_iter().map(|guest| guest.join().expect("a guest's thread does not panic")).collect()
     });
+    // A guest that broke does not hide what the other found.
     let mut outcomes = Vec::new();
-    for result in results {
-        outcomes.extend(result?);
-    }
+    let guests_ran = shell::all(results.into_iter().map(|result| result.map(|more| outcomes.extend(more))));
     if kernels.iter().all(|kernel| Kernel::USUAL.contains(kernel)) {
         Durations::load().save(&outcomes)?;
     }
@@ -300,9 +296,9 @@ fn run_some(native: &Programs, plan: &Plan, is_wanted: impl Fn(&str) -> bool) ->
         .filter(|outcome| !outcome.has_passed)
         .map(|outcome| format!("{} on Linux {}", outcome.test, outcome.kernel.series()))
         .collect();
-    if !failed.is_empty() {
-        bail!("{} of {} guest tests failed:\n  {}", failed.len(), outcomes.len(), failed.join("\n  "));
-    }
+    let summary =
+        format!("{} of {} guest tests failed:\n  {}", failed.len(), outcomes.len(), failed.join("\n  "));
+    shell::all([guests_ran, if failed.is_empty() { Ok(()) } else { Err(anyhow!(summary)) }])?;
     say(&format!("{} guest tests passed in {} s", outcomes.len(), began.elapsed().as_secs()));
     Ok(())
 }

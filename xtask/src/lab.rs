@@ -7,7 +7,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 
-use crate::shell::{self, root};
+use crate::shell::{self, Profile, root};
 use crate::{cross, tools};
 
 /// As many as `tests/lab/guest` has sockets for.
@@ -123,7 +123,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     options.kernel.install()?;
     let binary = if options.kernel.is_arm64() {
         cross::guest_tests()?;
-        cross::build()?
+        cross::build(Profile::Release)?
     } else {
         build_remote()?;
         shell::build()?

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 
-use crate::shell::{self, root};
+use crate::shell::{self, Profile, root};
 use crate::{cross, tools};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -62,9 +62,10 @@ fn stage(arch: Arch, binary: &Path, native: &Path, work: &Path) -> Result<PathBu
     install(binary, &stage.join("usr/bin/nvmelag"), 0o755)?;
     shell::run(arch.tool("strip").arg(stage.join("usr/bin/nvmelag")))?;
     shell::run(Command::new(native).arg("manuals").arg(&manuals))?;
+    // A webhook's URL in it is a secret.
+    install(&root().join("deploy/config.toml"), &stage.join("etc/nvmelag/config.toml"), 0o600)?;
     let mut files = vec![
-        (root().join("deploy/config.toml"), "etc/nvmelag/config.toml".to_owned()),
-        (root().join("deploy/systemd/nvmelag.service"), "usr/lib/systemd/system/nvmelag.service".into()),
+        (root().join("deploy/systemd/nvmelag.service"), "usr/lib/systemd/system/nvmelag.service".to_owned()),
         (root().join("deploy/prometheus/rules.yml"), "usr/share/nvmelag/rules.yml".into()),
         (root().join("deploy/grafana/dashboard.json"), "usr/share/nvmelag/dashboard.json".into()),
         (manuals.join("nvmelag.bash"), "usr/share/bash-completion/completions/nvmelag".into()),
@@ -80,7 +81,7 @@ fn stage(arch: Arch, binary: &Path, native: &Path, work: &Path) -> Result<PathBu
         files.push((manuals.join(format!("{page}.gz")), format!("usr/share/man/man1/{page}.gz")));
     }
     let docs = names(&root().join("docs"))?.into_iter().map(|name| format!("docs/{name}"));
-    for name in docs.chain(["README.md", "LICENSE-MIT", "LICENSE-APACHE"].map(String::from)) {
+    for name in docs.chain(["README.md", "CHANGELOG.md", "LICENSE-MIT", "LICENSE-APACHE"].map(String::from)) {
         files.push((root().join(&name), format!("usr/share/doc/nvmelag/{name}")));
     }
     for (from, to) in files {
@@ -146,10 +147,10 @@ fn deb(arch: Arch, stage: &Path, glibc: &str, out: &Path) -> Result<()> {
 pub fn run(options: &Options) -> Result<()> {
     let arch = options.arch.unwrap_or(Arch::NATIVE);
     if arch == Arch::NATIVE {
-        return build(&shell::build()?).map(drop);
+        return build(&shell::build_with(Profile::Dist)?).map(drop);
     }
     ensure!(arch == Arch::Arm64, "the packages for amd64 are built on an amd64 machine");
-    build_for_arm64(&cross::build()?, &shell::build()?).map(drop)
+    build_for_arm64(&cross::build(Profile::Dist)?, &shell::build()?).map(drop)
 }
 
 /// For this machine. Gives the folder that holds the three.

@@ -52,10 +52,30 @@ pub fn as_root(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
+/// The optimized profiles of the workspace's manifest.
+#[derive(Clone, Copy)]
+pub enum Profile {
+    Release,
+    Dist,
+}
+
+impl Profile {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Release => "release",
+            Self::Dist => "dist",
+        }
+    }
+}
+
 /// Builds the release binary and gives its path.
 pub fn build() -> Result<PathBuf> {
-    run(&mut cargo("build --locked --release --package nvmelag"))?;
-    Ok(target_dir().join("release/nvmelag"))
+    build_with(Profile::Release)
+}
+
+pub fn build_with(profile: Profile) -> Result<PathBuf> {
+    run(&mut cargo(&format!("build --locked --profile {} --package nvmelag", profile.name())))?;
+    Ok(target_dir().join(profile.name()).join("nvmelag"))
 }
 
 fn cannot_start(command: &Command) -> String {
@@ -65,6 +85,14 @@ fn cannot_start(command: &Command) -> String {
 pub fn run(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| cannot_start(command))?;
     ensure!(status.success(), "{command:?} ended with {status}");
+    Ok(())
+}
+
+/// Goes through all the results, and fails with every error among them.
+pub fn all(results: impl IntoIterator<Item = Result<()>>) -> Result<()> {
+    let errors: Vec<String> =
+        results.into_iter().filter_map(|each| Some(format!("{:#}", each.err()?))).collect();
+    ensure!(errors.is_empty(), errors.join("\n"));
     Ok(())
 }
 

@@ -1,11 +1,12 @@
 //! `cargo xtask test`: every check, from formatting to real kernels.
 
-use std::io::{self, Read, Write};
-use std::path::Path;
+use std::io::{self, Seek};
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Instant;
 use std::{env, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 
 use crate::guests::{self, Plan, Programs};
@@ -50,31 +51,22 @@ pub fn cannot_run(why: &str) -> Result<()> {
 
 pub fn run(options: &Options) -> Result<()> {
     let wanted = |part| options.parts.is_empty() || options.parts.contains(&part);
-    if wanted(Part::Lint) {
-        shell::run(&mut cargo("fmt --all --check"))?;
-    }
     let on_host = wanted(Part::Host) && can_test_this_kernel()?;
     let is_soak = options.parts.contains(&Part::Soak);
     let in_guests = (wanted(Part::Guest) || is_soak) && can_run_guests()?;
-    let install = || install(wanted(Part::Lint), on_host, in_guests);
     let of_source: Vec<Part> = [Part::Lint, Part::Unit].into_iter().filter(|&part| wanted(part)).collect();
-    if in_guests {
-        let plan = Plan { kernel: options.kernel, is_soak, filter: &options.filter };
-        run_guests_beside(&of_source, &plan, install)?;
+    let mut results = Vec::new();
+    if on_host || in_guests {
+        let plan = in_guests.then_some(Plan { kernel: options.kernel, is_soak, filter: &options.filter });
+        results.push(run_side_by_side(&of_source, on_host.then_some(&options.filter), plan.as_ref()));
     } else {
-        if on_host {
-            together(shell::build, install)?;
-        }
-        check_source(&of_source)?;
-    }
-    if on_host {
-        say("tests on this kernel");
-        on_this_kernel(&shell::build()?, &options.filter)?;
+        results.push(check_source(&of_source));
     }
     if options.parts.contains(&Part::Platforms) {
         say("tests on the other kernels, and on arm64");
-        guests::run_on_other_platforms(options.kernel, &options.filter)?;
+        results.push(guests::run_on_other_platforms(options.kernel, &options.filter));
     }
+    shell::all(results)?;
     say(&format!(
         "{} passed",
         if options.parts.is_empty() { "all".into() } else { names(&options.parts).join(" and ") }
@@ -82,37 +74,57 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// The release build ends on one core, and guests wait for much of their time. The other parts fill both gaps.
-fn run_guests_beside(of_source: &[Part], plan: &Plan, install: impl FnOnce() -> Result<()>) -> Result<()> {
+/// The tests of the binary wait for much of their time, so all parts run at once, and each to its end.
+fn run_side_by_side(of_source: &[Part], host_filter: Option<&[String]>, guests: Option<&Plan>) -> Result<()> {
+    let (binary, suites) = thread::scope(|scope| {
+        let binary = scope.spawn(shell::build);
+        let installed = install(of_source.contains(&Part::Lint), host_filter.is_some(), guests.is_some());
+        // Later this would wait for the lock that lint and unit take on the folder of debug builds.
+        let suites = installed.and_then(|()| Suites::build());
+        (join(binary), suites)
+    });
     thread::scope(|scope| {
-        let building = scope.spawn(shell::build);
-        install()?;
-        // Later it would wait for the lock that the other parts take on the folder of debug builds.
-        let tests = guests::build_tests()?;
-        let in_guests = || {
-            let programs = Programs::of(building.join().expect("the build does not panic")?, tests)?;
-            say(if plan.is_soak {
-                "every guest test on every kernel, with the soaks"
-            } else {
-                "tests in guests"
-            });
-            guests::run(&programs, plan)
-        };
-        together(in_guests, || in_the_background(of_source))
+        let source = scope.spawn(|| in_the_background(of_source));
+        let of_binary = binary.and_then(|binary| {
+            let suites = suites?;
+            thread::scope(|scope| {
+                let host = host_filter.map(|filter| scope.spawn(|| on_this_kernel(&binary, &suites, filter)));
+                let guests = guests.map(|plan| {
+                    say(if plan.is_soak {
+                        "every guest test on every kernel, with the soaks"
+                    } else {
+                        "tests in guests"
+                    });
+                    guests::run(&Programs::of(binary.clone(), suites.guest.clone())?, plan)
+                });
+                shell::all(host.map(join).into_iter().chain(guests))
+            })
+        });
+        shell::all([join(source), of_binary])
     })
+}
+
+fn join<T>(thread: thread::ScopedJoinHandle<T>) -> T {
+    thread.join().expect("no task panics")
+}
+
+/// The executables of the end-to-end tests.
+struct Suites {
+    guest: PathBuf,
+    host: PathBuf,
+    released: PathBuf,
+}
+
+impl Suites {
+    fn build() -> Result<Self> {
+        let suite = |name| shell::test_executable(&format!("--package nvmelag-tests --test {name}"));
+        Ok(Self { guest: guests::build_tests()?, host: suite("host")?, released: suite("released")? })
+    }
 }
 
 /// As they are given on the command line.
 fn names(parts: &[Part]) -> Vec<String> {
     parts.iter().filter_map(|part| Some(part.to_possible_value()?.get_name().to_owned())).collect()
-}
-
-/// Runs both at once and to their ends. If both fail, the error is the first one's.
-fn together<T>(first: impl FnOnce() -> Result<T>, second: impl FnOnce() -> Result<()> + Send) -> Result<()> {
-    thread::scope(|scope| {
-        let second = scope.spawn(second);
-        first().and(second.join().expect("the second task does not panic"))
-    })
 }
 
 /// Fetches what the parts need, so that this can be done while the binary is built.
@@ -138,49 +150,39 @@ fn install(for_lint: bool, for_host: bool, for_guests: bool) -> Result<()> {
 }
 
 fn check_source(parts: &[Part]) -> Result<()> {
+    let mut results = Vec::new();
     if parts.contains(&Part::Lint) {
-        say("clippy and the eBPF object");
-        shell::run(&mut cargo("clippy --locked --workspace --all-targets -- -Dwarnings"))?;
-        ebpf::check()?;
+        say("rustfmt, clippy and the eBPF object");
+        results.push(shell::run(&mut cargo("fmt --all --check")).context("rustfmt"));
+        let clippy = "clippy --locked --keep-going --workspace --all-targets -- -Dwarnings";
+        results.push(shell::run(&mut cargo(clippy)).context("clippy"));
+        results.push(ebpf::check().context("the eBPF object"));
     }
     if parts.contains(&Part::Unit) {
         say("unit tests");
-        shell::run(&mut cargo("test --locked"))?;
+        results.push(shell::run(&mut cargo("test --locked --no-fail-fast")).context("the unit tests"));
     }
-    Ok(())
+    shell::all(results)
 }
 
-/// Runs parts with the CPU time that nothing else wants, and shows their output when they have ended.
+/// Runs each part with the CPU time that nothing else wants.
 fn in_the_background(parts: &[Part]) -> Result<()> {
-    let names = names(parts);
-    if names.is_empty() {
-        return Ok(());
-    }
-    say(&format!("meanwhile: {}", names.join(" and ")));
-    let (mut reader, writer) = io::pipe()?;
-    let mut child = Command::new("nice")
-        .args(["-n", "19"])
-        .arg(env::current_exe()?)
-        .arg("test")
-        .args(&names)
-        .stdout(writer.try_clone()?)
-        .stderr(writer)
-        .spawn()?;
-    let mut output = Vec::new();
-    reader.read_to_end(&mut output)?;
-    io::stderr().write_all(&output)?;
-    ensure!(child.wait()?.success(), "{} failed", names.join(" or "));
-    Ok(())
+    shell::all(names(parts).iter().map(|name| {
+        let mut command = Command::new("nice");
+        run_unseen(name, command.args(["-n", "19"]).arg(env::current_exe()?).args(["test", name]))
+    }))
 }
 
-/// The command that runs a suite. Tests share the kernel, so they run one at a time.
-fn suite_command(name: &str, filter: &[String]) -> Result<Vec<String>> {
-    let fixed = [
-        "RUST_BACKTRACE=0".into(),
-        shell::test_executable(&format!("--package nvmelag-tests --test {name}"))?.display().to_string(),
-        "--test-threads=1".into(),
-    ];
-    Ok(fixed.into_iter().chain(filter.iter().cloned()).collect())
+/// Shows a command's output in one piece when it has ended, since other parts print meanwhile.
+fn run_unseen(name: &str, command: &mut Command) -> Result<()> {
+    say(&format!("meanwhile: {name}"));
+    let (mut output, began) = (tempfile::tempfile()?, Instant::now());
+    let status = command.stdout(output.try_clone()?).stderr(output.try_clone()?).status()?;
+    output.rewind()?;
+    io::copy(&mut output, &mut io::stdout().lock())?;
+    say(&format!("{name} took {} s", began.elapsed().as_secs()));
+    ensure!(status.success(), "{name} failed: its output is above");
+    Ok(())
 }
 
 fn can_test_this_kernel() -> Result<bool> {
@@ -194,7 +196,7 @@ fn can_test_this_kernel() -> Result<bool> {
     cannot_run(&format!("the tests on this kernel need {lack}")).map(|()| false)
 }
 
-fn on_this_kernel(binary: &Path, filter: &[String]) -> Result<()> {
+fn on_this_kernel(binary: &Path, suites: &Suites, filter: &[String]) -> Result<()> {
     // The tests run as root, but cargo must run as the one who owns its files.
     let user = if shell::is_root() {
         String::new()
@@ -205,11 +207,12 @@ fn on_this_kernel(binary: &Path, filter: &[String]) -> Result<()> {
     // Unoptimized, it shares its dependencies with the unit tests.
     let install =
         format!("CARGO_INSTALL={user}{cargo} install --debug --target-dir {}", shell::target_dir().display());
-    for suite in ["host", "released"] {
+    shell::all([("host", &suites.host), ("released", &suites.released)].map(|(name, suite)| {
         let mut command = shell::as_root("env");
-        shell::run(command.arg(shell::path_to(binary)).arg(&install).args(suite_command(suite, filter)?))?;
-    }
-    Ok(())
+        command.arg(shell::path_to(binary)).args([&install, "RUST_BACKTRACE=0"]);
+        // The tests share the kernel, so they run one at a time.
+        run_unseen(name, command.arg(suite).arg("--test-threads=1").args(filter))
+    }))
 }
 
 fn can_run_guests() -> Result<bool> {
