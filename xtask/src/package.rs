@@ -1,4 +1,7 @@
 //! `cargo xtask package`: a .deb, an .rpm and a tarball of the same files.
+//!
+//! They are made with dpkg-deb and rpmbuild. cargo-generate-rpm cannot make a package own its folders, so
+//! removing that package would leave them behind.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
