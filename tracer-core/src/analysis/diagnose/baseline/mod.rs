@@ -57,6 +57,10 @@ impl Usual {
     fn add(&mut self, metric: Metric, value: f64) {
         if matches!(metric, Metric::Paused(_) | Metric::PauseFrames(_) | Metric::Storm(_)) {
             self.average.add_within(value, PAUSE_MEMORY);
+        } else if metric == Metric::Loss {
+            // Most lost packets are sent again at once. So loss can begin a second or two before it delays a
+            // request, and those seconds must not count as usual.
+            self.average.add(self.latest[1]);
         } else {
             self.average.add(value);
         }
