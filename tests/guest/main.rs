@@ -5,7 +5,6 @@
 )]
 
 mod between_hosts;
-mod blame;
 mod bundle;
 mod check;
 mod dashboard;

@@ -7,7 +7,7 @@ use nvmelag_tests::{
     run, sh, wait_until,
 };
 
-use crate::fault_matrix::{Outcome, Pace, fabric, for_each_recipe, harmless, local};
+use crate::fault_matrix::{Outcome, Pace, fabric, for_each_recipe, harmless, local, tenants};
 use crate::tenants::{Cgroups, fio_in};
 use crate::{Lab, path_on};
 

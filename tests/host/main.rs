@@ -4,11 +4,12 @@
     reason = "counts arrive as JSON numbers and metric values, which hold them exactly"
 )]
 
-#[cfg(target_arch = "x86_64")]
 mod automation;
+#[cfg(target_arch = "x86_64")]
 mod built_in;
 mod daemon;
 mod delivery;
+mod faults;
 mod fleet;
 mod incidents;
 mod input;

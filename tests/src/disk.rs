@@ -1,5 +1,9 @@
 //! Loop devices, and the kernel's own statistics of any disk.
 
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+
 use crate::{Scratch, run, sh, wait_until};
 
 /// A loop device over a file of its own, detached when dropped.
@@ -49,4 +53,21 @@ pub fn disk_stat(disk: &str) -> Vec<u64> {
 pub fn wait_for_reads(disk: &str, count: u64) {
     let before = disk_stat(disk)[0];
     wait_until("reads", || disk_stat(disk)[0] >= before + count);
+}
+
+/// For one reader: waits until the reads that were in flight for `each` or more add up to `together`. The last of them
+/// is still in flight.
+pub fn wait_for_held_reads(disk: &str, each: SignedDuration, together: SignedDuration) {
+    let reads = || disk_stat(disk)[0];
+    let (mut number, mut since) = (reads(), Timestamp::now());
+    let mut held = BTreeMap::new();
+    wait_until("reads to be held", || {
+        let (now, latest) = (Timestamp::now(), reads());
+        if latest != number {
+            (number, since) = (latest, Timestamp::now());
+        } else if now.duration_since(since) >= each {
+            held.insert(number, now.duration_since(since));
+        }
+        held.values().sum::<SignedDuration>() >= together
+    });
 }

@@ -5,6 +5,7 @@ mod daemon;
 mod disk;
 mod fio;
 mod host;
+pub mod incidents;
 mod process;
 mod prometheus;
 mod receiver;
@@ -15,7 +16,7 @@ mod tracer;
 use std::time::{Duration, Instant};
 
 pub use daemon::{Daemon, Held, metric};
-pub use disk::{Loop, disk_stat, wait_for_reads};
+pub use disk::{Loop, disk_stat, wait_for_held_reads, wait_for_reads};
 pub use fio::{Fio, fio};
 pub use host::Host;
 pub use process::{Background, Output, bash, run, sh};

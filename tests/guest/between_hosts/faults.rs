@@ -1,9 +1,10 @@
 //! A reader on this host, its target on another, and the faults that can come between them.
 
-use std::collections::BTreeMap;
-
 use jiff::{SignedDuration, Timestamp};
-use nvmelag_tests::{Fio, Host, Scratch, Value, disk_stat, number, sh, wait_for_reads, wait_until};
+use nvmelag_tests::incidents::During;
+use nvmelag_tests::{
+    Fio, Host, Scratch, Value, disk_stat, number, sh, wait_for_held_reads, wait_for_reads, wait_until,
+};
 
 use crate::Lab;
 
@@ -26,13 +27,6 @@ const LOST_TO_TIMEOUTS: SignedDuration = SignedDuration::from_secs(8);
 pub enum Transport {
     Tcp,
     Rdma,
-}
-
-/// A time in which a fault was certainly going on.
-#[derive(Clone, Copy, Debug)]
-pub struct During {
-    pub start: Timestamp,
-    pub end: Timestamp,
 }
 
 /// Two hosts, connected.
@@ -71,6 +65,24 @@ impl Hosts {
     }
 }
 
+/// Puts a host's clock ahead, until it is dropped.
+pub struct WrongClock(Host);
+
+impl WrongClock {
+    pub const SECONDS: f64 = 7.0;
+
+    pub fn on(host: Host) -> Self {
+        host.sh(format!("date -s '+{} seconds'", Self::SECONDS));
+        Self(host)
+    }
+}
+
+impl Drop for WrongClock {
+    fn drop(&mut self) {
+        self.0.run(format!("date -s '-{} seconds'", Self::SECONDS));
+    }
+}
+
 /// The load, while it runs. Each fault is followed by a calm time.
 pub struct Reader<'a> {
     hosts: &'a Hosts,
@@ -100,25 +112,8 @@ impl Reader<'_> {
         wait_for_reads(&self.hosts.path, SLOW_READS);
     }
 
-    /// Waits until the reads that were in flight for `each` or more add up to `together`. The last of them
-    /// is still in flight.
-    fn reads_held(&self, each: SignedDuration, together: SignedDuration) {
-        let reads = || disk_stat(&self.hosts.path)[0];
-        let (mut number, mut since) = (reads(), Timestamp::now());
-        let mut held = BTreeMap::new();
-        wait_until("reads to be held", || {
-            let (now, latest) = (Timestamp::now(), reads());
-            if latest != number {
-                (number, since) = (latest, Timestamp::now());
-            } else if now.duration_since(since) >= each {
-                held.insert(number, now.duration_since(since));
-            }
-            held.values().sum::<SignedDuration>() >= together
-        });
-    }
-
     fn a_stuck_read(&self) {
-        self.reads_held(STALL, STALL);
+        wait_for_held_reads(&self.hosts.path, STALL, STALL);
     }
 
     pub fn slow_disk(&self) -> During {
@@ -147,7 +142,12 @@ impl Reader<'_> {
             Transport::Tcp => "loss pfc0 gemodel 25% 100%",
             Transport::Rdma => "loss pfc0 10%",
         };
-        self.fault(self.hosts.target, lose, || self.reads_held(TIMED_OUT, LOST_TO_TIMEOUTS), "loss pfc0 0")
+        self.fault(
+            self.hosts.target,
+            lose,
+            || wait_for_held_reads(&self.hosts.path, TIMED_OUT, LOST_TO_TIMEOUTS),
+            "loss pfc0 0",
+        )
     }
 
     /// The test NIC only counts pause, so the wire is held for as long as it says.

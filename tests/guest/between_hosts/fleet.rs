@@ -1,9 +1,9 @@
 //! `fleet`, from a real Prometheus that scrapes the daemons of both guests.
 
+use nvmelag_tests::incidents::{During, incidents_at};
 use nvmelag_tests::{Daemon, Host, Prometheus, Scratch, Value, items, run, wait_for};
 
-use super::faults::{During, Hosts, NQN, Transport};
-use super::incidents_at;
+use super::faults::{Hosts, NQN, Transport};
 
 /// The incident of a fault, once it has ended and has this host among those that suffered.
 fn ended(fleet: &Value, during: During, path: &str) -> Option<Value> {

@@ -1,6 +1,7 @@
 //! Faults of a wire, a path or a target. The target is on this host, so the wire can be told from it.
 
-use nvmelag_tests::{Fio, sh, wait_for_reads, wait_until};
+use jiff::SignedDuration;
+use nvmelag_tests::{Fio, sh, wait_for_held_reads, wait_for_reads, wait_until};
 
 use super::trial::{Label, Outcome, Pace, Trial};
 use super::{RDMA, TCP};
@@ -128,6 +129,19 @@ pub fn packet_loss(pace: Pace) -> Outcome {
 pub fn packet_loss_over_rdma(pace: Pace) -> Outcome {
     let reading = Reading::from(RDMA);
     reading.trial(pace).inject(reading.path_fault("fabric_loss", "pfc0"), "loss pfc1 5%", "loss pfc1 0")
+}
+
+/// Few packets are lost. Most are sent again at once, so the fault lasts until six reads have waited for a timeout.
+pub fn few_retransmits_over_rdma(pace: Pace) -> Outcome {
+    let reading = Reading::from(RDMA);
+    let lossy = reading.path_fault("fabric_loss", "pfc0");
+    let mut trial = reading.trial(pace);
+    sh("loss pfc1 2%");
+    trial.began(lossy);
+    wait_for_held_reads(&reading.path, SignedDuration::from_millis(300), SignedDuration::from_millis(2800));
+    sh("loss pfc1 0");
+    trial.ended();
+    trial.finish()
 }
 
 pub fn slow_target_disk(pace: Pace) -> Outcome {

@@ -22,11 +22,16 @@ pub fn slow_local_nvme(pace: Pace) -> Outcome {
 
 /// A second reader asks for sixteen times what the disk can hold.
 pub fn saturated_queue(pace: Pace) -> Outcome {
-    flooded_queue(pace, 64)
+    deep_reader_arrives(pace, 64)
+}
+
+/// The same with fifty times.
+pub fn flooded_queue(pace: Pace) -> Outcome {
+    deep_reader_arrives(pace, 200)
 }
 
 /// The disk holds four requests, and a second reader keeps `depth` in flight.
-pub fn flooded_queue(pace: Pace, depth: u32) -> Outcome {
+fn deep_reader_arrives(pace: Pace, depth: u32) -> Outcome {
     let lab = Lab::with(
         "null_disk a 10000000 hw_queue_depth=4 submit_queues=1; cd /sys/block/a/queue
          echo mq-deadline > scheduler; echo 256 > nr_requests",

@@ -1,11 +1,13 @@
 //! The fault matrix: recipes for real faults and harmless changes under fio, each with its right verdict.
 //!
-//! `findings` runs some of them briefly. The ignored tests here only record, into `target/fault-matrix`, and
-//! `cargo xtask bench diagnosis-recorded` scores what they leave. The verdicts are model-labelled.
+//! The tests here are ignored, since they only record into `target/fault-matrix`. `cargo xtask bench diagnosis`
+//! runs them and scores the recordings, and `tests/host/faults` replays some. The verdicts are model-labelled.
 
+mod between_hosts;
 pub mod fabric;
 pub mod harmless;
 pub mod local;
+pub mod tenants;
 mod trial;
 
 use std::fs;
@@ -25,9 +27,12 @@ fn record(kind: &str, recipe: fn(Pace) -> Outcome) {
     assert!(number(&device(&outcome.report, &outcome.disk)["total"]["count"]) > 0.0, "the load was not seen");
     let folder = format!("{ROOT}/target/fault-matrix");
     let stem = format!("{folder}/{kind}-{}", outcome.start.strftime("%Y%m%dT%H%M%S"));
-    let label = json!({"kind": kind, "start": outcome.start.to_string(), "end": outcome.end.to_string(), "faults": outcome.faults});
+    let label = json!({"kind": kind, "start": outcome.start.to_string(), "end": outcome.end.to_string(), "faults": outcome.faults, "witness": outcome.witness});
     fs::create_dir_all(folder).unwrap();
     fs::write(format!("{stem}.nvmelag"), outcome.recording).unwrap();
+    if let Some(recording) = outcome.target_recording {
+        fs::write(format!("{stem}.target.nvmelag"), recording).unwrap();
+    }
     fs::write(format!("{stem}.label.json"), format!("{label:#}\n")).unwrap();
 }
 
@@ -41,7 +46,7 @@ macro_rules! recorded {
     )*};
 }
 
-/// Gives every recipe, as `module::name`, to a macro that makes tests of them.
+/// Gives every recipe that `auto` and `full` can trace at once, as `module::name`, to a macro that makes tests of them.
 macro_rules! for_each_recipe {
     ($make_tests:ident) => {
         $make_tests![
@@ -53,6 +58,7 @@ macro_rules! for_each_recipe {
             fabric::shared_link_delay,
             fabric::packet_loss,
             fabric::packet_loss_over_rdma,
+            fabric::few_retransmits_over_rdma,
             fabric::slow_target_disk,
             fabric::hung_target,
             fabric::slow_discards,
@@ -63,8 +69,13 @@ macro_rules! for_each_recipe {
             fabric::always_slow_path,
             local::slow_local_nvme,
             local::saturated_queue,
+            local::flooded_queue,
             local::lost_interrupt,
             local::checkpoint,
+            tenants::checkpoint_of_a_tenant,
+            tenants::slow_drive_under_two_tenants,
+            tenants::limit_and_wait_for_tags,
+            tenants::greedy_initiator,
             harmless::healthy_tcp,
             harmless::healthy_rdma,
             harmless::healthy_pcie,
@@ -79,3 +90,4 @@ macro_rules! for_each_recipe {
 pub(crate) use for_each_recipe;
 
 for_each_recipe!(recorded);
+recorded![between_hosts::five_faults_over_rdma, between_hosts::five_faults_over_tcp];

@@ -1,7 +1,7 @@
 //! One traced run of a recipe, which notes when each fault began and ended.
 
 use jiff::Timestamp;
-use nvmelag_tests::{Tracer, Value, json, sh};
+use nvmelag_tests::{Host, Tracer, Value, json, sh};
 
 /// How many intervals each part of a run lasts.
 #[derive(Clone, Copy)]
@@ -48,6 +48,14 @@ impl Label {
         let controller = sh(format!("basename $(realpath /sys/block/{path}/device)"));
         self.blaming("path", path).blaming("path", &controller).blaming("port", port)
     }
+
+    /// As `tracer-core/tests/diagnosis` reads it.
+    pub fn lasting(self, start: Timestamp, end: Timestamp) -> Value {
+        json!({
+            "cause": self.cause, "devices": self.devices, "culprits": self.culprits,
+            "start": start.to_string(), "end": end.to_string(),
+        })
+    }
 }
 
 pub struct Outcome {
@@ -58,8 +66,11 @@ pub struct Outcome {
     pub report: Value,
     pub auto_report: Option<Value>,
     pub recording: Vec<u8>,
-    /// As `tracer-core/tests/diagnosis` reads them.
+    /// From the other end, where the target is another host.
+    pub target_recording: Option<Vec<u8>>,
     pub faults: Vec<Value>,
+    /// What fio measured, for tests that check an incident's figures.
+    pub witness: Value,
 }
 
 pub struct Trial {
@@ -76,10 +87,14 @@ pub struct Trial {
 impl Trial {
     /// Returns after the calm part.
     pub fn start(pace: Pace, disk: &str) -> Self {
+        Self::start_on(Host::Local, pace, disk)
+    }
+
+    pub fn start_on(host: Host, pace: Pace, disk: &str) -> Self {
         // Together, since a start takes the guest's CPU, which would be in the baseline of the earlier one.
         let (tracer, auto) = std::thread::scope(|scope| {
-            let auto = pace.with_auto.then(|| scope.spawn(|| Tracer::start("--detail auto")));
-            (Tracer::start(""), auto.map(|auto| auto.join().unwrap()))
+            let auto = pace.with_auto.then(|| scope.spawn(|| Tracer::start_on(host, "--detail auto")));
+            (Tracer::start_on(host, ""), auto.map(|auto| auto.join().unwrap()))
         });
         let start = Timestamp::now();
         tracer.wait_for_intervals(pace.before);
@@ -109,13 +124,8 @@ impl Trial {
 
     /// Notes that all faults have just ended.
     pub fn ended(&mut self) {
-        let end = Timestamp::now().to_string();
-        for (label, start) in self.active.drain(..) {
-            self.faults.push(json!({
-                "cause": label.cause, "devices": label.devices, "culprits": label.culprits,
-                "start": start.to_string(), "end": end,
-            }));
-        }
+        let end = Timestamp::now();
+        self.faults.extend(self.active.drain(..).map(|(label, start)| label.lasting(start, end)));
     }
 
     /// Lets the faults last, and then mends them if the pace leaves time to see that.
@@ -149,7 +159,9 @@ impl Trial {
             report,
             auto_report,
             recording,
+            target_recording: None,
             faults: self.faults,
+            witness: Value::Null,
         }
     }
 }

@@ -13,6 +13,9 @@ use crate::options::Options;
 use crate::score::Score;
 use crate::table;
 
+/// The other end's recording has this in place of `nvmelag`.
+const OF_TARGET: &str = "target.nvmelag";
+
 /// `NAME.label.json`, beside `NAME.nvmelag`.
 #[derive(Deserialize)]
 struct Label {
@@ -28,7 +31,8 @@ struct Report {
 }
 
 fn diagnose(recording: &Path) -> Vec<Told> {
-    let output = Command::new("nvmelag").args(["report", "--json"]).arg(recording).output();
+    let of_target = Some(recording.with_extension(OF_TARGET)).filter(|path| path.exists());
+    let output = Command::new("nvmelag").args(["report", "--json"]).arg(recording).args(of_target).output();
     let output = output.expect("nvmelag must be on the PATH");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let report: Report = serde_json::from_slice(&output.stdout).unwrap();
@@ -50,6 +54,7 @@ fn recordings(folder: &Path) -> Vec<PathBuf> {
     });
     let mut paths: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).collect();
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "nvmelag"));
+    paths.retain(|path| !path.to_string_lossy().ends_with(OF_TARGET));
     paths.sort();
     paths
 }

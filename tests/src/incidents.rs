@@ -1,0 +1,56 @@
+//! Finds the incident of a fault in a report.
+
+use jiff::Timestamp;
+
+use crate::{Value, items, number};
+
+/// A time in which a fault was certainly going on.
+#[derive(Clone, Copy, Debug)]
+pub struct During {
+    pub start: Timestamp,
+    pub end: Timestamp,
+}
+
+impl During {
+    /// Of anything that has a `start` and an `end`.
+    pub fn of(value: &Value) -> Self {
+        let time = |key: &str| value[key].as_str().unwrap().parse().unwrap();
+        Self { start: time("start"), end: time("end") }
+    }
+}
+
+/// The incidents that were going on in the middle of a fault, by a clock that is `ahead` seconds ahead.
+pub fn incidents_at(report: &Value, during: During, ahead: f64) -> Vec<&Value> {
+    let seconds = |time: Timestamp| time.as_duration().as_secs_f64();
+    let middle = f64::midpoint(seconds(during.start), seconds(during.end)) + ahead;
+    let covers = |told: During| (seconds(told.start)..=seconds(told.end)).contains(&middle);
+    items(&report["incidents"]).iter().filter(|incident| covers(During::of(incident))).collect()
+}
+
+/// The one incident of a fault, which must have this cause.
+#[track_caller]
+pub fn named<'a>(report: &'a Value, during: During, cause: &str) -> &'a Value {
+    let found = incidents_at(report, during, 0.0);
+    let causes: Vec<&Value> = found.iter().map(|incident| &incident["cause"]).collect();
+    assert_eq!(causes, [cause], "{during:?}: {:#}", report["incidents"]);
+    found[0]
+}
+
+/// The value of one kind of an incident's evidence.
+#[track_caller]
+pub fn figure(incident: &Value, kind: &str) -> f64 {
+    let found = items(&incident["evidence"]).iter().find(|evidence| evidence["kind"] == kind);
+    number(&found.unwrap_or_else(|| panic!("no {kind} in {incident:#}"))["value"])
+}
+
+/// The first finding has the cause and the disk of a fault's label, and its incident says the same.
+#[track_caller]
+pub fn assert_named_first(report: &Value, fault: &Value) {
+    let findings = &report["findings"];
+    let first = &findings[0];
+    assert_eq!([&first["cause"], &first["device"]], [&fault["cause"], &fault["devices"][0]], "{findings:#}");
+    assert!(!items(&first["evidence"]).is_empty() && first["advice"].is_string());
+    let incidents = items(&report["incidents"]);
+    let incident = incidents.iter().find(|incident| incident["id"] == first["incident"]);
+    assert_eq!(incident.unwrap_or(&Value::Null)["cause"], fault["cause"], "{incidents:#?}");
+}
