@@ -18,9 +18,10 @@ const FLOOD: u32 = 50;
 const PAGE_LASTS: Duration = Duration::from_secs(1);
 
 fn families(daemon: &Daemon) -> Vec<Family> {
+    let config = daemon.config.get();
     let recorded = daemon.observations.recorded();
     let facts = DaemonFacts {
-        host: daemon.config.get().host.clone(),
+        host: config.host.clone(),
         neighbours: daemon.observations.neighbours(),
         sources: daemon.sources(),
         reload_failed: daemon.health.reload_failed(),
@@ -36,7 +37,9 @@ fn families(daemon: &Daemon) -> Vec<Family> {
     let active = daemon.bus.active();
     let now = clock::now().time;
     families.extend(
-        daemon.observations.read(|observed| metrics::of_incidents(&observed.incidents, &active, now)),
+        daemon
+            .observations
+            .read(|observed| metrics::of_incidents(&observed.incidents, &active, &config.metrics, now)),
     );
     let ports = daemon.guard.with_watchdog(Watchdog::snapshot);
     families.extend(metrics::of_pause(&ports, &holding, clock::moment()));

@@ -3,19 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use nvmelag_core::analysis::report::IncidentReport;
+use nvmelag_core::analysis::report::{CulpritKind, IncidentReport};
 use nvmelag_core::model::{Detail, Event, Nanos};
 
 use super::family::{Families, Labels, labels};
+use crate::config::MetricsConfig;
 
 /// An incident's times stay for this long after its end, so that no scrape misses a short one.
 const ENDED_LINGERS: Nanos = Nanos::secs(600);
 
-/// One set for each disk that it affects.
-fn labels_of(incident: &IncidentReport) -> Vec<Labels> {
+/// One set for each disk that it affects. A tenant is named only if `metrics.cgroups` asks for tenants.
+fn labels_of(incident: &IncidentReport, config: &MetricsConfig) -> Vec<Labels> {
     let culprit = incident.culprit.as_ref();
     let kind = culprit.map(|culprit| culprit.kind.to_string()).unwrap_or_default();
-    let name = culprit.map_or("", |culprit| &culprit.name);
+    let named = culprit.filter(|culprit| culprit.kind != CulpritKind::Tenant || config.cgroups > 0);
+    let name = named.map_or("", |culprit| &culprit.name);
     let mut devices: Vec<&str> = incident.affected.iter().map(|each| &*each.device).collect();
     if devices.is_empty() {
         devices.push("");
@@ -32,14 +34,14 @@ fn labels_of(incident: &IncidentReport) -> Vec<Labels> {
     devices.into_iter().map(of_device).collect()
 }
 
-fn add_times(out: &mut Families, incidents: &[IncidentReport], now: Timestamp) {
+fn add_times(out: &mut Families, incidents: &[IncidentReport], config: &MetricsConfig, now: Timestamp) {
     let is_recent = |each: &&IncidentReport| each.ongoing || Nanos::between(each.end, now) < ENDED_LINGERS;
     let mut recent: Vec<&IncidentReport> = incidents.iter().filter(is_recent).collect();
     recent.sort_by_key(|incident| (incident.ongoing, incident.end));
     // Of two with the same labels, the later is given.
     let mut latest = BTreeMap::new();
     for incident in recent {
-        latest.extend(labels_of(incident).into_iter().map(|labels| (labels, incident)));
+        latest.extend(labels_of(incident, config).into_iter().map(|labels| (labels, incident)));
     }
     let each = |time: fn(&IncidentReport) -> Timestamp| {
         let seconds = move |incident| time(incident).as_millisecond() as f64 / 1000.0;
@@ -58,16 +60,25 @@ fn add_times(out: &mut Families, incidents: &[IncidentReport], now: Timestamp) {
 }
 
 /// `active` are the events that have started and not ended.
-pub fn add(out: &mut Families, incidents: &[IncidentReport], active: &[Event], now: Timestamp) {
+pub fn add(
+    out: &mut Families,
+    incidents: &[IncidentReport],
+    active: &[Event],
+    config: &MetricsConfig,
+    now: Timestamp,
+) {
     // Two incidents may have the same labels, and a series must be given once.
-    let ongoing: BTreeSet<Labels> =
-        incidents.iter().filter(|incident| incident.ongoing).flat_map(labels_of).collect();
+    let ongoing: BTreeSet<Labels> = incidents
+        .iter()
+        .filter(|incident| incident.ongoing)
+        .flat_map(|incident| labels_of(incident, config))
+        .collect();
     out.gauge(
         "incident_ongoing",
         "1 for each disk in an ongoing incident, with its cause",
         ongoing.into_iter().map(|labels| (labels, 1)),
     );
-    add_times(out, incidents, now);
+    add_times(out, incidents, config, now);
 
     let lost = active.iter().filter_map(|event| match &event.detail {
         Detail::RedundancyLost { device, .. } => Some((labels!(namespace_device = device), 1)),

@@ -23,6 +23,7 @@ pub use totals::Totals;
 use jiff::Timestamp;
 
 use self::family::Families;
+use crate::config::MetricsConfig;
 use nvmelag_core::analysis::report::IncidentReport;
 use nvmelag_core::guard::watchdog::PortSnapshot;
 use nvmelag_core::model::{Event, Moment};
@@ -45,9 +46,14 @@ pub fn of_pause(ports: &[PortSnapshot], holding: &[Holding], now: Moment) -> Vec
     families.0
 }
 
-pub fn of_incidents(incidents: &[IncidentReport], active: &[Event], now: Timestamp) -> Vec<Family> {
+pub fn of_incidents(
+    incidents: &[IncidentReport],
+    active: &[Event],
+    config: &MetricsConfig,
+    now: Timestamp,
+) -> Vec<Family> {
     let mut families = Families::default();
-    incidents::add(&mut families, incidents, active, now);
+    incidents::add(&mut families, incidents, active, config, now);
     families.0
 }
 

@@ -1,6 +1,7 @@
 use super::family::Samples;
 use super::*;
 use crate::view::testing::incident;
+use nvmelag_core::analysis::report::{CulpritKind, CulpritReport};
 use nvmelag_core::model::{Cause, Device, DiskId, Histogram, Interval, Moment, Nanos, Op, Transport};
 use nvmelag_core::testing::{interval, path, requests, served, tenant};
 
@@ -125,11 +126,28 @@ fn a_controller_number_that_another_host_gets_keeps_one_series_and_names_its_new
 fn an_ended_incident_keeps_its_times_for_ten_minutes() {
     let ended = [IncidentReport { ongoing: false, ..incident(Cause::Fabric, &[1]) }];
     let page_after = |seconds| {
-        let families = of_incidents(&ended, &[], Nanos::secs(seconds).after(ended[0].end));
+        let families =
+            of_incidents(&ended, &[], &MetricsConfig::default(), Nanos::secs(seconds).after(ended[0].end));
         String::from_utf8(encode(families, Format::Text).unwrap()).unwrap()
     };
     assert!(page_after(599).contains(&format!("\"}} {}\n", ended[0].end.as_second())));
     assert_eq!(page_after(600), "");
+}
+
+#[test]
+fn a_tenant_that_is_to_blame_is_named_only_if_tenants_are_exported() {
+    let culprit = CulpritReport { kind: CulpritKind::Tenant, name: "/payroll".into(), host: None };
+    let incidents = [IncidentReport { culprit: Some(culprit), ..incident(Cause::Interference, &[1]) }];
+    let page_with = |cgroups| {
+        let config = MetricsConfig { cgroups, ..MetricsConfig::default() };
+        String::from_utf8(
+            encode(of_incidents(&incidents, &[], &config, incidents[0].end), Format::Text).unwrap(),
+        )
+        .unwrap()
+    };
+    assert_eq!(page_with(1).matches(r#"culprit_kind="tenant",culprit="/payroll""#).count(), 3);
+    let page = page_with(0);
+    assert!(!page.contains("payroll") && page.matches(r#"culprit_kind="tenant""#).count() == 3, "{page}");
 }
 
 #[test]
@@ -154,7 +172,7 @@ fn the_manual_lists_every_metric_and_no_other() {
     let families = [
         of_totals(&Totals::default()),
         of_pause(&[], &[], Moment(0)),
-        of_incidents(&[], &[], Timestamp::UNIX_EPOCH),
+        of_incidents(&[], &[], &MetricsConfig::default(), Timestamp::UNIX_EPOCH),
         of_daemon(&DaemonFacts::default()),
     ];
     let mut in_code: Vec<String> = families
