@@ -1,7 +1,9 @@
 //! The daemon keeps working through reloads and hostile surroundings.
 
+use std::fs::File;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
@@ -59,6 +61,42 @@ fn a_good_reload_applies_and_a_bad_one_leaves_the_old_configuration() {
     );
     assert_eq!(metric(&daemon.metrics(), "nvmelag_config_reload_success"), Some(0.0));
     daemon.wait_for_metric("nvmelag_queue_io_duration_seconds_count", |later| later > count);
+}
+
+#[test]
+fn reloads_during_an_audit_leave_one_audit_pending() {
+    let daemon = Daemon::start_in(Scratch::default(), "unshare --mount nvmelag", ALONE);
+    let (folder, id) = (&daemon.folder, daemon.process.id());
+    let wait_for_sleep = |thread: &str| {
+        wait_until(thread, || sh(format!("cat /proc/{id}/task/*/stat")).contains(&format!("({thread}) S")));
+    };
+    // Each audit reads this file once. With a pipe in its place, it waits until the test has closed that.
+    let mount_pipe = |name: &str| {
+        let file = "/sys/devices/system/cpu/online";
+        sh(format!(
+            "mkfifo {folder}/{name}; nsenter --mount --target {id} mount --bind {folder}/{name} {file}"
+        ));
+        format!("{folder}/{name}")
+    };
+    let open_if_read =
+        |pipe: &str| File::options().write(true).custom_flags(libc::O_NONBLOCK).open(pipe).ok();
+    daemon.wait_for_metric("nvmelag_check_result", |_| true);
+
+    let pipe = mount_pipe("first");
+    daemon.reload(ALONE);
+    let first = wait_for("the first audit", || open_if_read(&pipe));
+    for _ in 0..5 {
+        daemon.reload(&format!("{ALONE}[[expect]]\ninterfaces = ['no-such-port']\nmtu = 9000"));
+    }
+    wait_for_sleep("reload");
+    let pipe = mount_pipe("second");
+    drop(first);
+    let second = wait_for("the pending audit", || open_if_read(&pipe));
+    let pipe = mount_pipe("third");
+    drop(second);
+    wait_until("its result", || daemon.metrics().contains("subject=\"expect:0\""));
+    wait_for_sleep("audit");
+    assert!(open_if_read(&pipe).is_none(), "a third audit has begun");
 }
 
 #[test]

@@ -26,7 +26,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -117,7 +117,7 @@ async fn supervise(
     daemon: &Arc<Daemon>,
     listener: TcpListener,
     mut orders: UnboundedReceiver<Order>,
-    reloads: &Sender<()>,
+    reloads: &SyncSender<()>,
 ) -> Result<()> {
     listener.set_nonblocking(true)?;
     tokio::spawn(http::serve(daemon.clone(), tokio::net::TcpListener::from_std(listener)?));
@@ -126,7 +126,7 @@ async fn supervise(
     loop {
         tokio::select! {
             order = orders.recv() => match order {
-                Some(Order::Reload) => _ = reloads.send(()),
+                Some(Order::Reload) => _ = reloads.try_send(()),
                 Some(Order::Stop(result)) => return result,
                 None => return Ok(()),
             },
@@ -205,21 +205,22 @@ pub fn run(mut config: Config, path: Option<&Path>, listen: Option<SocketAddr>) 
     let observer = daemon.spawn("observer", move |daemon| {
         observing::observe(daemon, &stop, || _ = has_started.send(()));
     });
-    let (audit_now, audit_requests) = mpsc::channel();
+    // One pending audit or reload serves every request that comes before it starts.
+    let (audit_now, audit_requests) = mpsc::sync_channel(1);
     daemon.spawn("audit", move |daemon| auditing::audit_host(daemon, &audit_requests));
     let first_audit = audit_now.clone();
     let is_listening = server.listening;
     daemon.spawn("resident", move |daemon| {
         announce(daemon, listen, &is_listening, &observer_started);
-        let _ = first_audit.send(());
+        let _ = first_audit.try_send(());
         resident::keep_locked(&daemon.health);
     });
-    let (reloads, reload_requests) = mpsc::channel();
+    let (reloads, reload_requests) = mpsc::sync_channel(1);
     let path = path.map(Path::to_owned);
     daemon.spawn("reload", move |daemon| {
         for () in reload_requests {
             reload::reload(daemon, path.as_deref(), file_listen);
-            let _ = audit_now.send(());
+            let _ = audit_now.try_send(());
         }
     });
 
