@@ -47,7 +47,7 @@ pub struct Fleet {
     /// Print JSON
     #[arg(long, group = "format")]
     pub json: bool,
-    /// Write one self-contained HTML file, with a picture of hosts, switches and targets
+    /// Write one self-contained HTML file, with a picture of hosts, switches and targets; - is stdout
     #[arg(long, value_name = "OUT", group = "format")]
     pub html: Option<PathBuf>,
 }

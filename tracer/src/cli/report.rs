@@ -35,10 +35,10 @@ pub struct Report {
     /// Print JSON
     #[arg(long, group = "format")]
     pub json: bool,
-    /// Write one self-contained HTML file, with charts
+    /// Write one self-contained HTML file, with charts; - is stdout
     #[arg(long, value_name = "OUT", group = "format")]
     pub html: Option<PathBuf>,
-    /// Write an HdrHistogram interval log
+    /// Write an HdrHistogram interval log; - is stdout
     #[arg(long, value_name = "OUT", group = "format")]
     pub hlog: Option<PathBuf>,
 }

@@ -84,7 +84,8 @@ pub struct Trace {
     /// The same as --detail totals
     #[arg(long, conflicts_with = "level")]
     pub totals_only: bool,
-    /// Also record to this file, for `report` and `compare`
+    /// Also record to this file, for `report` and `compare`. With -, the recording goes to stdout and the
+    /// report to stderr
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
     /// Print the report as JSON

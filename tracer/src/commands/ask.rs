@@ -1,10 +1,9 @@
 //! `status` and `snapshot`: questions to the daemon.
 
-use std::io::{IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use jiff::Timestamp;
 
 use crate::cli;
@@ -22,18 +21,10 @@ pub fn status(options: &cli::Status, config: &Config) -> Result<ExitCode> {
 }
 
 pub fn snapshot(path: &Path, config: &Config) -> Result<ExitCode> {
-    let to_stdout = path == Path::new("-");
-    ensure!(
-        !to_stdout || !std::io::stdout().is_terminal(),
-        "a recording is not for a terminal: redirect stdout, or give a file"
-    );
+    output::refuse_terminal(path, "a recording")?;
     let bytes = Client::connect(&config.runtime_dir)?.snapshot()?;
-    if to_stdout {
-        output::print(bytes)?;
-    } else {
-        output::create(path)?
-            .write_all(&bytes)
-            .with_context(|| format!("cannot write {}", path.display()))?;
+    output::write(path, bytes.as_slice())?;
+    if !output::is_stdout(path) {
         log::info!("saved {} in {}", text::bytes(bytes.len() as u64), path.display());
     }
     Ok(ExitCode::SUCCESS)

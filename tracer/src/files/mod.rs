@@ -2,6 +2,7 @@
 
 pub mod input;
 pub mod output;
+pub mod private;
 mod recording_file;
 mod recording_store;
 

@@ -27,6 +27,7 @@ pub struct RecordingFile {
 impl RecordingFile {
     /// Writes the header at once, so that a bad path fails before the trace begins.
     pub fn create(path: &Path, setup: &Setup) -> Result<Self> {
+        output::refuse_terminal(path, "a recording")?;
         let mut file = output::create(path)?;
         file.write_all(&header(setup)).with_context(|| format!("cannot write {}", path.display()))?;
         let (frames, queue) = mpsc::sync_channel::<Frame>(BACKLOG);

@@ -1,22 +1,20 @@
 //! What a bundle holds and lacks, and its file.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, IsTerminal, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use jiff::Timestamp;
 use nvmelag_core::text;
 use tempfile::NamedTempFile;
 
-use crate::files::output;
+use crate::files::{output, private};
 
 const FOLDER: &str = "nvmelag-bundle";
 const LISTING: &str = "contents.txt";
-const OWNER_ONLY: u32 = 0o600;
 
 /// The files of a bundle. All that is given to it has been redacted.
 #[derive(Default)]
@@ -66,7 +64,7 @@ impl Contents {
         for (name, bytes) in [(LISTING, listing.as_bytes())].into_iter().chain(files) {
             let mut header = tar::Header::new_gnu();
             header.set_size(bytes.len() as u64);
-            header.set_mode(OWNER_ONLY);
+            header.set_mode(private::FILE_MODE);
             header.set_uid(0);
             header.set_gid(0);
             header.set_mtime(time.as_second() as u64);
@@ -98,20 +96,12 @@ fn partial(path: &Path) -> io::Result<NamedTempFile> {
 impl Destination {
     /// Fails at once if it cannot be written.
     pub fn of(path: &Path) -> Result<Self> {
-        if path == Path::new("-") {
-            ensure!(
-                !io::stdout().is_terminal(),
-                "an archive is not for a terminal: redirect stdout, or give a file"
-            );
+        output::refuse_terminal(path, "an archive")?;
+        if output::is_stdout(path) {
             return Ok(Self::Stdout);
         }
         if fs::symlink_metadata(path).is_ok_and(|found| !found.is_file()) {
-            let file = output::create(path)?;
-            if file.metadata()?.is_file() {
-                file.set_permissions(Permissions::from_mode(OWNER_ONLY))
-                    .with_context(|| cannot_write(path))?;
-            }
-            return Ok(Self::Open(path.to_owned(), file));
+            return Ok(Self::Open(path.to_owned(), output::create(path)?));
         }
         partial(path).map_err(|error| io::Error::from(error.kind())).with_context(|| cannot_write(path))?;
         Ok(Self::Replace(path.to_owned()))

@@ -5,7 +5,7 @@ mod remote;
 mod several;
 
 use std::fs::{self, Metadata};
-use std::io::{self, BufRead, BufWriter, Cursor, Read, Seek, Write};
+use std::io::{BufRead, BufWriter, Cursor, Read, Seek};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::ExitCode;
@@ -57,26 +57,17 @@ fn warn_of_losses(name: &str, coverage: &Coverage) {
     }
 }
 
-/// A file, or with `-` stdout. It is opened only once there is something to write.
-fn write(path: &Path, mut content: impl Read) -> Result<()> {
-    let mut out: Box<dyn Write> =
-        if path == Path::new("-") { Box::new(io::stdout()) } else { Box::new(output::create(path)?) };
-    io::copy(&mut content, &mut out)
-        .and_then(|_| out.flush())
-        .with_context(|| format!("cannot write {}", path.display()))
-}
-
 fn show(options: &cli::Report, input: impl BufRead + Seek, cut: Cut, name: &str) -> Result<()> {
     let about = || format!("cannot report on {name}");
     if let Some(path) = &options.hlog {
         let (log, coverage) = histogram_log(input, cut).with_context(about)?;
         warn_of_losses(name, &coverage);
-        return write(path, log);
+        return output::write(path, log);
     }
     let report = sum_up(input, cut).with_context(about)?;
     warn_of_losses(name, &report.coverage);
     match &options.html {
-        Some(path) => write(path, view::html::render(&report).as_bytes()),
+        Some(path) => output::write(path, view::html::render(&report).as_bytes()),
         None => output::present(&report, options.json, |report| {
             view::report::render(report, options.tables.layout(&options.devices))
         }),
@@ -87,7 +78,8 @@ fn show(options: &cli::Report, input: impl BufRead + Seek, cut: Cut, name: &str)
 fn open(path: &Path, options: &cli::Report) -> Result<Recording> {
     let recording = Recording::open(path)?;
     let identity = |file: Metadata| (file.dev(), file.ino());
-    let out = options.html.as_ref().or(options.hlog.as_ref()).and_then(|out| fs::metadata(out).ok());
+    let out = options.html.as_ref().or(options.hlog.as_ref()).filter(|out| !output::is_stdout(out));
+    let out = out.and_then(|out| fs::metadata(out).ok());
     let is_same = out.zip(recording.file.metadata().ok()).is_some_and(|(a, b)| identity(a) == identity(b));
     ensure!(!is_same, "the output would overwrite the recording {}", recording.name);
     Ok(recording)

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 
 use super::remote::Request;
-use super::{open, parallel, write};
+use super::{open, parallel};
 use crate::cli;
 use crate::commands::selection;
 use crate::config::Config;
@@ -178,7 +178,7 @@ pub fn run(options: &cli::Report, config: impl FnOnce() -> Result<Config>) -> Re
         log::warn!("{loss}");
     }
     if let Some(path) = &options.html {
-        write(path, view::html::joint::render(&joint).as_bytes())
+        output::write(path, view::html::joint::render(&joint).as_bytes())
     } else if options.json {
         output::print_json(&joint.json()?)
     } else {
