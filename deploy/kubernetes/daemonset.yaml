@@ -81,7 +81,8 @@ spec:
         - name: config
           configMap:
             name: nvmelag
-        # Saved recordings, and what quarantines keep across a reboot.
+        # Saved recordings, and what quarantines keep across a reboot. The kubelet makes this folder and
+        # the next with mode 0755, and the daemon changes them to 0700.
         - name: state
           hostPath:
             path: /var/lib/nvmelag

@@ -14,7 +14,7 @@ use nvmelag_core::status::Holding;
 use nvmelag_linux::nic::quarantine::{PortCalls, boot_id};
 use nvmelag_linux::{clock, threads};
 
-use super::folder::Folder;
+use super::folder::{Folder, Lock};
 use crate::config::Live;
 use crate::pipeline::Watch;
 
@@ -67,14 +67,8 @@ fn keep_record(folder: &Folder, shared: &Shared, inputs: &Sender<Input>, writes:
                     Err(_) => Claim::Unusable,
                 };
                 shared.changed.notify_all();
-                lock = taken?;
+                lock = Some(taken?.ok_or_else(|| folder.in_use())?);
             }
-            anyhow::ensure!(
-                lock.is_some(),
-                "another nvmelag is using {} {}",
-                folder.key(),
-                folder.path.display()
-            );
             folder.load()
         };
         let loaded = load().map(Option::unwrap_or_default).map_err(|error| format!("{error:#}"));
@@ -87,6 +81,7 @@ fn keep_record(folder: &Folder, shared: &Shared, inputs: &Sender<Input>, writes:
         }
         std::thread::sleep(REOPEN);
     }
+    folder.make_private();
     if store == Store::Memory && folder.is_on_disk() {
         log::warn!(
             "runtime_dir {} is not in memory, so nothing can be quarantined while its disk is stalled: put it on a tmpfs, such as /run",
@@ -94,8 +89,14 @@ fn keep_record(folder: &Folder, shared: &Shared, inputs: &Sender<Input>, writes:
         );
     }
     for record in writes {
-        let _ =
-            inputs.send(Input::Written(store, folder.save(&record).map_err(|error| format!("{error:#}"))));
+        let mut save = || {
+            // The disk was full or read-only, and may no longer be.
+            if !lock.as_ref().is_some_and(Lock::is_held) {
+                lock = Some(folder.lock()?.ok_or_else(|| folder.in_use())?);
+            }
+            folder.save(&record)
+        };
+        let _ = inputs.send(Input::Written(store, save().map_err(|error| format!("{error:#}"))));
     }
 }
 

@@ -74,7 +74,9 @@ impl Quarantines {
         shown.askers.insert(ticket, asker);
         drop(shown);
         self.inputs.send(order(ticket)).ok()?;
-        answer.recv_timeout(timeout).ok()
+        let events = answer.recv_timeout(timeout).ok();
+        threads::lock(&self.shared.shown).askers.remove(&ticket);
+        events
     }
 
     /// This and the next two give `None` if there is no answer within `timeout`.
