@@ -20,6 +20,7 @@ use crate::config::Config;
 use crate::files::output;
 
 const CONTROLLERS: &str = "/sys/class/nvme";
+pub const KERNEL_LOG: &str = "kernel.log";
 
 /// One file, with what it is and its text, or why it cannot be had.
 #[derive(Serialize, Deserialize)]
@@ -131,7 +132,7 @@ pub fn run(what: &Gather, config: &Config) -> Result<ExitCode> {
         Gather::Nics { apart } => nics(ports(), *apart)?,
         Gather::Rdma { apart } => rdma_ports(*apart)?,
         Gather::Smart { controller } => give(format!("smart/{controller}.txt"), smart_log(controller))?,
-        Gather::Kernel => give("kernel.log".into(), kernel_log(&ports()))?,
+        Gather::Kernel => give(KERNEL_LOG.into(), kernel_log(&ports()))?,
         Gather::Versions => {
             let own = format!("nvmelag {}", env!("CARGO_PKG_VERSION"));
             let text = lines([own].into_iter().chain(raw::versions(&ports())));

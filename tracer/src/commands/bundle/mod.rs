@@ -5,6 +5,7 @@ pub mod gather;
 mod redact;
 mod smart_text;
 mod step;
+mod vocabulary;
 
 use std::ffi::OsStr;
 use std::io::{self, Write};
@@ -16,9 +17,10 @@ use nvmelag_core::model::Nanos;
 use nvmelag_linux::clock;
 
 use self::archive::{Contents, Destination};
-use self::gather::Gathered;
+use self::gather::{Gathered, KERNEL_LOG};
 use self::redact::Redactor;
 use self::step::{MemoryFile, Step};
+use self::vocabulary::Vocabulary;
 use crate::cli;
 use crate::config::{self, Config};
 use crate::files::output;
@@ -31,8 +33,56 @@ struct Bundle<'a> {
     options: &'a cli::Bundle,
     /// The configuration that the steps are given, if not the default file.
     config_path: Option<PathBuf>,
-    redactor: Redactor,
-    contents: Contents,
+}
+
+/// All that the steps gave, before it is redacted.
+struct Parts {
+    /// Why a daemon that answered gave no recording.
+    snapshot_error: Option<Error>,
+    /// What it is, and its bytes.
+    recording: Result<(String, Vec<u8>)>,
+    /// Each with its name, and what it is.
+    json: [(&'static str, &'static str, Result<String>); 2],
+    files: Vec<Gathered>,
+}
+
+impl Parts {
+    /// What to remove depends on all the parts, since a word that goes from one must go from each.
+    fn redactor(&self, secrets: Vec<String>, mut vocabulary: Vocabulary, host: &str) -> Redactor {
+        for Gathered { name, content } in &self.files {
+            vocabulary.add(name);
+            // The other files hold only counters and versions.
+            if let Ok((_, text)) = content
+                && name != KERNEL_LOG
+            {
+                vocabulary.add(text);
+            }
+        }
+        let mut redactor = Redactor::new(secrets, vocabulary);
+        redactor.note_name(host);
+        if let Ok((_, recording)) = &self.recording {
+            redactor.note_names_in_recording(recording);
+        }
+        for json in self.json.iter().filter_map(|(_, _, json)| json.as_ref().ok()) {
+            redactor.note_names_in_json(json);
+        }
+        redactor
+    }
+}
+
+/// The files of a step of `gather`. `name` stands for those that it did not get to.
+fn files_of(name: String, step: Step) -> Vec<Gathered> {
+    let outcome = step.finish();
+    let files = serde_json::Deserializer::from_slice(&outcome.printed).into_iter().map_while(Result::ok);
+    let mut files: Vec<Gathered> = files.collect();
+    // Each port's two readings together, and still in their order.
+    files.sort_by_cached_key(|file| file.name.rsplitn(3, '.').last().map(String::from));
+    files.extend(outcome.ending.err().map(|why| Gathered { name, content: Err(format!("{why:#}")) }));
+    files
+}
+
+fn text_of(step: Step) -> Result<String> {
+    Ok(String::from_utf8(step.finish().whole()?)?)
 }
 
 impl Bundle<'_> {
@@ -47,41 +97,6 @@ impl Bundle<'_> {
         format!("{}ns", self.options.duration.0)
     }
 
-    fn lack(&mut self, name: &str, why: &Error) {
-        self.contents.lack(self.redactor.text(name), self.redactor.text(&format!("{why:#}")));
-    }
-
-    /// `bytes` have been redacted.
-    fn add(&mut self, name: &str, about: &str, bytes: Result<Vec<u8>>) {
-        match bytes {
-            Ok(bytes) => self.contents.hold(self.redactor.text(name), self.redactor.text(about), bytes),
-            Err(why) => self.lack(name, &why),
-        }
-    }
-
-    fn add_json(&mut self, name: &str, about: &str, printed: Result<Vec<u8>>) {
-        let json = printed.and_then(|bytes| self.redactor.json(str::from_utf8(&bytes)?));
-        self.add(name, about, json.map(String::into_bytes));
-    }
-
-    /// Takes the files of a step of `gather`. `name` stands for those that it did not get to.
-    fn add_gathered(&mut self, name: &str, step: Step) {
-        let outcome = step.finish();
-        let files = serde_json::Deserializer::from_slice(&outcome.printed).into_iter().map_while(Result::ok);
-        let mut files: Vec<Gathered> = files.collect();
-        // Each port's two readings together, and still in their order.
-        files.sort_by_cached_key(|file| file.name.rsplitn(3, '.').last().map(String::from));
-        for Gathered { name, content } in files {
-            match content {
-                Ok((about, text)) => self.add(&name, &about, Ok(self.redactor.text(&text).into_bytes())),
-                Err(why) => self.lack(&name, &Error::msg(why)),
-            }
-        }
-        if let Err(why) = outcome.ending {
-            self.lack(name, &why);
-        }
-    }
-
     fn trace(&self) -> Result<Vec<u8>> {
         let file = MemoryFile::holding(&[])?;
         let words =
@@ -90,44 +105,28 @@ impl Bundle<'_> {
         Ok(file.read()?)
     }
 
-    /// The daemon's recording if it `answers`, or else a new one. Says which it is.
-    fn record(&mut self, answers: bool) -> Result<(String, Vec<u8>)> {
-        if answers {
-            // By then it covers the two readings of the counters.
-            std::thread::sleep(self.options.duration.into());
-            match self.start(&["snapshot", "-o", "-"], Nanos::ZERO).finish().whole() {
-                Ok(recording) => return Ok(("what the daemon's flight recorder held".into(), recording)),
-                Err(why) => self.lack("the daemon's recording", &why),
-            }
-        }
-        Ok((format!("a trace of {}", self.options.duration), self.trace()?))
+    /// The daemon's recording, once it covers the two readings of the counters.
+    fn snapshot(&self) -> Result<Vec<u8>> {
+        std::thread::sleep(self.options.duration.into());
+        self.start(&["snapshot", "-o", "-"], Nanos::ZERO).finish().whole()
     }
 
-    /// The page is made from the redacted recording, so that it needs no redacting itself.
-    fn add_recording(&mut self, daemon_answers: bool) {
-        let recorded = self.record(daemon_answers);
-        let redacted = recorded.and_then(|(about, bytes)| Ok((about, self.redactor.recording(&bytes)?)));
-        let (about, recording) = match redacted {
-            Ok(redacted) => redacted,
-            Err(why) => return self.lack(&format!("{RECORDING} and {PAGE}"), &why),
-        };
-        let page = MemoryFile::holding(&recording).context("cannot copy the recording").and_then(|file| {
-            self.start(&["report", &file.path().display().to_string(), "--html", "-"], Nanos::ZERO)
-                .finish()
-                .whole()
-        });
-        self.add(RECORDING, &format!("{about}, for `nvmelag report`"), Ok(recording));
-        self.add(PAGE, "its report, for a browser", page);
+    /// It is made from the redacted recording, so that it needs no redacting itself.
+    fn page(&self, recording: &[u8]) -> Result<Vec<u8>> {
+        let file = MemoryFile::holding(recording).context("cannot copy the recording")?;
+        self.start(&["report", &file.path().display().to_string(), "--html", "-"], Nanos::ZERO)
+            .finish()
+            .whole()
     }
 
     /// All steps run side by side, so those that hang cost one timeout between them.
-    fn collect(mut self) -> Contents {
+    fn collect(&self) -> Parts {
         let (apart, duration) = (self.duration_argument(), self.options.duration);
         let status = self.start(&["status", "--json"], Nanos::ZERO);
         let check = self.start(&["check", "--json"], Nanos::ZERO);
         let mut steps = vec![
             ("versions.txt".to_owned(), self.start(&["gather", "versions"], Nanos::ZERO)),
-            ("kernel.log".into(), self.start(&["gather", "kernel"], Nanos::ZERO)),
+            (KERNEL_LOG.into(), self.start(&["gather", "kernel"], Nanos::ZERO)),
             ("nic/".into(), self.start(&["gather", "nics", &apart], duration)),
             ("rdma/".into(), self.start(&["gather", "rdma", &apart], duration)),
         ];
@@ -136,17 +135,57 @@ impl Bundle<'_> {
             steps.push((format!("smart/{name}.txt"), self.start(&["gather", "smart", name], Nanos::ZERO)));
         }
 
-        let status = status.finish().whole();
-        self.add_recording(status.is_ok());
-        self.add_json("status.json", "the daemon's `status --json`", status);
-        self.add_json("check.json", "the audit of `check --json`", check.finish().whole());
-        for (name, step) in steps {
-            self.add_gathered(&name, step);
-        }
+        let status = text_of(status);
+        let (recording, snapshot_error) = match status.is_ok().then(|| self.snapshot()) {
+            Some(Ok(recording)) => (Ok(("what the daemon's flight recorder held".into(), recording)), None),
+            failure => {
+                let traced = self.trace().map(|recording| (format!("a trace of {duration}"), recording));
+                (traced, failure.and_then(Result::err))
+            }
+        };
+        let json = [
+            ("status.json", "the daemon's `status --json`", status),
+            ("check.json", "the audit of `check --json`", text_of(check)),
+        ];
+        let mut files: Vec<Gathered> =
+            steps.into_iter().flat_map(|(name, step)| files_of(name, step)).collect();
         if controllers.is_empty() {
-            self.lack("smart/", &Error::msg("this host has no NVMe drive of its own"));
+            let content = Err("this host has no NVMe drive of its own".into());
+            files.push(Gathered { name: "smart/".into(), content });
         }
-        self.contents
+        Parts { snapshot_error, recording, json, files }
+    }
+
+    fn redact(&self, parts: Parts, redactor: &Redactor) -> Contents {
+        let mut contents = Contents::default();
+        let mut add = |name: &str, about: &str, redacted: Result<Vec<u8>>| match redacted {
+            Ok(bytes) => contents.hold(redactor.text(name), redactor.text(about), bytes),
+            Err(why) => contents.lack(redactor.text(name), redactor.text(&format!("{why:#}"))),
+        };
+        if let Some(why) = parts.snapshot_error {
+            add("the daemon's recording", "", Err(why));
+        }
+        match parts.recording.and_then(|(about, bytes)| Ok((about, redactor.recording(&bytes)?))) {
+            Ok((about, recording)) => {
+                let page = self.page(&recording);
+                add(RECORDING, &format!("{about}, for `nvmelag report`"), Ok(recording));
+                add(PAGE, "its report, for a browser", page);
+            }
+            Err(why) => add(&format!("{RECORDING} and {PAGE}"), "", Err(why)),
+        }
+        for (name, about, json) in parts.json {
+            add(name, about, json.and_then(|json| redactor.json(&json)).map(String::into_bytes));
+        }
+        for Gathered { name, content } in parts.files {
+            match content {
+                Ok((about, log)) if name == KERNEL_LOG => {
+                    add(&name, &about, Ok(redactor.kernel_log(&log).into()));
+                }
+                Ok((about, text)) => add(&name, &about, Ok(redactor.text(&text).into())),
+                Err(why) => add(&name, "", Err(Error::msg(why))),
+            }
+        }
+        contents
     }
 }
 
@@ -162,21 +201,26 @@ fn stand_in(path: Option<&Path>) -> Result<MemoryFile> {
 
 pub fn run(options: &cli::Bundle, config_path: Option<&Path>) -> Result<ExitCode> {
     let destination = Destination::of(&options.output)?;
-    let mut bundle = Bundle {
-        options,
-        config_path: config_path.map(Path::to_owned),
-        redactor: Redactor::of(&config::read(config_path).unwrap_or_default()),
-        contents: Contents::default(),
+    // A file that the user has named must be readable, or its secrets could not be removed.
+    let source = match config::read(config_path) {
+        Err(_) if config_path.is_none() => String::new(),
+        source => source?,
     };
-    let defaults;
-    if config::load(config_path).is_err() {
-        defaults = stand_in(config_path)?;
-        bundle.config_path = Some(defaults.path());
-        // The error itself may quote a secret.
-        bundle.contents.note("The configuration could not be used, so the defaults were.".into());
-    }
+    let secrets = redact::secrets_of(&source);
+    let vocabulary = if secrets.is_empty() { Vocabulary::default() } else { Vocabulary::of_this_host()? };
+    let config = config::load(config_path).ok();
+    let defaults = config.is_none().then(|| stand_in(config_path)).transpose()?;
+    let config_path = defaults.as_ref().map(MemoryFile::path).or(config_path.map(Path::to_owned));
+    let bundle = Bundle { options, config_path };
+
     log::info!("watching for {}; nothing is changed", options.duration);
-    let contents = bundle.collect();
+    let parts = bundle.collect();
+    let redactor = parts.redactor(secrets, vocabulary, &config.unwrap_or_default().host);
+    let mut contents = bundle.redact(parts, &redactor);
+    if defaults.is_some() {
+        // The error itself may quote a secret.
+        contents.note("The configuration could not be used, so the defaults were.".into());
+    }
     let is_to_stdout = matches!(destination, Destination::Stdout);
     destination.write(&contents, clock::now().time)?;
     if is_to_stdout {

@@ -1,17 +1,29 @@
 //! Takes URLs, tokens and keys out of all that goes into a bundle.
 //!
 //! The configuration itself never goes in. But names, notes, events and kernel messages are other people's text.
+//!
+//! | A secret of the configuration that | Is removed |
+//! |---|---|
+//! | Is in the [`Vocabulary`], such as `interval` or `123456` | Only with a name that a person chose and that contains it. The whole name goes |
+//! | Is some other plain word | With the rest of its word, and in the kernel's log with its message, since what is around it could give it away |
+//! | Is anything else | By itself, wherever it is |
 
-use std::io::{BufRead, BufReader, Write};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use flate2::Compression;
 use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
+use jiff::Timestamp;
+use nvmelag_core::recording::Reader;
 use toml::Value;
 
+use super::vocabulary::Vocabulary;
 use crate::errand::Errand;
 use crate::files::input;
 
@@ -36,11 +48,21 @@ const SHORTEST_PART_OF_URL: usize = 16;
 /// How long to wait for a token's file, which may be on the disk that is sick.
 const TOKEN_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// The JSON keys whose values are names that people chose.
+const NAME_KEYS: [&str; 6] = ["host", "nqn", "hostnqn", "mounts", "label", "switch"];
+
 /// Knows this host's own secrets, and the look of others.
 #[derive(Default)]
 pub struct Redactor {
-    /// Longest first.
+    vocabulary: Vocabulary,
+    /// The secrets that are in the vocabulary, and the names that are too.
+    common: Vec<String>,
+    /// The other secrets, longest first.
     secrets: Vec<String>,
+    /// The names that contain one of `common`, longest first.
+    names: Vec<String>,
+    /// Each name or word that was removed whole. Its mark has its number, so that two do not become one.
+    numbers: RefCell<BTreeMap<String, usize>>,
 }
 
 /// Where the word that goes on at `start` ends.
@@ -94,28 +116,135 @@ fn find_secrets(key: &str, value: &Value, secrets: &mut Vec<String>) {
     }
 }
 
+/// The secrets of the configuration with this text, as far as they can be read.
+pub fn secrets_of(configuration: &str) -> Vec<String> {
+    // A mistake in one line must not hide the secrets of the others.
+    let tables: Vec<toml::Table> = match configuration.parse() {
+        Ok(table) => vec![table],
+        Err(_) => configuration.lines().filter_map(|line| line.parse().ok()).collect(),
+    };
+    let mut secrets = Vec::new();
+    for table in tables {
+        find_secrets("", &Value::Table(table), &mut secrets);
+    }
+    secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
+    secrets
+}
+
+fn is_plain_word(secret: &str) -> bool {
+    secret.chars().all(char::is_alphabetic)
+}
+
+/// The format's keys look like this. The other keys are names, such as a cgroup's.
+fn is_field_name(key: &str) -> bool {
+    key.chars().all(|c| c.is_ascii_lowercase() || c == '_')
+}
+
+/// Whether a reader would refuse this string with a mark in it.
+fn is_time_or_address(text: &str) -> bool {
+    text.parse::<Timestamp>().is_ok() || text.parse::<IpAddr>().is_ok() || text.parse::<SocketAddr>().is_ok()
+}
+
+fn sort_longest_first(texts: &mut [String]) {
+    texts.sort_by_key(|text| std::cmp::Reverse(text.len()));
+}
+
+/// Copies JSON with each string as `change` makes it, which is also told whether the string is a key.
+/// Numbers, order and layout stay as they are.
+fn map_strings(json: &str, mut change: impl FnMut(String, bool) -> String) -> Result<String> {
+    let mut changed = String::with_capacity(json.len());
+    let mut rest = json;
+    while let Some(quote) = rest.find('"') {
+        changed.push_str(&rest[..quote]);
+        let mut strings = serde_json::Deserializer::from_str(&rest[quote..]).into_iter::<String>();
+        let string = strings.next().transpose()?.unwrap_or_default();
+        rest = &rest[quote + strings.byte_offset()..];
+        changed.push_str(&serde_json::to_string(&change(string, rest.trim_start().starts_with(':')))?);
+    }
+    Ok(changed + rest)
+}
+
+fn lines_of(recording: &[u8]) -> impl Iterator<Item = io::Result<String>> {
+    BufReader::new(MultiGzDecoder::new(recording)).lines()
+}
+
+fn read_to_the_end(recording: &[u8]) -> Result<()> {
+    let (_, mut reader) = Reader::open(recording)?;
+    while reader.next_interval()?.is_some() {}
+    Ok(())
+}
+
 impl Redactor {
-    fn knowing(mut secrets: Vec<String>) -> Self {
-        secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        Self { secrets }
+    pub fn new(mut secrets: Vec<String>, vocabulary: Vocabulary) -> Self {
+        sort_longest_first(&mut secrets);
+        let is_common = |secret: &String| REMOVED.contains(secret) || vocabulary.contains(secret);
+        let (common, secrets) = secrets.into_iter().partition(is_common);
+        Self { vocabulary, common, secrets, ..Self::default() }
     }
 
-    /// Knows the secrets of the configuration with this text, as far as it can read them. It need only be TOML.
-    pub fn of(configuration: &str) -> Self {
-        let mut secrets = Vec::new();
-        if let Ok(table) = configuration.parse() {
-            find_secrets("", &Value::Table(table), &mut secrets);
+    /// Every name must be noted before anything is redacted, so that it goes from every file.
+    pub fn note_name(&mut self, name: &str) {
+        if self.common.iter().any(|secret| name.contains(secret))
+            && !self.names.iter().chain(&self.common).any(|known| known == name)
+        {
+            // Removing a name that is also in the vocabulary would damage other text.
+            let list = if self.vocabulary.contains(name) { &mut self.common } else { &mut self.names };
+            list.push(name.into());
+            sort_longest_first(list);
         }
-        Self::knowing(secrets)
+    }
+
+    /// JSON that is damaged is refused when it is redacted.
+    pub fn note_names_in_json(&mut self, json: &str) {
+        let mut is_name = false;
+        let _ = map_strings(json, |string, is_key| {
+            if is_key {
+                is_name = NAME_KEYS.contains(&string.as_str());
+            } else if is_name {
+                self.note_name(&string);
+            }
+            string
+        });
+    }
+
+    pub fn note_names_in_recording(&mut self, recording: &[u8]) {
+        if !self.common.is_empty() {
+            lines_of(recording).map_while(Result::ok).for_each(|line| self.note_names_in_json(&line));
+        }
+    }
+
+    fn mark_for(&self, removed: &str) -> String {
+        let mut numbers = self.numbers.borrow_mut();
+        let next = numbers.len() + 1;
+        format!("{REMOVED}#{}", numbers.entry(removed.into()).or_insert(next))
+    }
+
+    fn remove_words_with(&self, secret: &str, line: &mut String) {
+        let is_of_word = |c: char| c.is_alphanumeric() || "-_./".contains(c);
+        while let Some(found) = line.find(secret) {
+            let start = line[..found].trim_end_matches(is_of_word).len();
+            let end = line.len() - line[found..].trim_start_matches(is_of_word).len();
+            let word = line[start..end].trim_end_matches('.');
+            let (range, mark) = (start..start + word.len(), self.mark_for(word));
+            line.replace_range(range, &mark);
+        }
     }
 
     pub fn text(&self, text: &str) -> String {
         let redact_line = |line: &str| {
             let mut line = line.to_owned();
             remove_urls(&mut line);
+            for name in &self.names {
+                if line.contains(name) {
+                    line = line.replace(name, &self.mark_for(name));
+                }
+            }
             for secret in &self.secrets {
-                line = line.replace(secret, REMOVED);
+                if is_plain_word(secret) {
+                    self.remove_words_with(secret, &mut line);
+                } else {
+                    line = line.replace(secret, REMOVED);
+                }
             }
             if line.contains([':', '=', ' ']) {
                 MARKS.iter().for_each(|mark| remove_after(mark, &mut line));
@@ -125,26 +254,44 @@ impl Redactor {
         text.split_inclusive('\n').map(redact_line).collect()
     }
 
-    /// Changes only the strings, so that numbers, order and layout stay as they are.
-    pub fn json(&self, json: &str) -> Result<String> {
-        let mut redacted = String::with_capacity(json.len());
-        let mut rest = json;
-        while let Some(quote) = rest.find('"') {
-            redacted.push_str(&rest[..quote]);
-            let mut strings = serde_json::Deserializer::from_str(&rest[quote..]).into_iter::<String>();
-            let string = strings.next().transpose()?.unwrap_or_default();
-            redacted.push_str(&serde_json::to_string(&self.text(&string))?);
-            rest = &rest[quote + strings.byte_offset()..];
-        }
-        Ok(redacted + rest)
+    /// The kernel's sentences are public, so anyone could look up a word that one of them lacks.
+    pub fn kernel_log(&self, log: &str) -> String {
+        let redact_line = |line: &str| {
+            if self.secrets.iter().any(|secret| is_plain_word(secret) && line.contains(secret)) {
+                let time = line.find("] ").map_or("", |end| &line[..end + 2]);
+                return format!("{time}{REMOVED}\n");
+            }
+            self.text(line)
+        };
+        log.split_inclusive('\n').map(redact_line).collect()
     }
 
+    pub fn json(&self, json: &str) -> Result<String> {
+        map_strings(json, |string, is_key| {
+            if is_key && is_field_name(&string) {
+                return string;
+            }
+            let redacted = self.text(&string);
+            if redacted != string && is_time_or_address(&string) { string } else { redacted }
+        })
+    }
+
+    /// Fails rather than give a recording that does not open.
     pub fn recording(&self, recording: &[u8]) -> Result<Vec<u8>> {
         let mut packed = GzEncoder::new(Vec::new(), Compression::fast());
-        for line in BufReader::new(MultiGzDecoder::new(recording)).lines() {
-            writeln!(packed, "{}", self.json(&line?)?)?;
+        let mut is_changed = false;
+        for line in lines_of(recording) {
+            let line = line?;
+            let redacted = self.json(&line)?;
+            is_changed |= redacted != line;
+            writeln!(packed, "{redacted}")?;
         }
-        Ok(packed.finish()?)
+        let packed = packed.finish()?;
+        if is_changed {
+            // The reader's error could show where a secret was.
+            read_to_the_end(&packed).ok().context("it would not open without its secrets")?;
+        }
+        Ok(packed)
     }
 }
 
@@ -153,6 +300,20 @@ mod tests {
     use std::io::Read;
 
     use super::*;
+
+    const STORED: &[u8] = include_bytes!("../../../../tracer-core/formats/recording-v1.nvmelag");
+
+    fn unpack(packed: &[u8]) -> String {
+        let mut text = String::new();
+        MultiGzDecoder::new(packed).read_to_string(&mut text).unwrap();
+        text
+    }
+
+    fn redactor(secret: &str, known: &str) -> Redactor {
+        let mut vocabulary = Vocabulary::default();
+        vocabulary.add(known);
+        Redactor::new(vec![secret.into()], vocabulary)
+    }
 
     #[test]
     fn urls_keys_and_what_is_called_a_secret_go_and_the_rest_stays() {
@@ -178,25 +339,52 @@ mod tests {
             "webhook = [{{ url = 'https://me:pa55word@h.example/events/0123456789abcdef', token_file = '{}' }}]",
             token.display()
         );
-        let text = Redactor::of(&config).text("events: /jobs/t0ken-value-1 pa55word 0123456789abcdef");
+        let text = Redactor::new(secrets_of(&config), Vocabulary::default())
+            .text("events: /jobs/t0ken-value-1 pa55word 0123456789abcdef");
         assert_eq!(text, "events: /jobs/[removed]-1 [removed] [removed]");
+        assert!(secrets_of(&format!("a mistake\n{config}")).contains(&"pa55word".into()));
     }
 
     #[test]
     fn json_keeps_its_shape_whatever_is_escaped() {
-        let json = r#"{"z": 123456, "http:\/\/a": ["123456", "say \"x://y\" \\"]}"#;
+        let json = r#"{"z": 123456, "http:\/\/a": ["pa55word", "say \"x://y\" \\"]}"#;
         let expected = r#"{"z": 123456, "[removed]": ["[removed]", "say \"[removed]\" \\"]}"#;
-        assert_eq!(Redactor::knowing(vec!["123456".into()]).json(json).unwrap(), expected);
+        assert_eq!(redactor("pa55word", "").json(json).unwrap(), expected);
     }
 
     #[test]
     fn a_recording_without_secrets_keeps_every_byte_of_its_text() {
-        let stored: &[u8] = include_bytes!("../../../../tracer-core/formats/recording-v1.nvmelag");
-        let unpack = |packed: &[u8]| {
-            let mut text = String::new();
-            MultiGzDecoder::new(packed).read_to_string(&mut text).unwrap();
-            text
-        };
-        assert!(unpack(&Redactor::default().recording(stored).unwrap()) == unpack(stored));
+        assert!(unpack(&Redactor::default().recording(STORED).unwrap()) == unpack(STORED));
+    }
+
+    #[test]
+    fn a_secret_that_is_a_word_of_the_format_or_a_part_of_a_time_leaves_no_mark() {
+        let text = unpack(STORED);
+        let time = &text.split_once(r#""start":""#).unwrap().1[..19];
+        let words = ["interval", "nvmelag", "devices", "completion", &time[..7], &time[5..], "000000"];
+        let redactor = Redactor::new(words.map(String::from).into(), Vocabulary::of_this_host().unwrap());
+        assert!(unpack(&redactor.recording(STORED).unwrap()) == text);
+        let sentence = "nvmelag saw no completion on 2 devices in this interval";
+        assert_eq!(redactor.text(sentence), sentence);
+    }
+
+    #[test]
+    fn a_name_with_a_common_secret_in_it_goes_whole_and_stays_apart_from_others() {
+        let json =
+            r#"{"storage": {"mounts": ["/a/storage", "/b/storage"], "note": "storage on /b/storage"}}"#;
+        let mut redactor = redactor("storage", "storage");
+        redactor.note_names_in_json(json);
+        assert_eq!(
+            redactor.json(json).unwrap(),
+            r#"{"storage": {"mounts": ["[removed]#1", "[removed]#2"], "note": "storage on [removed]#2"}}"#
+        );
+    }
+
+    #[test]
+    fn what_is_around_a_plain_word_does_not_give_it_away() {
+        let redactor = redactor("postgres", "");
+        assert_eq!(redactor.text("It is on /var/lib/postgresql."), "It is on [removed]#1.");
+        let log = "[    1.000000] nvme0: task postgres blocked\n[    2.000000] nvme0: reset\n";
+        assert_eq!(redactor.kernel_log(log), "[    1.000000] [removed]\n[    2.000000] nvme0: reset\n");
     }
 }
