@@ -66,7 +66,7 @@ fn a_synthetic_fleet_of_a_thousand_has_each_culprit_named_and_nothing_in_a_healt
     );
     assert_eq!(
         lines(&report["unseen"], |each| format!("{} {}", each["host"], each["why"])),
-        ["h0001 down", "h0002 older_release"]
+        ["h0001 down", "h0002 missing_metrics"]
     );
 
     fleet(cumulus, &format!("{TROUBLED_HOUR} --html {folder}/fleet.html")).exits(1);
@@ -138,4 +138,32 @@ fn warnings_and_refusals_are_said_and_secrets_are_sent_but_never_shown() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     fleet(&format!("http://{}", silent.local_addr().unwrap()), "--timeout 1ms").refuses("timeout");
     fleet("prometheus:9090", "").refuses("http or https URL");
+}
+
+#[test]
+fn answers_that_together_pass_the_limit_on_memory_are_no_all_clear() {
+    // A mock gives this for every query. One such answer fits, but not all of them.
+    let others = r#",{"metric":{},"value":[1,"1"]}"#.repeat(40_000);
+    let answer = format!(
+        r#"{{"status":"success","data":{{"result":[{{"metric":{{"instance":"a:1"}},"value":[1,"1"]}}{others}]}}}}"#
+    );
+    let mock = Receiver::answering(&[], answer.leak());
+    let report = fleet(&format!("http://{}", mock.address), "--json --timeout 3m").exits(2).json();
+    assert!(
+        report["complete"] == false && report["notes"].to_string().contains("limit of 512 MiB"),
+        "{report}"
+    );
+}
+
+#[test]
+fn a_tenant_that_its_host_does_not_name_is_still_the_culprit() {
+    // A mock gives this for every query, so it is both the start and the end of an incident.
+    const INCIDENT: &str = r#"{"status":"success","data":{"result":[{"value":[1704067500,"1704067500"],"metric":
+        {"instance":"a:1","host_name":"db1","device":"nvme0n1","cause":"interference","culprit_kind":"tenant"}}]}}"#;
+    let mock = Receiver::answering(&[], INCIDENT);
+    let report =
+        fleet(&format!("http://{}", mock.address), &format!("{HEALTHY_HOUR} --json")).exits(1).json();
+    let incident = items(&report["incidents"]).iter().find(|each| each["cause"] == "interference").unwrap();
+    assert!(incident["summary"].as_str().unwrap().ends_with("lies with a tenant of db1."), "{incident}");
+    assert!(incident["command"].as_str().unwrap().starts_with("nvmelag report --host db1 "));
 }

@@ -151,8 +151,9 @@ impl Writer {
     fn daemon(&mut self, cluster: &str, name: &str, number: usize, first_port: usize) {
         self.target = format!(r#"cluster="{cluster}",job="nvmelag",instance="{name}:10420""#);
         self.until = if (cluster, name) == ("b", "h0001") { minutes(0, 30).end } else { 2 * HOUR };
-        self.info("nvmelag_build_info", r#"version="0.1.0""#);
+        self.info("nvmelag_build_info", r#"version="0.2.0""#);
         self.info("nvmelag_source_up", r#"source="block""#);
+        // A relabelling rule drops this host's name.
         if (cluster, name) != ("b", "h0002") {
             self.info("nvmelag_host_info", &format!(r#"host_name="{name}""#));
         }

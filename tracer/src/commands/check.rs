@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::cli::Check;
 use crate::config::{Config, Live};
@@ -52,7 +52,31 @@ fn print_script(host: Host, intent: &Intent, skip: &[CheckId]) -> Result<ExitCod
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn run(options: &Check, config: &Config) -> Result<ExitCode> {
+/// Stands for the checks of `[[expect]]`, of which an unreadable configuration may have any number.
+fn unknown_expectations() -> audit::Check {
+    audit::Check {
+        id: CheckId::ExpectedInterface,
+        subject: "configuration".into(),
+        result: Verdict::Unknown,
+        message:
+            "This user may not read the configuration, so nothing was checked against its [[expect]] tables."
+                .into(),
+        fix: None,
+        vendor_fix: None,
+        caution: None,
+        by_hand: None,
+        steps: Vec::new(),
+    }
+}
+
+/// `config` is `None` if this user may not read it.
+pub fn run(options: &Check, config: Option<Config>) -> Result<ExitCode> {
+    let has_config = config.is_some();
+    ensure!(
+        has_config || !options.fix_script,
+        "a script made without the configuration could undo what it expects: run this as root, or give --config"
+    );
+    let config = &config.unwrap_or_default();
     select::interfaces(&options.interfaces.names)?;
     let other = match &options.against {
         Some(path) => Some(input::parse(path, MAX_SAVED_MIB, audit::parse_saved)?),
@@ -75,6 +99,9 @@ pub fn run(options: &Check, config: &Config) -> Result<ExitCode> {
         audit.checks.extend(audit::differences(&audit.host, other));
     }
     audit.checks.retain(|check| !skip.contains(&check.id));
+    if !has_config && !options.skip.contains(&CheckId::ExpectedInterface) {
+        audit.checks.push(unknown_expectations());
+    }
     output::present(&audit, options.json, |audit| view::check::render(audit, options.all))?;
     let least_alarming = if options.strict { Verdict::Warning } else { Verdict::Failure };
     Ok(super::found(audit.checks.iter().any(|check| check.result >= least_alarming)))

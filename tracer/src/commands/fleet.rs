@@ -1,13 +1,12 @@
 //! `nvmelag fleet`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Mutex;
 use std::thread;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use nvmelag_core::analysis::fleet::{Answers, Query, Question, Scope, Span, Survey};
+use anyhow::{Result, anyhow, ensure};
+use nvmelag_core::analysis::fleet::{Answers, Doubt, Query, Question, Scope, Span, Survey};
 use nvmelag_core::text;
 use nvmelag_linux::clock;
 use nvmelag_linux::threads::lock;
@@ -16,10 +15,11 @@ use crate::cli::Fleet;
 use crate::config::{Config, Url};
 use crate::files::output;
 use crate::view::fleet::{self, FleetReport};
-use crate::web::{Answer, Client, Prometheus};
+use crate::web::{Answer, Client, Limit, MemoryBudget, Prometheus};
 
 /// Prometheus runs twenty queries at once, and others need it too, most of all in an incident.
 const QUERIES_AT_ONCE: usize = 4;
+const ASK_LESS: &str = "A shorter --since or a narrower --match asks less of it.";
 
 /// The answers so far, and what was wrong with them.
 #[derive(Default)]
@@ -62,7 +62,7 @@ impl Gathered {
     fn problems(&self) -> Vec<String> {
         let failures = self.failures.iter().map(|(error, subjects)| {
             let subjects = text::join(subjects, ", ");
-            format!("Prometheus did not tell of {subjects}: {error}. A shorter --since or a narrower --match asks less of it.")
+            format!("Prometheus did not tell of {subjects}: {error}. {ASK_LESS}")
         });
         let warnings = self
             .warnings
@@ -72,7 +72,10 @@ impl Gathered {
     }
 }
 
-pub fn run(options: &Fleet, config: &Config) -> Result<ExitCode> {
+/// `config` is `None` if this user may not read it.
+pub fn run(options: &Fleet, config: Option<Config>) -> Result<ExitCode> {
+    let config_doubt = config.is_none().then_some(Doubt::UnreadableConfiguration);
+    let config = config.unwrap_or_default();
     let url: Url = options.prometheus.parse().map_err(|problem| anyhow!("--prometheus: {problem}"))?;
     let scope = Scope {
         window: Span::window(options.since, options.until, clock::now().time)?,
@@ -80,18 +83,28 @@ pub fn run(options: &Fleet, config: &Config) -> Result<ExitCode> {
         cluster_label: options.cluster_label.clone(),
     };
     let client = Client::new(url.clone(), options.token_file.clone(), options.ca_file.as_deref())?;
-    let prometheus = Prometheus { client, org_id: options.org_id.clone(), timeout: options.timeout };
+    let prometheus = Prometheus {
+        client,
+        org_id: options.org_id.clone(),
+        timeout: options.timeout,
+        memory: MemoryBudget::default(),
+    };
 
     // Nothing can be said without the first answer, so a server that is no use is asked only once.
     let queries = scope.host_queries();
-    let hosts = prometheus.ask(&queries[0]).with_context(|| format!("cannot ask Prometheus at {url}"))?;
+    let hosts = prometheus.ask(&queries[0]).map_err(|error| {
+        let advice = if error.is::<Limit>() { format!(". {ASK_LESS}") } else { String::new() };
+        anyhow!("cannot ask Prometheus at {url}: {error:#}{advice}")
+    })?;
     let mut gathered = Gathered::default();
     gathered.add(queries[0].question, Ok(hosts));
     gathered.ask(&prometheus, &queries[1..]);
     gathered.ask(&prometheus, &scope.switch_queries(&config.switches, &gathered.answers));
 
     let problems = gathered.problems();
-    let survey = Survey::new(&scope, &config.switches, &gathered.answers);
+    let mut survey = Survey::new(&scope, &config.switches, &gathered.answers);
+    survey.doubts.extend(config_doubt);
+    drop(gathered);
     ensure!(
         !survey.clusters.is_empty(),
         "Prometheus at {url} has no nvmelag_build_info for this time{}. {}",
@@ -100,8 +113,7 @@ pub fn run(options: &Fleet, config: &Config) -> Result<ExitCode> {
     );
     let report = FleetReport::new(&survey, scope.window, &problems);
     if let Some(path) = &options.html {
-        let written = output::create(path)?.write_all(fleet::html(&report).as_bytes());
-        written.with_context(|| format!("cannot write {}", path.display()))?;
+        output::write(path, fleet::html(&report).as_bytes())?;
     } else {
         output::present(&report, options.json, |report| fleet::text(report, options.all))?;
     }

@@ -16,13 +16,15 @@ mod test_event;
 mod top;
 mod trace;
 
+use std::io::{self, ErrorKind};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
 
 use crate::alert;
 use crate::cli::{Cli, Command};
-use crate::config;
+use crate::config::{self, Config};
 use crate::daemon;
 use crate::files::output;
 
@@ -31,14 +33,30 @@ fn found(something: bool) -> ExitCode {
     ExitCode::from(u8::from(something))
 }
 
+/// The configuration for a command that any user may run. `None` if only others may read the default file,
+/// as when it holds secrets. A file that the user has named must be readable.
+fn config_if_permitted(path: Option<&Path>) -> Result<Option<Config>> {
+    let is_denied = |error: &io::Error| error.kind() == ErrorKind::PermissionDenied;
+    match config::load(path) {
+        Err(error) if path.is_none() && error.downcast_ref().is_some_and(is_denied) => {
+            log::warn!(
+                "{error:#}; the default settings are used. To use others, run as root or give --config"
+            );
+            Ok(None)
+        }
+        config => config.map(Some),
+    }
+}
+
 pub fn run(cli: &Cli) -> Result<ExitCode> {
     let path = cli.config.as_deref();
     let config = || config::load(path);
+    let config_or_defaults = || config_if_permitted(path).map(Option::unwrap_or_default);
     match &cli.command {
-        Command::Trace(options) => trace::run(options, config()?),
-        Command::Top(options) => top::run(options, config()?),
-        Command::Report(options) => report::run(options, config),
-        Command::Fleet(options) => fleet::run(options, &config()?),
+        Command::Trace(options) => trace::run(options, config_or_defaults()?),
+        Command::Top(options) => top::run(options, config_or_defaults()?),
+        Command::Report(options) => report::run(options, config_or_defaults),
+        Command::Fleet(options) => fleet::run(options, config_if_permitted(path)?),
         Command::Compare(options) => compare::run(options),
         Command::Daemon(options) if options.check_config => {
             alert::prepare(&config()?)?;
@@ -51,8 +69,8 @@ pub fn run(cli: &Cli) -> Result<ExitCode> {
         Command::TestEvent(options) => test_event::run(options, &config()?),
         Command::Quarantine(options) => quarantine::apply(options, &config()?),
         Command::Release(options) => quarantine::release(options, &config::load_leniently(path)?),
-        Command::Pfc(options) => pfc::run(options, config()?),
-        Command::Check(options) => check::run(options, &config()?),
+        Command::Pfc(options) => pfc::run(options, config_or_defaults()?),
+        Command::Check(options) => check::run(options, config_if_permitted(path)?),
         Command::Bundle(options) => bundle::run(options, path),
         Command::Gather(what) => bundle::gather::run(what, &config()?),
         Command::Manuals { folder } => manuals::run(folder),

@@ -3,8 +3,10 @@
 mod client;
 mod prometheus;
 mod resolver;
+mod series_reader;
 mod token;
 
 pub use self::client::Client;
 pub use self::prometheus::{Answer, Prometheus};
+pub use self::series_reader::{Limit, MemoryBudget};
 pub use self::token::{Token, read_secret};

@@ -24,8 +24,8 @@ pub struct DiskIndex(pub usize);
 pub enum Coverage {
     /// It is not being scraped at the window's end.
     Down,
-    /// Its release tells of storms, but not of incidents.
-    OlderRelease,
+    /// Prometheus lacks metrics that every daemon exports, so it may lack this one's incidents too.
+    MissingMetrics,
     /// Its probes were off, or failed.
     NotTracing,
     /// It was not scraped all the time.
@@ -123,6 +123,7 @@ pub struct Verdict {
     pub span: Span,
     pub cause: Cause,
     pub confidence: Confidence,
+    /// The name is empty for a tenant of a host that does not export its tenants.
     pub culprit: Option<(CulpritKind, String)>,
 }
 

@@ -115,7 +115,7 @@ fn of_targets(cluster: &Cluster, open: &mut Unexplained) -> Vec<Incident> {
         for complaint in &initiators {
             incident.add(cluster, complaint);
         }
-        let culprit = verdict.culprit.as_ref().map(|(_, name)| name.clone());
+        let culprit = verdict.culprit.as_ref().map(|(_, name)| name.clone()).filter(|name| !name.is_empty());
         incident.evidence.push(Evidence::TargetAgrees {
             host: host.name.clone(),
             cause: verdict.cause,

@@ -28,7 +28,7 @@ pub enum Question {
     IncidentEnds,
     Ongoing,
     Storms,
-    /// Of hosts whose release tells no incidents.
+    /// A host that is not tracing has no incidents, but still raises events such as a lost path.
     Alarms,
     Latency,
     Rate,

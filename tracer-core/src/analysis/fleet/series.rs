@@ -1,6 +1,6 @@
 //! What a query gives, and stretches of time.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
@@ -14,14 +14,15 @@ use crate::recording::When;
 /// One series of an answer. An instant query gives it one point.
 #[derive(Clone, Debug, Default)]
 pub struct Series {
-    pub labels: BTreeMap<String, String>,
+    /// Names and values, in the order of the names. Series share the texts that they have in common.
+    pub labels: Vec<(Arc<str>, Arc<str>)>,
     pub points: Vec<(Timestamp, f64)>,
 }
 
 impl Series {
     /// Empty if it has no such label, as in PromQL.
     pub fn label(&self, name: &str) -> &str {
-        self.labels.get(name).map_or("", String::as_str)
+        self.labels.iter().find(|(each, _)| **each == *name).map_or("", |(_, value)| value)
     }
 
     /// `None` if it has no such label.

@@ -24,6 +24,8 @@ const WITHDRAWN_WITHIN: Nanos = Nanos::secs(300);
 pub enum Doubt {
     /// Several hosts share an `instance`, so they are probably of clusters that no label tells apart.
     SharedInstance(String),
+    /// This user may not read the configuration, which may say how to ask about switches.
+    UnreadableConfiguration,
     /// A template matched no series at all.
     NoSwitchSeries(SwitchCounter),
     /// These neighbours are not among the switches' series, by name or by port.
@@ -88,11 +90,11 @@ impl<'a> Reader<'a> {
                 HostId(hosts.len() - 1)
             });
         }
-        let mut named = BTreeSet::new();
+        let (mut named, mut shared) = (BTreeSet::new(), BTreeSet::new());
         for (id, series) in self.by_host(Question::Names) {
             let host = &mut self.cluster.hosts[id.0];
             host.name = series.label("host_name").into();
-            if !named.insert(id) {
+            if !named.insert(id) && shared.insert(id) {
                 doubts.push(Doubt::SharedInstance(host.instance.clone()));
             }
         }
@@ -153,7 +155,7 @@ impl<'a> Reader<'a> {
             host.coverage = if !present.contains(&id) || unreachable.contains(&id) {
                 Coverage::Down
             } else if !named.contains(&id) {
-                Coverage::OlderRelease
+                Coverage::MissingMetrics
             } else if !tracing.contains(&id) || failed.contains(&id) {
                 Coverage::NotTracing
             } else if !whole.contains(&id) {

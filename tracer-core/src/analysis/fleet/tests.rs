@@ -177,7 +177,7 @@ fn hosts_that_were_idle_or_cannot_tell_are_no_witnesses() {
     slow(&mut cluster, |host, path| host == 0 && path == "t3-eth0");
     assert_eq!(verdicts(&cluster), ["possible fabric: port eth0 of h0, 1 hosts"]);
     for host in &mut cluster.hosts[1..12] {
-        host.coverage = Coverage::OlderRelease;
+        host.coverage = Coverage::MissingMetrics;
     }
     for disk in cluster.disks.iter_mut().filter(|disk| disk.host.0 >= 12) {
         disk.loads.clear();

@@ -123,8 +123,8 @@ pub struct Served {
     pub life: Span,
     pub knows_pending: bool,
     pub traffic: Track<Traffic>,
-    /// Without the unanswered commands, of which only the controller's oldest is known. Empty in the
-    /// recordings of release 0.1.0.
+    /// Without the unanswered commands, of which only the controller's oldest is known. Empty in a
+    /// recording without namespaces.
     pub namespaces: BTreeMap<Nsid, Track<Traffic>>,
     pub backings: BTreeMap<Nsid, Arc<Backing>>,
 }

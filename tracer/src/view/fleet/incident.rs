@@ -20,7 +20,7 @@ const MARGIN: Nanos = Nanos::secs(60);
 pub fn coverage_text(coverage: Coverage) -> &'static str {
     match coverage {
         Coverage::Down => "down or not scraped",
-        Coverage::OlderRelease => "on an older release, which tells of storms but not of incidents",
+        Coverage::MissingMetrics => "missing nvmelag_host_info, and perhaps the metrics of incidents",
         Coverage::NotTracing => "not tracing",
         Coverage::Gaps => "not scraped for all of this time",
         Coverage::Whole => "watched",
@@ -71,6 +71,7 @@ pub fn switch_advice(fault: SwitchFault) -> &'static str {
 
 fn culprit_text(CulpritReport { kind, name, host }: &CulpritReport) -> String {
     match host {
+        Some(host) if name.is_empty() => format!("a {kind} of {host}"),
         Some(host) if host != name => format!("{kind} {name} of {host}"),
         _ => format!("{kind} {name}"),
     }
@@ -231,6 +232,9 @@ fn advice(incident: &Incident) -> String {
         (_, Some(CulpritKind::Target)) if !is_host_known => {
             "Look at that target's own disks and load. It runs no nvmelag."
         }
+        (_, Some(CulpritKind::Tenant)) if culprit.is_some_and(|tenant| tenant.name.is_empty()) => {
+            "The host's own report names the tenant, and says what to do."
+        }
         _ => "The hosts' own reports say what to do.",
     };
     let mut sentences = vec![own];
@@ -289,7 +293,7 @@ pub fn describe(incident: &Incident, cluster: &Cluster) -> FleetIncident {
     let report = IncidentReport {
         id: format!(
             "fleet-{}-{}",
-            join(subject.into_iter().flatten(), "-"),
+            join(subject.into_iter().flatten().filter(|part| !part.is_empty()), "-"),
             incident.span.start.as_millisecond()
         ),
         start: incident.span.start,

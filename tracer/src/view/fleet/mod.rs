@@ -183,6 +183,10 @@ fn doubt_text(doubt: &Doubt) -> String {
         Doubt::SharedInstance(instance) => format!(
             "Several hosts have had the instance {instance}, and are taken for one. If they are of different clusters, give --cluster-label."
         ),
+        Doubt::UnreadableConfiguration => {
+            "This user may not read the configuration, so no switch was asked about. Give --config to use [switches]."
+                .into()
+        }
         Doubt::NoSwitchSeries(counter) => {
             format!("switches.{counter} matches no series, so that counter is unknown.")
         }

@@ -93,7 +93,7 @@ pub struct Host {
     pub hostnqn: Option<&'static str>,
     pub seconds: Range<u64>,
     pub millis_ahead: u64,
-    /// As release 0.1.0 recorded it: with no keys but the NQN.
+    /// Its recording has no keys but the NQN.
     pub is_released: bool,
     pub storms: Vec<(Range<u64>, &'static str)>,
 }
