@@ -14,6 +14,7 @@ mod fleet;
 mod incidents;
 mod input;
 mod joint;
+mod privacy;
 mod prometheus;
 mod recordings;
 mod sampling;

@@ -50,11 +50,11 @@ impl Receiver {
                 requests.lock().unwrap().push(request);
                 let body = if *status == 200 { body } else { "" };
                 let length = body.len();
-                write!(
+                // The client may hang up on a body that is too large.
+                let _ = write!(
                     &stream,
                     "HTTP/1.1 {status} X\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{body}"
-                )
-                .unwrap();
+                );
             }
         });
         receiver
