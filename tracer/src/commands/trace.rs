@@ -174,7 +174,11 @@ pub fn run(options: &Trace, config: Config) -> Result<ExitCode> {
 
     let layout = options.tables.layout(&options.devices);
     let report = view::incident::report(&sinks.analysis);
-    output::present(&report, options.json, |report| view::report::render(report, layout))?;
+    if options.output.as_deref().is_some_and(output::is_stdout) {
+        output::present_on_stderr(&report, options.json, |report| view::report::render(report, layout))?;
+    } else {
+        output::present(&report, options.json, |report| view::report::render(report, layout))?;
+    }
     if let Some(recording) = sinks.recording {
         recording.finish()?;
     }
