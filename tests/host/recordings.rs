@@ -11,6 +11,7 @@ fn after_a_kill_the_whole_intervals_open_without_root_and_with_a_warning() {
     let mut tracer = Tracer::start(&format!("-d {}", disk.name));
     tracer.wait_for_intervals(2);
     tracer.process.stop(Signal::KILL);
+    sh(format!("chown 65534 {}", tracer.recording()));
     let output = run(format!("{} report --json {}", as_nobody(&folder, ""), tracer.recording())).exits(0);
     assert!(
         output.stderr.contains("is cut short") && number(&output.json()["duration_seconds"]) >= 2.0,
