@@ -132,6 +132,11 @@ impl Analysis {
         self.caught_up().is_troubled(wait_needs_probes)
     }
 
+    /// See [`Diagnosis::controllers_in_incident`].
+    pub fn controllers_in_incident(&self) -> BTreeSet<String> {
+        self.caught_up().controllers_in_incident()
+    }
+
     /// Of the whole run, whatever is shown. Most important first.
     pub fn all_incidents(&self) -> Vec<Incident> {
         self.caught_up().incidents()

@@ -218,6 +218,12 @@ impl Diagnosis {
             || wait_needs_probes && !self.waits.is_empty()
     }
 
+    /// The controllers, such as `nvme0`, that have a disk in an episode.
+    pub fn controllers_in_incident(&self) -> BTreeSet<String> {
+        let affected = self.trackers.values().filter(|tracker| tracker.episode.is_some());
+        affected.filter_map(|tracker| tracker.device.controller.clone()).collect()
+    }
+
     /// The disks and subsystems that have been measured against their past or an objective.
     pub fn judged(&self) -> BTreeSet<&str> {
         let present = self.trackers.values().filter(|tracker| tracker.is_judged || self.objective.is_some());
