@@ -22,6 +22,13 @@ pub enum Importance {
     Ready,
 }
 
+impl EventKind {
+    /// Among the triggers of a recording: a storm is graver than a stall, and that than a spike.
+    pub fn is_graver_than(self, other: Self) -> bool {
+        self < other
+    }
+}
+
 impl Event {
     /// An end is as important as its start, so that ranking neither parts nor swaps them.
     pub fn importance(&self) -> Importance {

@@ -27,7 +27,10 @@ pub struct FlightRecorder {
 }
 
 /// A whole recording, which shares its memory with the recorder.
-pub struct Snapshot(Vec<Frame>);
+pub struct Snapshot {
+    frames: Vec<Frame>,
+    span: Nanos,
+}
 
 fn bytes_of(frames: &[Frame]) -> u64 {
     frames.iter().map(|frame| frame.len() as u64).sum()
@@ -36,11 +39,16 @@ fn bytes_of(frames: &[Frame]) -> u64 {
 impl Snapshot {
     /// The size of its file.
     pub fn bytes(&self) -> u64 {
-        bytes_of(&self.0)
+        bytes_of(&self.frames)
+    }
+
+    /// How far back it reaches.
+    pub fn span(&self) -> Nanos {
+        self.span
     }
 
     pub fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
-        self.0.iter().try_for_each(|frame| out.write_all(frame))
+        self.frames.iter().try_for_each(|frame| out.write_all(frame))
     }
 }
 
@@ -92,13 +100,16 @@ impl FlightRecorder {
         let ending: Vec<Frame> = self.encoder.ending().collect();
         let mut bytes = header.len() as u64 + bytes_of(&ending);
         let mut newest_first = Vec::new();
-        for (_, frame) in self.frames.iter().rev() {
+        let mut span = Nanos::ZERO;
+        for (length, frame) in self.frames.iter().rev() {
             bytes += frame.len() as u64;
             if bytes > max_bytes {
                 break;
             }
             newest_first.push(frame.clone());
+            span = span + *length;
         }
-        Snapshot([header].into_iter().chain(newest_first.into_iter().rev()).chain(ending).collect())
+        let frames = [header].into_iter().chain(newest_first.into_iter().rev()).chain(ending).collect();
+        Snapshot { frames, span }
     }
 }

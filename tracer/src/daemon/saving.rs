@@ -92,10 +92,17 @@ fn save(daemon: &Daemon, why: EventKind) {
     let limit = config.recorder.max_disk.0;
     let now = clock::now();
     *lock(&daemon.recordings.saving_since) = Some(now.moment);
-    let saved = Store::in_state_dir(&config.state_dir).save(&daemon.snapshot(limit), now.time, why, limit);
+    let saved =
+        Store::in_state_dir(&config.state_dir).save(|bytes| daemon.snapshot(bytes), now.time, why, limit);
     *lock(&daemon.recordings.saving_since) = None;
     daemon.health.set(Source::Recorder, saved.as_ref().err().map(|error| format!("{error:#}")));
-    if let Ok(path) = saved {
+    if let Ok(None) = saved {
+        log::warn!(
+            "the time around {why} is not saved, because recordings of graver trouble fill recorder.max_disk: \
+             delete those that are no longer needed, or keep this one with `nvmelag snapshot`"
+        );
+    }
+    if let Ok(Some(path)) = saved {
         let path = path.display().to_string();
         let message = format!("The time around {why} is saved: read it with `nvmelag report {path}`.");
         daemon.bus.emit(Event::new(now.time, Detail::RecordingSaved { path }, message));
@@ -109,11 +116,6 @@ struct Schedule {
     last: Option<(EventKind, Moment)>,
 }
 
-/// A storm is graver than a stall, and that than a spike.
-fn is_graver(trigger: EventKind, than: EventKind) -> bool {
-    trigger < than
-}
-
 impl Schedule {
     /// When to save for a trigger that came `now`. Half of the recorder's `keep` caps each wait, so that
     /// the trigger is still in it.
@@ -121,7 +123,7 @@ impl Schedule {
         let longest_wait = keep.times(0.5);
         let after_aftermath = now + AFTERMATH.min(longest_wait);
         match self.last {
-            Some((saved_for, saved_at)) if !is_graver(trigger, saved_for) => {
+            Some((saved_for, saved_at)) if !trigger.is_graver_than(saved_for) => {
                 after_aftermath.max(saved_at + BETWEEN_SAVES.min(longest_wait))
             }
             _ => after_aftermath,
@@ -136,7 +138,7 @@ fn save_recordings(daemon: &Daemon, requests: &Receiver<Request>) {
         let mut due = schedule.due(why, clock::moment(), recorder.keep);
         let is_last = loop {
             match requests.recv_timeout((due - clock::moment()).into()) {
-                Ok(Request::Save(also)) if is_graver(also, why) => {
+                Ok(Request::Save(also)) if also.is_graver_than(why) => {
                     why = also;
                     due = schedule.due(why, clock::moment(), recorder.keep);
                 }
