@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use self::diagnose::clock::MonotonicClock;
 use self::diagnose::{Diagnosis, Incident};
 use self::report::Builder;
 use crate::model::{Interval, Nanos, Selection, Setup};
@@ -34,7 +35,8 @@ pub struct Analysis {
     diagnosis: Diagnosis,
     /// The intervals that diagnosis has not seen yet, until there are enough.
     warm_up: Option<Vec<Interval>>,
-    /// From the first interval that is shown to the last.
+    clock: MonotonicClock,
+    /// From the first interval that is shown to the last, on the clock's time line.
     shown: Option<(Timestamp, Timestamp)>,
 }
 
@@ -59,18 +61,21 @@ impl Analysis {
             Diagnosis::new(Arc::unwrap_or_clone(std::mem::take(&mut setup.baselines)), setup.p99_objective);
         diagnosis.neighbours.clone_from(&setup.neighbours);
         let builder = Builder::new(setup).selecting(selection);
-        Self { builder, diagnosis, warm_up: Some(Vec::new()), shown: None }
+        Self { builder, diagnosis, warm_up: Some(Vec::new()), clock: MonotonicClock::default(), shown: None }
     }
 
     /// Takes the next interval, with every disk in it.
     pub fn observe(&mut self, interval: &Interval, is_shown: bool) {
         self.diagnose(interval);
+        let period = (interval.length > Nanos::ZERO).then(|| self.clock.place(interval));
         if !is_shown {
             self.builder.pass_over(interval);
             return;
         }
-        let first = self.shown.map_or(interval.start, |(first, _)| first);
-        self.shown = Some((first, interval.end()));
+        if let Some(period) = period {
+            let first = self.shown.map_or(period.start, |(first, _)| first);
+            self.shown = Some((first, period.end));
+        }
         self.builder.add(interval);
     }
 
@@ -144,8 +149,7 @@ impl Analysis {
 
     pub fn conclusion(&self) -> Conclusion {
         let diagnosis = self.caught_up();
-        let mut incidents = diagnosis.incidents();
-        incidents.retain(|incident| self.is_shown(incident));
+        let mut incidents = diagnosis.incidents_where(|incident| self.is_shown(incident));
         incidents.truncate(MAX_INCIDENTS);
 
         let mut judged = diagnosis.judged();

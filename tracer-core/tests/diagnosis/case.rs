@@ -40,7 +40,7 @@ pub struct Case {
 }
 
 impl Case {
-    /// Odd seeds give what release 0.1.0 would have recorded.
+    /// Odd seeds give what an older recording would hold.
     pub fn new(kind: &'static str, seed: u64) -> Self {
         let is_released = seed % 2 == 1;
         Self {

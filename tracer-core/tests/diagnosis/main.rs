@@ -24,7 +24,7 @@ fn assert_reaches_the_bars(score: &Score) {
     assert!(shortfalls.is_empty(), "diagnosis falls short:\n  {}", shortfalls.join("\n  "));
 }
 
-/// Each kind once as it is recorded today, and once as release 0.1.0 recorded it.
+/// Each kind once as it is recorded today, and once as older recordings have it.
 #[test]
 fn a_few_synthetic_cases_of_each_kind_reach_the_bars() {
     let score = synthetic::run(&Options::fixed(2));

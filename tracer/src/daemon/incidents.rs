@@ -20,8 +20,8 @@ const MAX_LISTED: usize = 100;
 /// A device's spike that has been announced.
 struct Spike {
     start: Event,
-    /// When the trouble began, which is earlier than when it was certain.
-    since: Timestamp,
+    /// From when the trouble began, which is earlier than when it was certain, to the end of the last interval.
+    age: Nanos,
 }
 
 /// The daemon's diagnosis.
@@ -31,6 +31,8 @@ pub struct Incidents {
     diagnosis: Diagnosis,
     /// As of the last interval.
     latest: Vec<Incident>,
+    /// The end of that interval, by the clock that dates them.
+    latest_at: Timestamp,
     spikes: BTreeMap<String, Spike>,
 }
 
@@ -40,6 +42,7 @@ impl Incidents {
             neighbours: BTreeMap::new(),
             diagnosis: Diagnosis::new(baselines, None),
             latest: Vec::new(),
+            latest_at: Timestamp::default(),
             spikes: BTreeMap::new(),
         }
     }
@@ -50,19 +53,23 @@ impl Incidents {
         self.diagnosis.neighbours.clone_from(&self.neighbours);
         let mut ended = self.diagnosis.observe(interval);
         self.diagnosis.forget(REMEMBERED);
-        self.latest = self.diagnosis.incidents();
-
+        self.latest = self.diagnosis.incidents_by_present_clock();
         let now = interval.end();
+        self.latest_at = now;
+        for spike in self.spikes.values_mut() {
+            spike.age = spike.age + interval.length;
+        }
+
         // The namespaces of a subsystem that this host serves share its name, and so its spike.
         let goes_on = |device: &str| {
-            self.diagnosis.spiking().any(|(name, since)| name == device && since < interval.start)
+            self.diagnosis.spiking().any(|(name, age)| name == device && age > interval.length)
         };
         ended.retain(|end| !goes_on(&end.device));
         let mut events: Vec<Event> =
             ended.iter().filter_map(|end| self.end(&end.device, end.reason, now)).collect();
         let unannounced = self.diagnosis.spiking().filter(|(device, _)| !self.spikes.contains_key(*device));
         let begun: BTreeMap<_, _> = unannounced
-            .filter_map(|(device, since)| Some((device.to_owned(), self.begin(device, since, now)?)))
+            .filter_map(|(device, age)| Some((device.to_owned(), self.begin(device, age, now)?)))
             .collect();
         for (device, spike) in begun {
             events.push(spike.start.clone());
@@ -88,22 +95,28 @@ impl Incidents {
         episodes.max_by_key(|(_, each)| each.end)
     }
 
-    fn begin(&self, device: &str, since: Timestamp, now: Timestamp) -> Option<Spike> {
+    fn begin(&self, device: &str, age: Nanos, now: Timestamp) -> Option<Spike> {
         let (incident, affected) = self.account_of(device)?;
         let detail = Detail::LatencySpike { device: device.to_owned(), cause: Some(incident.cause) };
         let message = view::incident::device_summary(incident, affected);
-        Some(Spike { start: Event::new(now, detail, message).identified(device), since })
+        Some(Spike { start: Event::new(now, detail, message).identified(device), age })
     }
 
     fn end(&mut self, device: &str, reason: Reason, now: Timestamp) -> Option<Event> {
         let spike = self.spikes.remove(device)?;
         let account = self.account_of(device);
-        let until = account.map_or(now, |(_, affected)| affected.end);
-        let lasted = Nanos::between(spike.since, until);
+        let since_last_seen =
+            account.map_or(Nanos::ZERO, |(_, each)| Nanos::between(each.end, self.latest_at));
+        let lasted = spike.age - since_last_seen;
         let message = match reason {
             Reason::Recovered => format!("{device} is back to normal after {lasted}."),
             Reason::NewNormal => format!(
                 "{device} has not recovered, but after a day its latency is taken for the new normal."
+            ),
+            Reason::Idle => format!(
+                "It is not known whether {device} is well: its requests were slow or failed for {lasted}, and too \
+                 few like them have come in the {} since.",
+                view::words::length(since_last_seen)
             ),
             Reason::Shutdown => format!("{device} had not recovered after {lasted}, when nvmelag stopped."),
             _ => format!("{device} has gone after {lasted}, without recovering."),
@@ -143,7 +156,9 @@ impl Incidents {
 
 #[cfg(test)]
 mod tests {
-    use nvmelag_core::model::{Cause, Cgroup, EventKind, Op, TenantActivity, Transport, Usage};
+    use nvmelag_core::model::{
+        Cause, Cgroup, Counter, EventKind, Op, Severity, TenantActivity, Transport, Usage,
+    };
     use nvmelag_core::testing::{interval, path, requests};
 
     use super::*;
@@ -214,6 +229,76 @@ mod tests {
             (Cause::Throttled, true, "/jobs/a")
         );
         assert_eq!(listed.last(), Some(&Vec::new()));
+    }
+
+    #[test]
+    fn a_slow_disk_that_falls_idle_keeps_its_spike_and_is_told_again_when_load_returns() {
+        let disk = path("disk", Transport::Pcie);
+        let mut incidents = Incidents::new(Baselines::default());
+        let mut told = Vec::new();
+        for second in 0..710 {
+            let latency = match second {
+                0..10 => requests(&[(400, [3, 1, 100, 2])]),
+                10..20 | 700.. => requests(&[(400, [3, 1, 2000, 2])]),
+                _ => requests(&[]),
+            };
+            let events = incidents.observe(&interval(second, &disk, latency), None);
+            told.extend(events.into_iter().map(|event| (second, event)));
+            if [300, 650].contains(&second) {
+                let report = &incidents.reports("host")[0];
+                assert_eq!((report.ongoing, report.idle), (second == 300, true));
+                assert!(report.summary.ends_with("whether it has recovered."), "{}", report.summary);
+            }
+        }
+        let [(10..20, start), (619, end), (700.., again)] = &told[..] else { panic!("{told:#?}") };
+        assert_eq!(
+            (end.detail.reason(), end.severity, &end.id),
+            (Some(Reason::Idle), Severity::Warning, &start.id)
+        );
+        assert!(end.message.starts_with("It is not known whether disk is well"), "{}", end.message);
+        assert_eq!(again.kind(), EventKind::LatencySpike);
+    }
+
+    #[test]
+    fn a_step_of_the_clock_changes_neither_a_spike_nor_its_length() {
+        const DAY: u64 = 24 * 3600;
+        let disk = path("disk", Transport::Pcie);
+        for (before, after) in [(0, 2 * DAY), (2 * DAY, 0)] {
+            let mut incidents = Incidents::new(Baselines::default());
+            let mut told = Vec::new();
+            for second in 0..30 {
+                let micros = if (10..20).contains(&second) { 2000 } else { 100 };
+                let clock = second + if second < 17 { before } else { after };
+                told.extend(
+                    incidents.observe(&interval(clock, &disk, requests(&[(400, [3, 1, micros, 2])])), None),
+                );
+            }
+            let [_, end] = &told[..] else { panic!("{told:#?}") };
+            assert_eq!(end.message, "disk is back to normal after 10.0 s.");
+            let report = &incidents.reports("host")[0];
+            assert_eq!(
+                [report.start, report.end].map(|time| time.as_second() as u64),
+                [after + 10, after + 20]
+            );
+        }
+    }
+
+    #[test]
+    fn a_spike_after_nvmelags_own_health_read_says_so_and_how_to_stop_the_reads() {
+        let disk = path("disk", Transport::Pcie);
+        let mut incidents = Incidents::new(Baselines::default());
+        let mut told = Vec::new();
+        for second in 0..15 {
+            let mut interval =
+                interval(second, &disk, requests(&[(400, [3, 1, if second < 10 { 100 } else { 2000 }, 2])]));
+            let controller = interval.activity.context.controllers.entry("nvme1".into()).or_default();
+            controller.counters.insert(Counter::HealthReads, (second == 10).into());
+            told.extend(incidents.observe(&interval, None));
+        }
+        assert!(told[0].message.contains("just after nvmelag read the drive's health"), "{told:#?}");
+        let report = &incidents.reports("host")[0];
+        assert_eq!(report.evidence[0].kind, "health_read");
+        assert!(report.advice.contains("trace.drive_health = false"), "{}", report.advice);
     }
 
     #[test]

@@ -80,6 +80,8 @@ pub fn tally(incidents: &[IncidentReport]) -> String {
         count => format!("{cause} ×{count}"),
     });
     let ongoing = match incidents.iter().filter(|incident| incident.ongoing).count() {
+        0 if incidents.iter().all(|incident| incident.idle) => ", not seen to recover".into(),
+        0 if incidents.iter().any(|incident| incident.idle) => ", not all seen to recover".into(),
         0 => ", ended".into(),
         count if count == incidents.len() => ", ongoing".into(),
         count => format!(", {count} ongoing"),
@@ -201,8 +203,10 @@ impl<'a> IncidentText<'a> {
 
     /// For one narrow line: `local_device (likely), ONGOING 30.0 s: device nvme0n1 on /data`.
     pub fn short_heading(&self) -> String {
-        let IncidentReport { start, end, ongoing, .. } = *self.incident;
-        let when = if ongoing {
+        let IncidentReport { start, end, ongoing, idle, .. } = *self.incident;
+        let when = if idle {
+            format!("idle since {}", words::time_of_day(end, end))
+        } else if ongoing {
             format!("ONGOING {}", words::length(Nanos::between(start, end)))
         } else {
             format!("ended {}", words::time_of_day(end, end))
@@ -251,10 +255,11 @@ impl<'a> IncidentText<'a> {
 pub fn when(incident: &IncidentReport, today: Timestamp) -> String {
     let start = words::time_of_day(incident.start, today);
     let length = words::length(Nanos::between(incident.start, incident.end));
+    let idle = if incident.idle { ", then idle" } else { "" };
     if incident.ongoing {
-        format!("ONGOING since {start} UTC ({length})")
+        format!("ONGOING since {start} UTC ({length}{idle})")
     } else {
-        format!("{start} to {} UTC ({length})", words::time_of_day(incident.end, incident.start))
+        format!("{start} to {} UTC ({length}{idle})", words::time_of_day(incident.end, incident.start))
     }
 }
 

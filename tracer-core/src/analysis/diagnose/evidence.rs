@@ -302,6 +302,11 @@ pub enum Evidence {
     PolledCompletions(u64),
     /// Requests succeeded just when the kernel's timeout for them ran out.
     EndedAtTimeout(Nanos),
+    /// The trouble began with an admin command to its controller, or just after one.
+    AdminCommand {
+        /// It was nvmelag's read of the drive's health.
+        is_own: bool,
+    },
     Heat {
         celsius: Option<i16>,
         is_throttled: bool,

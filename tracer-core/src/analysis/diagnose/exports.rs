@@ -6,20 +6,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use jiff::Timestamp;
-
 use super::backing::Disks;
 use super::series::{Series, class_of_mean_size};
 use super::subjects::{Subject, add_network, blank};
 use super::users::{Use, User, Users};
 use super::window::DeviceWindow;
 use crate::model::{
-    Backing, Device, Histogram, Initiator, Interval, IoCount, Merge, Nanos, Nsid, ServedNamespace, Target,
-    Transport, Waiting,
+    Backing, Device, Histogram, Initiator, Interval, IoCount, Merge, Moment, Nanos, Nsid, ServedNamespace,
+    Target, Transport, Waiting,
 };
 
-/// A namespace has gone after this long without a command.
-const NAMESPACE_LINGERS: Nanos = Nanos::secs(600);
+/// A namespace has gone after this long without a command. A spike of it has ended as idle by then.
+const NAMESPACE_LINGERS: Nanos = Nanos::secs(900);
 /// An initiator is behind its port for this long after it was last seen.
 const INITIATOR_LINGERS: Nanos = Nanos::secs(10);
 
@@ -31,13 +29,13 @@ struct Export {
     /// Named by the NQN, with the ports of its initiators.
     device: Arc<Device>,
     backing: Option<Arc<Backing>>,
-    last_seen: Timestamp,
+    last_seen: Moment,
 }
 
 impl Export {
     fn new((nqn, nsid): &Key) -> Self {
         let device = Device { nqn: Some(nqn.clone()), nsid: nsid.map(|nsid| nsid.0), ..Device::named(nqn) };
-        Self { device: device.into(), backing: None, last_seen: Timestamp::MIN }
+        Self { device: device.into(), backing: None, last_seen: Moment::default() }
     }
 
     /// Ports are only added, since a baseline knows them by their place.
@@ -58,9 +56,11 @@ impl Export {
 /// What this host has lately served, and to whom.
 #[derive(Clone, Default)]
 pub struct Exports {
-    exports: BTreeMap<Key, Export>,
+    namespaces: BTreeMap<Key, Export>,
     /// By port, each with when it was last seen.
-    initiators: BTreeMap<String, BTreeMap<User, Timestamp>>,
+    initiators: BTreeMap<String, BTreeMap<User, Moment>>,
+    /// The sum of the intervals' lengths.
+    now: Moment,
 }
 
 fn add_commands(window: &mut DeviceWindow, target: &Target, served: &ServedNamespace) {
@@ -106,14 +106,11 @@ impl Exports {
     fn note_initiators(&mut self, interval: &Interval) {
         for target in interval.activity.targets.values() {
             for port in &target.initiator.ports {
-                self.initiators
-                    .entry(port.clone())
-                    .or_default()
-                    .insert(User::initiator_of(target), interval.end());
+                self.initiators.entry(port.clone()).or_default().insert(User::initiator_of(target), self.now);
             }
         }
         self.initiators.retain(|_, users| {
-            users.retain(|_, seen| Nanos::between(*seen, interval.end()) < INITIATOR_LINGERS);
+            users.retain(|_, seen| self.now - *seen < INITIATOR_LINGERS);
             !users.is_empty()
         });
     }
@@ -121,20 +118,20 @@ impl Exports {
     /// Errors are counted by controller, so their namespace is known only if the subsystem uses one.
     fn only_namespace(&self, nqn: &str) -> Option<Nsid> {
         let from = (nqn.to_owned(), Some(Nsid(0)));
-        let mut own = self.exports.range(from..).take_while(|((name, _), _)| name == nqn);
+        let mut own = self.namespaces.range(from..).take_while(|((name, _), _)| name == nqn);
         let ((_, first), _) = own.next()?;
         first.filter(|_| own.next().is_none())
     }
 
-    fn export_of(&mut self, target: &Target, nsid: Option<Nsid>, now: Timestamp) -> &mut Export {
-        let export = self.exports.entry((target.nqn.clone(), nsid)).or_insert_with_key(Export::new);
+    fn export_of(&mut self, target: &Target, nsid: Option<Nsid>, now: Moment) -> &mut Export {
+        let export = self.namespaces.entry((target.nqn.clone(), nsid)).or_insert_with_key(Export::new);
         export.last_seen = now;
         export.reached_by(&target.initiator);
         export
     }
 
     /// Notes every namespace that `target` gives a sign of.
-    fn note_namespaces(&mut self, target: &Target, now: Timestamp) {
+    fn note_namespaces(&mut self, target: &Target, now: Moment) {
         for (&nsid, served) in &target.namespaces {
             let export = self.export_of(target, Some(nsid), now);
             export.backing = served.backing.clone().or(export.backing.take());
@@ -182,7 +179,8 @@ impl Exports {
         used: &BTreeSet<&str>,
         disks: &mut Disks,
     ) -> BTreeMap<Subject, DeviceWindow> {
-        let now = interval.end();
+        self.now = self.now + interval.length;
+        let now = self.now;
         self.note_initiators(interval);
         let targets = || interval.activity.targets.values().filter(|target| !used.contains(&*target.nqn));
         for target in targets() {
@@ -191,12 +189,11 @@ impl Exports {
         for target in targets().filter(|target| target.error_count() > 0) {
             self.export_of(target, self.only_namespace(&target.nqn), now);
         }
-        self.exports.retain(|(nqn, _), export| {
-            Nanos::between(export.last_seen, now) < NAMESPACE_LINGERS && !used.contains(&**nqn)
-        });
+        self.namespaces
+            .retain(|(nqn, _), export| now - export.last_seen < NAMESPACE_LINGERS && !used.contains(&**nqn));
 
         let mut windows = BTreeMap::new();
-        for ((nqn, nsid), export) in &self.exports {
+        for ((nqn, nsid), export) in &self.namespaces {
             let behind = export.backing.as_ref().map(|backing| disks.behind(backing));
             let mut window =
                 DeviceWindow { is_target: true, behind, ..blank(interval, export.device.clone()) };

@@ -35,6 +35,23 @@ impl Incident {
         self.affected.iter().map(|affected| affected.lost_time).sum()
     }
 
+    /// Whether its worst device fell idle in it, and no other is still seen to suffer.
+    pub fn is_idle(&self) -> bool {
+        self.affected.first().is_some_and(|worst| worst.is_idle)
+            && !self.affected.iter().any(Affected::is_seen_now)
+    }
+
+    pub(super) fn change_times(&mut self, change: impl Fn(Timestamp) -> Timestamp) {
+        let mut times = vec![&mut self.start, &mut self.end];
+        for Affected { start, end, episodes, .. } in &mut self.affected {
+            times.extend([start, end]);
+            times.extend(episodes.iter_mut().flat_map(|each| [&mut each.start, &mut each.end]));
+        }
+        for time in times {
+            *time = change(*time);
+        }
+    }
+
     /// Whether it is only that throttling does what it was set up to do.
     pub fn is_by_design(&self) -> bool {
         self.cause == Cause::Throttled && self.affected.iter().all(|each| each.symptom.is_ceiling())
@@ -93,6 +110,8 @@ pub struct Affected {
     pub start: Timestamp,
     pub end: Timestamp,
     pub ongoing: bool,
+    /// Since `end` it has had too few requests to show whether it has recovered. It stays `ongoing` for a while.
+    pub is_idle: bool,
     pub symptom: Symptom,
     pub evidence: Vec<Evidence>,
     /// Between all its requests, in seconds.
@@ -123,6 +142,7 @@ impl Affected {
             start,
             end,
             ongoing: false,
+            is_idle: false,
             symptom,
             evidence: Vec::new(),
             lost_time: 0.0,
@@ -139,6 +159,15 @@ impl Affected {
             Evidence::Backing { backing, layer, .. } => Some((&**backing, layer)),
             _ => None,
         })
+    }
+
+    /// Whether its latest requests show the trouble.
+    pub fn is_seen_now(&self) -> bool {
+        self.ongoing && !self.is_idle
+    }
+
+    pub(super) fn follows_admin_command(&self) -> bool {
+        self.evidence.iter().any(|evidence| matches!(evidence, Evidence::AdminCommand { .. }))
     }
 
     pub fn length(&self) -> Nanos {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::clock::Period;
 use super::evidence::{Change, Evidence, Limit, Symptom, Unit};
 use super::incident::Affected;
 use super::rules::{Shares, sufferers};
@@ -223,14 +224,13 @@ pub struct Limits(BTreeMap<Key, Hold>);
 
 impl Limits {
     /// Gives the holds that are over.
-    pub fn observe(&mut self, interval: &Interval) -> Vec<Affected> {
-        let now = interval.end();
+    pub fn observe(&mut self, interval: &Interval, period: Period) -> Vec<Affected> {
+        let Period { start, end: now } = period;
         for (key, spent) in spending(interval) {
             let has_room = self.0.len() < MOST_FOLLOWED || self.0.contains_key(&key);
             // An interval holds whole requests, so one more or fewer makes no difference.
             if has_room && spent.is_at(key.limit, spent.length, 1.0) {
                 let limit = key.limit;
-                let start = interval.start;
                 let new = Hold { start, end: now, intervals: 0, spent: Spent::default(), is_certain: false };
                 self.0.entry(key).or_insert(new).add(&spent, limit, now);
             }

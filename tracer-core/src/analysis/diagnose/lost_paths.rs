@@ -1,6 +1,8 @@
 //! Paths that the kernel gave up while they were down. Their incident goes on without them, for as long as
 //! their namespace has fewer paths than it had.
 
+use jiff::Timestamp;
+
 use super::evidence::Symptom;
 use super::incident::Affected;
 use crate::model::{Detail, Interval, Reason};
@@ -33,9 +35,9 @@ impl LostPaths {
     }
 
     /// Gives those whose namespace has its paths again, has gone too, or was said to be as it should.
-    pub fn observe(&mut self, interval: &Interval) -> Vec<Affected> {
+    pub fn observe(&mut self, interval: &Interval, now: Timestamp) -> Vec<Affected> {
         for (lost, _) in &mut self.0 {
-            lost.end = interval.end();
+            lost.end = now;
         }
         let is_over = |(lost, had): &mut (Affected, usize)| {
             let namespace = lost.device.head();

@@ -10,6 +10,7 @@
 
 mod backing;
 mod baseline;
+pub(super) mod clock;
 pub mod congestion;
 mod correlate;
 mod detect;
@@ -37,6 +38,7 @@ use jiff::Timestamp;
 
 pub use self::baseline::Baselines;
 use self::baseline::Identity;
+use self::clock::MonotonicClock;
 pub use self::correlate::recur::fold;
 use self::detect::{Episode, Tracker, warm_up};
 pub use self::evidence::{
@@ -58,7 +60,7 @@ use crate::model::{Interval, Nanos, Neighbour, Reason};
 /// Beyond this many ended episodes, those that lost the least time are forgotten.
 const MAX_EPISODES: usize = 5000;
 
-/// The end of a device's episode.
+/// The end of a device's trouble: of its episode, and of the wait for requests that show it to be well.
 #[derive(Clone, Debug, PartialEq)]
 pub struct EpisodeEnd {
     pub device: String,
@@ -87,6 +89,8 @@ pub struct Diagnosis {
     /// Of the devices that are not present.
     waiting: Baselines,
     ended: Vec<Affected>,
+    /// The last episode of each device that has not yet been seen to recover from it.
+    unconfirmed: BTreeMap<Subject, Affected>,
     lost_paths: LostPaths,
     storms: Storms,
     exports: Exports,
@@ -94,6 +98,8 @@ pub struct Diagnosis {
     limits: Limits,
     /// The names of the disks that have gone after being measured against something.
     judged_and_gone: BTreeSet<String>,
+    clock: MonotonicClock,
+    /// The end of the last interval, on the clock's time line.
     now: Timestamp,
 }
 
@@ -131,12 +137,16 @@ impl Diagnosis {
         let mut ends = Vec::new();
         // An interval of no length only carries queues that a recording held back.
         if interval.length > Nanos::ZERO {
-            self.now = interval.end();
-            let windows = subjects::windows(interval, &mut self.exports);
-            self.storms.observe(interval, &self.exports);
+            let period = self.clock.place(interval);
+            self.now = period.end;
+            let mut windows = subjects::windows(interval, &mut self.exports);
+            for window in windows.values_mut() {
+                (window.start, window.end) = (period.start, period.end);
+            }
+            self.storms.observe(interval, period, &self.exports);
             self.ended.extend(self.waits.observe(&windows, self.now));
-            self.ended.extend(self.limits.observe(interval));
-            self.ended.extend(self.lost_paths.observe(interval));
+            self.ended.extend(self.limits.observe(interval, period));
+            self.ended.extend(self.lost_paths.observe(interval, self.now));
             ends = self.track(windows, interval);
             self.forget_the_least();
         }
@@ -150,20 +160,30 @@ impl Diagnosis {
 
     fn track(&mut self, windows: BTreeMap<Subject, DeviceWindow>, interval: &Interval) -> Vec<EpisodeEnd> {
         let mut ends = self.retire(&windows, interval);
-        let mut ended = Vec::new();
+        let mut changes = Vec::new();
         for (subject, window) in windows {
-            let tracker = self.trackers.entry(subject).or_insert_with_key(|subject| {
+            let tracker = self.trackers.entry(subject.clone()).or_insert_with_key(|subject| {
                 let identity = Identity::of(subject, &window.device);
                 let baseline = self.waiting.take(&identity);
                 Tracker::new(&window, identity, baseline)
             });
-            ended.extend(tracker.observe(window, self.objective));
+            let (closed, reason) = tracker.observe(window, self.objective);
+            if closed.is_some() || reason.is_some() {
+                changes.push((subject, closed, reason));
+            }
         }
         // Only now has every witness seen this interval.
-        for each in ended {
-            let reason = if each.is_new_normal { Reason::NewNormal } else { Reason::Recovered };
-            ends.push(EpisodeEnd { device: each.episode.window.device.name.clone(), reason });
-            self.ended.push(self.assess(&each.episode, false));
+        for (subject, closed, reason) in changes {
+            if let Some(episode) = closed {
+                let affected = self.assess(&episode, false);
+                self.ended.extend(self.unconfirmed.insert(subject.clone(), affected));
+            }
+            if let Some(reason) = reason
+                && let Some(affected) = self.unconfirmed.remove(&subject)
+            {
+                ends.push(EpisodeEnd { device: affected.device.name.clone(), reason });
+                self.ended.push(Affected { is_idle: reason == Reason::Idle, ..affected });
+            }
         }
         ends
     }
@@ -173,11 +193,16 @@ impl Diagnosis {
         let gone: Vec<_> =
             self.trackers.extract_if(.., |subject, _| !present.contains_key(subject)).collect();
         let mut ends = Vec::new();
-        for (_, tracker) in gone {
+        for (subject, tracker) in gone {
+            let unconfirmed = self.unconfirmed.remove(&subject);
+            if tracker.episode.is_some() || unconfirmed.is_some() {
+                ends.push(EpisodeEnd { device: tracker.device.name.clone(), reason: Reason::DeviceGone });
+            }
+            let is_idle = tracker.episode.is_none();
+            self.ended.extend(unconfirmed.map(|affected| Affected { is_idle, ..affected }));
             if let Some(episode) = &tracker.episode {
                 let affected = self.assess(episode, false);
                 self.ended.extend(self.lost_paths.keep(affected, interval));
-                ends.push(EpisodeEnd { device: tracker.device.name.clone(), reason: Reason::DeviceGone });
             }
             if tracker.is_judged && self.judged_and_gone.len() < MAX_EPISODES {
                 self.judged_and_gone.extend(tracker.names().map(str::to_owned));
@@ -204,11 +229,11 @@ impl Diagnosis {
         self.storms.forget(older_than, self.now);
     }
 
-    /// The devices whose episode under way is of slow or failing requests, and not only a stall, a storm
-    /// or a lost path, each with its start.
-    pub fn spiking(&self) -> impl Iterator<Item = (&str, Timestamp)> {
-        let spiking = self.trackers.values().filter(|tracker| tracker.is_spike);
-        spiking.filter_map(|tracker| Some((&*tracker.device.name, tracker.episode.as_ref()?.start)))
+    /// The devices whose trouble is of slow or failing requests, and not only a stall, a storm or a lost
+    /// path, each with how long ago it began.
+    pub fn spiking(&self) -> impl Iterator<Item = (&str, Nanos)> {
+        let age = |since| Nanos::between(since, self.now);
+        self.trackers.values().filter_map(move |each| Some((&*each.device.name, age(each.spike_since?))))
     }
 
     /// Whether a disk's stages are worth timing just now. A wait that is always there is no such trouble,
@@ -218,9 +243,11 @@ impl Diagnosis {
             || wait_needs_probes && !self.waits.is_empty()
     }
 
-    /// The controllers, such as `nvme0`, that have a disk in an episode.
+    /// The controllers, such as `nvme0`, that have a disk in an episode. One that an admin command may have
+    /// caused does not count: reading the drive's health for it could cause the next.
     pub fn controllers_in_incident(&self) -> BTreeSet<String> {
-        let affected = self.trackers.values().filter(|tracker| tracker.episode.is_some());
+        let counts = |episode: &Episode| !episode.may_be_due_to_admin_command();
+        let affected = self.trackers.values().filter(|tracker| tracker.episode.as_ref().is_some_and(counts));
         affected.filter_map(|tracker| tracker.device.controller.clone()).collect()
     }
 
@@ -239,9 +266,36 @@ impl Diagnosis {
         baselines
     }
 
-    /// Most important first.
+    /// Most important first. Each is dated by the wall clock as it was set when the incident began.
     pub fn incidents(&self) -> Vec<Incident> {
+        self.incidents_where(|_| true)
+    }
+
+    /// `is_wanted` sees their times on the time line of a [`MonotonicClock`].
+    pub(super) fn incidents_where(&self, is_wanted: impl Fn(&Incident) -> bool) -> Vec<Incident> {
+        let mut incidents = self.undated_incidents();
+        incidents.retain(is_wanted);
+        for incident in &mut incidents {
+            self.clock.date(incident, incident.start);
+        }
+        incidents
+    }
+
+    /// As [`Self::incidents`], but all by the wall clock as it is set now.
+    pub fn incidents_by_present_clock(&self) -> Vec<Incident> {
+        let mut incidents = self.undated_incidents();
+        for incident in &mut incidents {
+            self.clock.date(incident, self.now);
+        }
+        incidents
+    }
+
+    fn undated_incidents(&self) -> Vec<Incident> {
         let mut all = self.ended.clone();
+        for (subject, affected) in &self.unconfirmed {
+            let is_idle = self.trackers.get(subject).is_some_and(|tracker| tracker.episode.is_none());
+            all.push(Affected { ongoing: is_idle, is_idle, ..affected.clone() });
+        }
         all.extend(self.lost_paths.iter().cloned());
         for tracker in self.trackers.values() {
             all.extend(tracker.episode.as_ref().map(|episode| self.assess(episode, true)));

@@ -160,7 +160,8 @@ pub fn slow_queue(tracker: &Tracker, now: Timestamp) -> Option<Affected> {
         Evidence::QueueRate(queue, Change { value: per_second(slowest), normal: Some(per_second(middle)) });
     let symptom = Symptom::SlowQueue { queue, typical, others };
     Some(Affected {
-        ongoing: tracker.is_busy_at(now),
+        ongoing: tracker.was_busy_lately(now),
+        is_idle: !tracker.is_busy_at(now),
         evidence: evidence.into_iter().chain([rate]).collect(),
         lost_time: (typical - others).seconds() * slowest.count,
         ..Affected::new(tracker.device.clone(), tracker.busy?, symptom, shares.ranked())

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use jiff::Timestamp;
 
+use super::clock::Period;
 use super::exports::Exports;
 use super::users::User;
 use crate::model::{Detail, Interval, Lane, Merge, Nanos, Pause, PauseState};
@@ -36,7 +37,7 @@ pub struct Storms {
 }
 
 impl Storms {
-    pub fn observe(&mut self, interval: &Interval, exports: &Exports) {
+    pub fn observe(&mut self, interval: &Interval, period: Period, exports: &Exports) {
         let mut before = std::mem::take(&mut self.ongoing);
         for (port, lanes) in &interval.activity.pause {
             for (&lane, pause) in lanes.iter().filter(|(_, pause)| pause.state == Some(PauseState::Storm)) {
@@ -44,8 +45,8 @@ impl Storms {
                 let mut storm = before.remove(&key).unwrap_or_else(|| Storm {
                     port: port.clone(),
                     lane,
-                    start: interval.start,
-                    end: interval.end(),
+                    start: period.start,
+                    end: period.end,
                     ongoing: true,
                     quarantined: false,
                     pause: Pause::default(),
@@ -53,7 +54,7 @@ impl Storms {
                 });
                 // The state outlasts the pause by the time that the watchdog takes to be sure of the end.
                 if pause.happened() {
-                    storm.end = interval.end();
+                    storm.end = period.end;
                 }
                 storm.pause.merge_from(pause);
                 storm.initiators.extend(exports.behind(port).cloned());
@@ -67,7 +68,7 @@ impl Storms {
             let mut newest_first = self.ongoing.values_mut().chain(self.ended.iter_mut().rev());
             let is_it = |storm: &&mut Storm| storm.port == place.interface && storm.lane == place.lane();
             if let Some(storm) = newest_first.find(is_it) {
-                storm.quarantined |= Nanos::between(storm.end, event.time) <= QUARANTINE_DELAY;
+                storm.quarantined |= Nanos::between(storm.end, period.start) <= QUARANTINE_DELAY;
             }
         }
     }

@@ -229,6 +229,10 @@ impl DeviceWindow {
         self.pause.values().any(|pause| pause.state == Some(PauseState::Storm))
     }
 
+    pub fn is_throttled_by_heat(&self) -> bool {
+        self.counter(Counter::ThrottleEvents) > 0 || self.counter(Counter::ThrottleSeconds) > 0
+    }
+
     pub fn has_lost_its_path(&self) -> bool {
         self.count(IoCount::Failovers) > 0
             || self.controller_down.is_some()

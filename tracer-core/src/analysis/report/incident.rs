@@ -14,6 +14,9 @@ pub struct IncidentReport {
     /// While it is ongoing, the last time at which it was seen.
     pub end: Timestamp,
     pub ongoing: bool,
+    /// Since `end` there have been too few requests to tell whether it is over.
+    #[serde(default)]
+    pub idle: bool,
     pub cause: Cause,
     pub confidence: Confidence,
     pub summary: String,

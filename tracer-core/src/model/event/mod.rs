@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::detail::{Detail, DeviceEnd, Ending, PauseEnd, PauseEvidence, PauseStart, Place};
 pub use self::kind::{EventKind, Severity};
-pub use self::reason::Reason;
+pub use self::reason::{AWAIT_RECOVERY, Reason};
 use super::{Device, Nanos, Neighbour};
 
 /// One thing that happened, in the shape that receivers get.
@@ -88,6 +88,8 @@ impl Event {
                 | Reason::CountersGone
                 | Reason::DeviceGone
                 | Reason::Eased
+                | Reason::Idle
+                | Reason::NewNormal
                 | Reason::Quarantined
         );
         let severity = if in_doubt { Severity::Warning } else { Severity::Info };

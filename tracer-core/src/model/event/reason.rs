@@ -3,6 +3,11 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter};
 
+use crate::model::Nanos;
+
+/// How long trouble stays open without the requests that would show its end. It then ends as [`Reason::Idle`].
+pub const AWAIT_RECOVERY: Nanos = Nanos::secs(600);
+
 /// Why something ended or was not done. Only `Recovered` means healthy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumIter, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -20,6 +25,8 @@ pub enum Reason {
     Quarantined,
     /// A spike has lasted so long that it is taken for normal.
     NewNormal,
+    /// The last requests were slow or failed, and too few have come since to tell whether the disk is well.
+    Idle,
     // Why a quarantine was released.
     HoldExpired,
     Operator,

@@ -55,7 +55,7 @@ pub fn fill(
             Controller { transport: device.transport, state: Some(state.into()), ..Controller::default() };
         controller.counters.insert(Counter::Reconnects, traffic.has_reconnected.into());
         if device.transport == Transport::Tcp {
-            // Release 0.1.0 gave a controller the retransmits of all connections to its target's address.
+            // Older recordings give a controller the retransmits of all connections to its target's address.
             let is_counted = |other: &Path| {
                 other.device.controller == device.controller
                     || host.is_released && other.device.address == device.address

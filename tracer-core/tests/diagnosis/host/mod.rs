@@ -253,7 +253,7 @@ pub struct Host {
     pub has_target: bool,
     /// The share of CPU time that the hypervisor takes.
     pub steal: f64,
-    /// Leave out what release 0.1.0 did not record.
+    /// Leave out what older recordings lack.
     pub is_released: bool,
     /// A probe counts the bios that `io.max` holds.
     pub sees_holds: bool,

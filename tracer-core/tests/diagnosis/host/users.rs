@@ -1,4 +1,4 @@
-//! What release 0.1.0 did not record: tenants, waits, the wire's round trip, and a target's namespaces.
+//! What older recordings lack: tenants, waits, the wire's round trip, and a target's namespaces.
 
 use std::net::Ipv4Addr;
 

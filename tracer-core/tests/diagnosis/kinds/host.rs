@@ -85,7 +85,7 @@ fn stolen_cpu_slows_everything(case: &mut Case) {
     case.expect(Cause::HostCompletion, &span, everywhere).blame(CulpritKind::Host, ["synthetic".into()]);
 }
 
-/// One request, alone on its queue, succeeds just after the timeout with no reset. Release 0.1.0 recorded
+/// One request, alone on its queue, succeeds just after the timeout with no reset. Older recordings have
 /// neither the timeout nor the driver's count, so there the timeout is the well-known default.
 fn lost_interrupt(case: &mut Case) {
     case.local_host();

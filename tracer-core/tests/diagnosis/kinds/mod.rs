@@ -59,7 +59,7 @@ pub fn all() -> impl Iterator<Item = &'static Kind> {
 
 /// Hosts.
 impl Case {
-    /// For a kind that release 0.1.0 could not see at all.
+    /// For a kind that older recordings do not show at all.
     fn as_today(&mut self) {
         self.host.is_released = false;
     }

@@ -167,6 +167,23 @@ impl Case<'_> {
         }
     }
 
+    /// `None` unless an admin command may be all that there is to it.
+    fn admin_command(&self) -> Option<&'static str> {
+        let is_open = matches!(self.incident.cause, Cause::LocalDevice | Cause::Unknown)
+            && self.incident.confidence == Confidence::Possible;
+        self.evidence.iter().filter(|_| is_open).find_map(|evidence| match evidence {
+            Evidence::AdminCommand { is_own: true } => Some(
+                "nvmelag's own read of the drive's health may have caused this, so do not replace the drive for it. If it \
+                 happens after each read, set `trace.drive_health = false`, and ask the vendor for newer firmware.",
+            ),
+            Evidence::AdminCommand { is_own: false } => Some(
+                "The admin command may have caused this, so do not replace the drive for it. Find what sent it (smartd, \
+                 nvme-cli, a monitoring agent, or a read of the drive's hwmon temperature), and see whether the spikes stop without it.",
+            ),
+            _ => None,
+        })
+    }
+
     fn failover(&self) -> String {
         let (port, _) = self.port();
         match self.symptom {
@@ -189,6 +206,9 @@ impl Case<'_> {
     }
 
     fn first_step(&self) -> String {
+        if let Some(step) = self.admin_command() {
+            return step.into();
+        }
         let is_local =
             self.incident.affected.first().is_some_and(|worst| worst.device.transport == Transport::Pcie);
         match self.incident.cause {

@@ -102,6 +102,11 @@ fn fault_line(evidence: &Evidence) -> Option<Line> {
             timeout.0 as f64,
             format!("the slowest request succeeded just as its timeout of {timeout} ran out"),
         ),
+        Evidence::AdminCommand { is_own } => line(
+            if *is_own { "health_read" } else { "admin_command" },
+            None,
+            format!("{} as it began, and some drives are slow after that", names::admin_command(*is_own)),
+        ),
         Evidence::Heat { celsius, is_throttled } => {
             let degrees = celsius.map(|degrees| format!("was at {degrees} °C"));
             let throttled = is_throttled.then(|| "throttled itself because of heat".to_owned());

@@ -83,6 +83,7 @@ pub fn describe(incident: &Incident, host: &str) -> IncidentReport {
         start: incident.start,
         end: incident.end,
         ongoing: incident.ongoing,
+        idle: incident.is_idle(),
         cause: incident.cause,
         confidence: incident.confidence,
         summary: summary::of_incident(incident),

@@ -122,3 +122,8 @@ pub fn peers(group: PeerGroup) -> &'static str {
         PeerGroup::NamespacesOfController => "the other namespaces of its controller",
     }
 }
+
+/// What happened, as a clause. `is_own` says whether nvmelag sent the command.
+pub fn admin_command(is_own: bool) -> &'static str {
+    if is_own { "nvmelag read the drive's health" } else { "the drive got an admin command" }
+}

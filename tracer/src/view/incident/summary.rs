@@ -28,7 +28,7 @@ fn recurrence(affected: &Affected) -> Option<usize> {
 fn happening(affected: &Affected) -> String {
     let name = names::subject(affected);
     let at = text::clock_time(affected.start);
-    let lasted = duration(affected.length(), affected.ongoing);
+    let lasted = duration(affected.length(), affected.is_seen_now());
     let when = match recurrence(affected) {
         Some(count) => format!("{count} times from {at} to {}", text::clock_time(affected.end)),
         None => format!("at {at}, {lasted}"),
@@ -216,6 +216,9 @@ fn clause(cause: Cause, evidence: &Evidence) -> Option<String> {
         (Cause::LostInterrupt, Evidence::PolledCompletions(_) | Evidence::EndedAtTimeout(_)) => {
             "until the driver's timeout found that the drive had answered".into()
         }
+        (Cause::LocalDevice | Cause::Unknown, Evidence::AdminCommand { is_own }) => {
+            format!("and it began just after {}", names::admin_command(*is_own))
+        }
         (Cause::HostCompletion, Evidence::Steal(steal)) => {
             format!("while the hypervisor took {} of the CPU", percent(steal.value))
         }
@@ -230,7 +233,12 @@ pub fn of_device(incident: &Incident, affected: &Affected) -> String {
     let shared = incident.evidence.iter().filter(|_| is_worst);
     let why = affected.evidence.iter().chain(shared).find_map(|evidence| clause(incident.cause, evidence));
     let why = why.map(|clause| format!(", {clause}")).unwrap_or_default();
-    format!("{}{}{why}.{}", happening(affected), stages(affected), sufferers(affected))
+    let idle = if affected.is_idle {
+        " Too few such requests followed to tell whether it has recovered."
+    } else {
+        ""
+    };
+    format!("{}{}{why}.{}{idle}", happening(affected), stages(affected), sufferers(affected))
 }
 
 /// A sentence about the tenants or initiators that suffered, unless the one at its limit is the only one.

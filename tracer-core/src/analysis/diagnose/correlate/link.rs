@@ -152,6 +152,8 @@ pub fn may_be_the_host(a: &Affected, b: &Affected) -> bool {
         // A prompt acknowledgement came by the same interrupt, so that was not late.
         is_slow
             && !each.is_target
+            // One tool asks all the drives at once.
+            && !(each.follows_admin_command() && each.cause() == Cause::LocalDevice)
             && sure_side(each) != Some(Cause::Target)
             && each.witnesses.is_empty()
             && matches!(each.cause(), Cause::LocalDevice | Cause::FabricOrTarget | Cause::HostCompletion)

@@ -142,7 +142,8 @@ fn incident(mut affected: Vec<Affected>, causes: Vec<CauseShare>) -> Option<Inci
     Some(Incident {
         start: affected.iter().map(|each| each.start).min()?,
         end: affected.iter().map(|each| each.end).max()?,
-        ongoing: affected.iter().any(|each| each.ongoing),
+        // One that fell idle while the worst recovered does not keep the incident open.
+        ongoing: affected[0].ongoing || affected.iter().any(Affected::is_seen_now),
         cause,
         confidence,
         causes,

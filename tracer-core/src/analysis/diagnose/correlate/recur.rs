@@ -42,6 +42,7 @@ pub fn span(times: Vec<Affected>) -> Option<Affected> {
     let start = times.iter().map(|each| each.start).min()?;
     let end = times.iter().map(|each| each.end).max()?;
     let ongoing = times.iter().any(|each| each.ongoing);
+    let is_idle = times.iter().max_by_key(|each| (each.is_seen_now(), each.end))?.is_idle;
     let lost_time = times.iter().map(|each| each.lost_time).sum();
     if times.len() == 1 {
         return times.into_iter().next();
@@ -60,7 +61,7 @@ pub fn span(times: Vec<Affected>) -> Option<Affected> {
     episodes.sort_by(|a, b| b.lost_time.total_cmp(&a.lost_time));
     episodes.truncate(MOST_KEPT);
     episodes.sort_by_key(|each| each.start);
-    Some(Affected { start, end, ongoing, lost_time, episodes, ..worst })
+    Some(Affected { start, end, ongoing, is_idle, lost_time, episodes, ..worst })
 }
 
 /// Joins a device's episodes of one cause and symptom that follow closely or at a steady pace.
@@ -84,7 +85,8 @@ pub fn join(mut all: Vec<Affected>) -> Vec<Affected> {
             .or_else(|| each.evidence.iter().find_map(Evidence::greedy))
             .and_then(User::id);
         let device = (each.device.name.clone(), each.device.nsid);
-        let key = (device, each.cause() as usize, discriminant(&each.symptom), place, side, blamed);
+        let cause = (each.cause() as usize, each.follows_admin_command());
+        let key = (device, cause, discriminant(&each.symptom), place, side, blamed);
         alike.entry(key).or_default().push(each);
     }
     for times in alike.into_values() {

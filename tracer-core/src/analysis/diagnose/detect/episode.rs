@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
+use super::admin::AdminCommand;
 use crate::analysis::diagnose::baseline::{Reference, UsualMetrics};
 use crate::analysis::diagnose::series::Series;
 use crate::analysis::diagnose::users::Flow;
@@ -20,11 +21,15 @@ const CALM_TO_END: u32 = 3;
 const LONGEST_GAP: u32 = 60;
 /// An episode of one stall is longer than that by the intervals at its ends, and by the backlog after it.
 const AROUND_A_STALL: Nanos = Nanos::secs(3);
+/// A drive that is slow for longer than this after an admin command has something else wrong with it.
+const AFTER_ADMIN_COMMAND: Nanos = Nanos::secs(60);
 
 /// A series that was slower than its normal.
 #[derive(Clone, Copy, Debug)]
 pub struct Hurt {
     pub normal: Reference,
+    /// In how many intervals its test was in alarm.
+    pub intervals: u32,
     /// Most of its requests were slower, and not only a tail.
     pub is_shifted: bool,
     /// Its users felt more than its totals show.
@@ -48,6 +53,8 @@ pub struct Episode {
     pub usual: UsualMetrics,
     /// The objective for p99, if it was missed.
     pub missed_objective: Option<Nanos>,
+    /// The one with which it began.
+    pub admin_command: Option<AdminCommand>,
     raised: BTreeMap<Metric, Presence>,
     surged: BTreeMap<Flow, Presence>,
     /// The time of each interval's quickest request.
@@ -69,6 +76,7 @@ impl Episode {
             hurt: BTreeMap::new(),
             usual,
             missed_objective: None,
+            admin_command: None,
             raised: BTreeMap::new(),
             surged: BTreeMap::new(),
             quickest: Histogram::default(),
@@ -108,6 +116,10 @@ impl Episode {
 
     pub fn length(&self) -> Nanos {
         Nanos::between(self.start, self.window.end)
+    }
+
+    pub fn may_be_due_to_admin_command(&self) -> bool {
+        self.admin_command.is_some() && self.length() <= AFTER_ADMIN_COMMAND
     }
 
     /// Trouble among few requests, or at the edge of what can be seen, comes with gaps.

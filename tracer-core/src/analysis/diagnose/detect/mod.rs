@@ -1,9 +1,11 @@
 //! Follows one device, and cuts its time into calm stretches and episodes.
 
+mod admin;
 mod detector;
 mod episode;
 mod faults;
 mod felt;
+mod recovery;
 mod spans;
 pub mod warm_up;
 
@@ -13,17 +15,19 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use self::admin::AdminCommands;
 pub use self::detector::leeway;
 use self::detector::{Detector, Reading, Yardstick};
 pub use self::episode::{Episode, Hurt, Presence};
 pub use self::faults::errors;
 use self::faults::{FaultDetector, Faults};
+use self::recovery::Recovery;
 pub use self::spans::Spans;
 use super::baseline::{Baseline, Identity, LEAST_FOR_P99, LoadChange, Reference, Sample};
 use super::queues::QueueTotals;
 use super::series::Series;
 use super::window::{DeviceWindow, Metric, is_stall};
-use crate::model::{Device, Nanos};
+use crate::model::{AWAIT_RECOVERY, Device, Nanos, Reason};
 
 /// The most intervals that wait to be called calm or troubled.
 const MAX_UNDECIDED: usize = 120;
@@ -43,16 +47,8 @@ struct Undecided {
     raised: Vec<(Series, Reference, Reading)>,
 }
 
-/// An episode that has just ended.
-pub struct Ended {
-    pub episode: Episode,
-    /// It did not recover, but has lasted so long that the baseline starts again.
-    pub is_new_normal: bool,
-}
-
 /// All that diagnosis remembers of one device.
 #[derive(Clone)]
-#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Tracker {
     pub device: Arc<Device>,
     /// It is a namespace that this host serves.
@@ -60,8 +56,8 @@ pub struct Tracker {
     pub identity: Identity,
     pub baseline: Baseline,
     pub episode: Option<Episode>,
-    /// Whether the episode under way has been slow or failing, and not only stopped.
-    pub is_spike: bool,
+    /// Since when it has been slow or failing, and not only stopped, without being seen to recover.
+    pub spike_since: Option<Timestamp>,
     /// When it was busy and as quick as ever.
     pub fine: Spans,
     /// When a queue of it was full.
@@ -75,6 +71,9 @@ pub struct Tracker {
     was_reachable: bool,
     detectors: BTreeMap<Series, Detector>,
     faults: FaultDetector,
+    /// From an episode's start until the device is seen to be well, or the wait for that runs out.
+    recovery: Option<Recovery>,
+    admin_commands: AdminCommands,
     /// Learning these at once would teach the baseline the first seconds of each fault.
     undecided: VecDeque<Undecided>,
 }
@@ -88,7 +87,7 @@ impl Tracker {
             identity,
             baseline,
             episode: None,
-            is_spike: false,
+            spike_since: None,
             fine: Spans::default(),
             full: Spans::default(),
             queues: QueueTotals::default(),
@@ -97,11 +96,18 @@ impl Tracker {
             was_reachable: false,
             detectors: BTreeMap::new(),
             faults: FaultDetector::default(),
+            recovery: None,
+            admin_commands: AdminCommands::default(),
             undecided: VecDeque::new(),
         }
     }
 
-    pub fn observe(&mut self, mut window: DeviceWindow, objective: Option<Nanos>) -> Option<Ended> {
+    /// Gives the episode that has closed, and the reason if the trouble has ended. That may come much later.
+    pub fn observe(
+        &mut self,
+        mut window: DeviceWindow,
+        objective: Option<Nanos>,
+    ) -> (Option<Episode>, Option<Reason>) {
         self.device.clone_from(&window.device);
         // A standby path that never took I/O says nothing about its namespace.
         self.was_reachable |= !window.is_pathless;
@@ -117,6 +123,11 @@ impl Tracker {
         }
 
         self.queues.pass(window.length, self.episode.is_some());
+        let at_onset = self.episode.as_mut().and_then(|episode| episode.admin_command.as_mut());
+        self.admin_commands.observe(&window, at_onset);
+        if self.episode.is_some() {
+            self.admin_commands.ignore_until(window.start);
+        }
 
         let mut faults = self.faults.observe(&window, objective);
         // Commands that do not arrive leave no other trace.
@@ -133,20 +144,33 @@ impl Tracker {
             .into_iter()
             .filter(|(series, _, reading)| reading.is_raised || is_slow_request(series))
             .collect();
-        self.undecided.push_back(Undecided { window, raised });
+        let newest = Undecided { window, raised };
 
         if faults.any() || hurt_for.is_some() {
-            self.is_spike |= !faults.is_stopped;
+            self.recovery.get_or_insert_default().interrupt(self.episode.is_none());
+            self.undecided.push_back(newest);
             self.extend_episode(hurt_for.unwrap_or(1), faults);
-        } else if let Some(episode) = &mut self.episode {
-            episode.calm += 1;
+        } else {
+            self.note_calm(&newest);
+            self.undecided.push_back(newest);
         }
-        let ended = self.end_episode_if_due();
+        let (closed, reason) = self.end_what_is_due();
         if self.episode.is_none() {
             let suspicion = self.detectors.values().map(Detector::suspicion).max().unwrap_or(0);
             self.learn_all_but(suspicion.min(MAX_UNDECIDED));
         }
-        ended
+        (closed, reason)
+    }
+
+    fn note_calm(&mut self, newest: &Undecided) {
+        let Some(recovery) = &mut self.recovery else { return };
+        if let Some(episode) = &mut self.episode {
+            if episode.calm == 0 {
+                recovery.begin(episode);
+            }
+            episode.calm += 1;
+        }
+        recovery.observe(&newest.window, |series| newest.raised.iter().any(|(raised, ..)| *raised == series));
     }
 
     /// Its name, and those of what is judged through it: its subsystem and its dm-multipath device.
@@ -165,6 +189,11 @@ impl Tracker {
     /// Whether it has had requests of late.
     pub fn is_busy_at(&self, now: Timestamp) -> bool {
         self.busy.is_some_and(|(_, last)| Nanos::between(last, now) < IDLE_AFTER)
+    }
+
+    /// Whether what its last requests showed is still taken to hold.
+    pub fn was_busy_lately(&self, now: Timestamp) -> bool {
+        self.busy.is_some_and(|(_, last)| Nanos::between(last, now) < AWAIT_RECOVERY)
     }
 
     /// A reading of each series that has a normal.
@@ -211,8 +240,12 @@ impl Tracker {
 
     fn learn_all_but(&mut self, newest: usize) {
         let settled = self.undecided.len().saturating_sub(newest);
-        for Undecided { window, .. } in self.undecided.drain(..settled) {
-            self.baseline.learn(&window);
+        for Undecided { window, raised } in self.undecided.drain(..settled) {
+            // A few requests that are still slow must not become the normal of their light load.
+            let is_awaited = |series| self.recovery.as_ref().is_some_and(|recovery| recovery.awaits(series));
+            if !raised.iter().any(|(series, ..)| is_awaited(*series)) {
+                self.baseline.learn(&window);
+            }
         }
     }
 
@@ -230,34 +263,46 @@ impl Tracker {
         };
         let troubled: Vec<Undecided> = self.undecided.drain(..).filter(led_up).chain([newest]).collect();
 
+        let is_new = self.episode.is_none();
         let episode = self
             .episode
             .get_or_insert_with(|| Episode::new(&troubled[0].window, self.baseline.usual_metrics()));
         for Undecided { window, .. } in &troubled {
             episode.add(window);
         }
+        if is_new {
+            episode.admin_command = self.admin_commands.at_onset(episode.start);
+        }
+        if self.spike_since.is_some() || !faults.is_stopped {
+            self.spike_since = Some(self.spike_since.map_or(episode.start, |since| since.min(episode.start)));
+        }
         for (series, normal, reading) in hurt {
-            let hurt =
-                episode.hurt.entry(series).or_insert(Hurt { normal, is_shifted: false, is_felt: false });
+            let new = Hurt { normal, intervals: 0, is_shifted: false, is_felt: false };
+            let hurt = episode.hurt.entry(series).or_insert(new);
+            hurt.intervals += 1;
             hurt.is_shifted |= reading.is_shifted;
             hurt.is_felt |= reading.is_felt;
         }
         episode.missed_objective = episode.missed_objective.or(faults.missed_objective);
     }
 
-    fn end_episode_if_due(&mut self) -> Option<Ended> {
-        let episode = self.episode.as_ref()?;
-        let is_new_normal = !episode.hurt.is_empty() && episode.length() >= NEW_NORMAL_AFTER;
-        if !episode.is_over() && !is_new_normal {
-            return None;
+    fn end_what_is_due(&mut self) -> (Option<Episode>, Option<Reason>) {
+        let is_new_normal =
+            |episode: &Episode| !episode.hurt.is_empty() && episode.length() >= NEW_NORMAL_AFTER;
+        let closed = self.episode.take_if(|episode| episode.is_over() || is_new_normal(episode));
+        if closed.is_some() {
+            self.detectors.values_mut().for_each(Detector::reset);
         }
-        if is_new_normal {
+        let reason = if closed.as_ref().is_some_and(is_new_normal) {
             self.baseline = Baseline::default();
+            Some(Reason::NewNormal)
+        } else {
+            self.recovery.as_ref().filter(|_| self.episode.is_none()).and_then(Recovery::outcome)
+        };
+        if reason.is_some() {
+            self.recovery = None;
+            self.spike_since = None;
         }
-        for detector in self.detectors.values_mut() {
-            detector.reset();
-        }
-        self.is_spike = false;
-        Some(Ended { episode: self.episode.take()?, is_new_normal })
+        (closed, reason)
     }
 }

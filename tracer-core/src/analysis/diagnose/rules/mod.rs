@@ -219,6 +219,17 @@ fn explain_device_stage(against: &AgainstBaseline, lost: f64, account: &mut Acco
     }
 }
 
+/// A drive that is slow just after an admin command may be sound, unless it also says that it is too hot.
+fn explain_admin_command(against: &AgainstBaseline, account: &mut Account) {
+    let window = against.window;
+    // A reset sends admin commands of its own.
+    let Some(command) = against.episode.admin_command.filter(|_| !window.has_lost_its_path()) else { return };
+    account.evidence.insert(0, Evidence::AdminCommand { is_own: command.is_own });
+    if against.episode.may_be_due_to_admin_command() && !window.is_throttled_by_heat() {
+        account.shares.at_most(Cause::LocalDevice, Confidence::Possible);
+    }
+}
+
 /// A wait counts with the submit stage, where what no other rule claims is put down to a full queue.
 fn explain(against: &AgainstBaseline, wait: Option<AddedWait>) -> Account {
     let window = against.window;
@@ -279,6 +290,7 @@ fn explain(against: &AgainstBaseline, wait: Option<AddedWait>) -> Account {
             account.shares.add(cause, share, confidence);
         }
     }
+    explain_admin_command(against, &mut account);
     account
 }
 
@@ -308,6 +320,7 @@ pub fn assess(episode: &Episode, ongoing: bool, witnesses: impl FnOnce(Delay) ->
         start: episode.start,
         end: window.end,
         ongoing,
+        is_idle: false,
         symptom: symptom::of(&against, causes[0].cause, wait),
         evidence,
         lost_time: against.lost_time().max(stopped) + waited + errors(window) as f64 * SECONDS_PER_ERROR,

@@ -51,6 +51,12 @@ impl Shares {
         }
     }
 
+    pub fn at_most(&mut self, cause: Cause, confidence: Confidence) {
+        for known in self.0.iter_mut().filter(|known| known.cause == cause) {
+            known.confidence = known.confidence.min(confidence);
+        }
+    }
+
     /// The greatest first, and never none. Failed requests matter however little time they took.
     pub fn ranked(mut self) -> Vec<CauseShare> {
         self.0.sort_by(|a, b| b.share.total_cmp(&a.share));

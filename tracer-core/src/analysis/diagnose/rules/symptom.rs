@@ -5,7 +5,7 @@ use super::wait::AddedWait;
 use crate::analysis::diagnose::detect::errors;
 use crate::analysis::diagnose::evidence::{Change, Evidence, Percentile, Rise, Symptom};
 use crate::analysis::diagnose::window::{DeviceWindow, Metric};
-use crate::model::{Cause, Counter, IoCount, Nanos};
+use crate::model::{Cause, IoCount, Nanos};
 
 /// A percentile is shown only if this many requests lie beyond it.
 const LEAST_BEYOND: f64 = 2.0;
@@ -122,8 +122,7 @@ pub fn circumstances(against: &AgainstBaseline) -> Vec<Evidence> {
     if let Some(capacity) = window.device.queue_capacity.filter(|_| window.full_intervals > 0) {
         evidence.push(Evidence::QueueDepth { depth: window.peak_queue_depth, capacity });
     }
-    let is_throttled =
-        window.counter(Counter::ThrottleEvents) > 0 || window.counter(Counter::ThrottleSeconds) > 0;
+    let is_throttled = window.is_throttled_by_heat();
     if is_throttled || window.temperature_celsius.is_some() {
         evidence.push(Evidence::Heat { celsius: window.temperature_celsius, is_throttled });
     }

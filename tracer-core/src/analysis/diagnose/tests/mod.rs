@@ -1,7 +1,10 @@
 //! Synthetic runs at the speeds of real hardware, each for one decision. The seeded benchmark in
 //! `tests/diagnosis` covers the breadth.
 
+mod admin;
+mod clock;
 mod learning;
+mod recovery;
 mod sharing;
 
 use super::*;
