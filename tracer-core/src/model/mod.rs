@@ -28,7 +28,8 @@ pub use context::{Context, Controller, Counter, RdmaPort};
 pub use detail::{Sampled, TraceDetail};
 pub use device::{Device, DiskId, Transport, Unusable};
 pub use event::{
-    Detail, DeviceEnd, Ending, Event, EventKind, PauseEnd, PauseEvidence, PauseStart, Place, Reason, Severity,
+    AWAIT_RECOVERY, Detail, DeviceEnd, Ending, Event, EventKind, PauseEnd, PauseEvidence, PauseStart, Place,
+    Reason, Severity,
 };
 pub use histogram::{Histogram, Summary};
 pub use importance::Importance;

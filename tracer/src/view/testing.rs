@@ -89,6 +89,7 @@ pub fn incident(cause: Cause, disks: &[u32]) -> IncidentReport {
         start: Now::at_millis(10_000).time,
         end: Now::at_millis(20_000).time,
         ongoing: true,
+        idle: false,
         cause,
         confidence: Confidence::Likely,
         summary: "Reads took much longer than they did. ".repeat(8),

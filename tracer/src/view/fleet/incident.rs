@@ -299,6 +299,7 @@ pub fn describe(incident: &Incident, cluster: &Cluster) -> FleetIncident {
         start: incident.span.start,
         end: incident.span.end,
         ongoing: incident.ongoing,
+        idle: false,
         cause: incident.cause,
         confidence: incident.confidence,
         summary: summary(incident, cluster),

@@ -209,6 +209,7 @@ pub fn describe(hosts: &Hosts, joint: &JointIncident) -> IncidentReport {
         start: joint.start,
         end: joint.end,
         ongoing: joint.ongoing,
+        idle: told[0].idle,
         cause: joint.cause(),
         confidence: joint.confidence(),
         summary: summary(hosts, joint, &told),
