@@ -48,6 +48,9 @@ pub struct Alert {
     pub start: Event,
     #[serde(skip)]
     state: State,
+    /// When it was first due to be sent as ended.
+    #[serde(skip)]
+    ended_at: Option<Moment>,
 }
 
 fn name(kind: EventKind) -> Option<&'static str> {
@@ -100,12 +103,34 @@ impl Alert {
             ends_at: VALID_FOR.after(event.time),
             start: event.clone(),
             state: if will_end { State::Firing } else { State::Ended },
+            ended_at: None,
         }
     }
 
     /// Whether what it told of has ended. An alert of a single moment is over without that.
     pub fn is_resolved(&self) -> bool {
         self.annotations.contains_key("resolution")
+    }
+
+    /// Why it was resolved, unless that was a recovery.
+    pub fn doubt(&self) -> Option<&str> {
+        let reason =
+            self.annotations.get("reason").filter(|reason| **reason != Reason::Recovered.to_string());
+        reason.and(self.annotations.get("resolution")).map(String::as_str)
+    }
+
+    /// Sets its times by the clock as it is now, which may have been stepped since they were taken. Says
+    /// whether it is still worth sending.
+    fn renew(&mut self, now: Now) -> bool {
+        let age = match self.state {
+            State::Ended => now.moment - *self.ended_at.get_or_insert(now.moment),
+            _ => Nanos::ZERO,
+        };
+        let is_resolved = self.is_resolved();
+        self.ends_at =
+            if is_resolved { self.ends_at.min(now.time) } else { (VALID_FOR - age).after(now.time) };
+        self.starts_at = self.starts_at.min(now.time);
+        age < RESOLVED_KEPT + if is_resolved { Nanos::ZERO } else { VALID_FOR }
     }
 
     fn storm_place(&self) -> Option<&Place> {
@@ -223,11 +248,7 @@ impl Alerts {
     }
 
     fn batch(&mut self, now: Now) -> Vec<&Alert> {
-        self.0
-            .retain(|_, alert| alert.state != State::Ended || now.time < RESOLVED_KEPT.after(alert.ends_at));
-        for alert in self.0.values_mut().filter(|alert| alert.state != State::Ended) {
-            alert.ends_at = VALID_FOR.after(now.time.max(alert.starts_at));
-        }
+        self.0.retain(|_, alert| alert.renew(now));
         self.0.values().collect()
     }
 
@@ -312,6 +333,23 @@ mod tests {
         assert_eq!((&*resolved.labels["role"], &*resolved.labels["severity"]), ("source", "critical"));
         alerts.delivered();
         assert!(alerts.batch(Now::at_millis(900_000)).is_empty());
+    }
+
+    #[test]
+    fn an_end_resolves_its_alert_whichever_way_the_clock_has_stepped() {
+        let day = |days: u64| Nanos::secs(days * 86_400).after(Timestamp::UNIX_EPOCH);
+        for time in [day(0), day(2)] {
+            let start = Event { time: day(1), ..nvmelag_core::testing::storm("eth0", "3-tx") };
+            let end = start.end(day(1), Nanos::ZERO, Reason::Recovered, "over".into()).unwrap();
+            let mut alerts = Alerts::default();
+            for event in [start, end] {
+                alerts.apply(&Notice::new(event, &Config::default()));
+            }
+            let after = |seconds| Now { moment: Moment::default() + Nanos::secs(seconds), time };
+            let [alert] = alerts.batch(after(1))[..] else { panic!("the end was dropped") };
+            assert!(alert.starts_at <= alert.ends_at && alert.ends_at <= time, "{alert:?}");
+            assert!(alerts.batch(after(400)).is_empty());
+        }
     }
 
     #[test]

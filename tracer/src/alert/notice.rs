@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::mpsc::Sender;
 
-use nvmelag_core::model::Event;
+use nvmelag_core::model::{Event, Moment};
+use nvmelag_linux::clock;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
@@ -17,6 +18,8 @@ pub struct Notice {
     pub event: Event,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) labels: BTreeMap<String, String>,
+    #[serde(skip)]
+    pub made_at: Moment,
     /// Whoever waits to hear how each delivery went.
     #[serde(skip)]
     pub witness: Option<Sender<Delivery>>,
@@ -24,7 +27,14 @@ pub struct Notice {
 
 impl Notice {
     pub fn new(event: Event, config: &Config) -> Self {
-        Self { version: 1, host: config.host.clone(), event, labels: config.labels.clone(), witness: None }
+        Self {
+            version: 1,
+            host: config.host.clone(),
+            event,
+            labels: config.labels.clone(),
+            made_at: clock::moment(),
+            witness: None,
+        }
     }
 
     pub fn to_json(&self) -> String {

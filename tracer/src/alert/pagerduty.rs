@@ -31,11 +31,11 @@ fn dedup_key(alert: &Alert) -> String {
     format!("{}{suffix}", &key[..key.floor_char_boundary(MAX_KEY_BYTES - suffix.len())])
 }
 
-fn trigger(alert: &Alert) -> Value {
+fn payload(alert: &Alert, message: &str) -> Value {
     let event = &alert.start;
     let label = |name| alert.labels.get(name);
     let host = label("host").map_or("", String::as_str);
-    let summary = format!("{host}: {}", event.message);
+    let summary = format!("{host}: {message}");
     let mut payload = json!({
         "summary": summary[..summary.floor_char_boundary(MAX_SUMMARY_BYTES)],
         "source": host,
@@ -47,7 +47,21 @@ fn trigger(alert: &Alert) -> Value {
     if let Some(component) = label("interface").or(label("device")) {
         payload["component"] = json!(component);
     }
+    payload
+}
+
+fn trigger(alert: &Alert) -> Value {
+    let payload = payload(alert, &alert.start.message);
     json!({ "event_action": "trigger", "dedup_key": dedup_key(alert), "client": "nvmelag", "payload": payload })
+}
+
+/// An end that is no recovery says so. Left open, the incident would swallow the next page.
+fn resolve(alert: &Alert) -> Value {
+    let mut body = json!({ "event_action": "resolve", "dedup_key": dedup_key(alert) });
+    if let Some(doubt) = alert.doubt() {
+        body["payload"] = payload(alert, doubt);
+    }
+    body
 }
 
 /// What PagerDuty has been told.
@@ -78,8 +92,7 @@ impl Pager {
                 result = Some(Ok(()));
             }
             if alert.is_resolved() {
-                if let Err(error) = post(json!({ "event_action": "resolve", "dedup_key": dedup_key(alert) }))
-                {
+                if let Err(error) = post(resolve(alert)) {
                     return Some(Err(error));
                 }
                 result = Some(Ok(()));
@@ -128,6 +141,19 @@ mod tests {
         assert_eq!(actions(Reason::Recovered), "trigger resolve");
         assert_eq!(actions(Reason::Quarantined), "trigger");
         assert_eq!(actions(Reason::Shutdown), "trigger");
+    }
+
+    #[test]
+    fn an_end_that_is_no_recovery_is_resolved_with_its_message() {
+        let start = storm("eth0", "3-tx");
+        let summary = |reason| {
+            let end = start.end(start.time, Nanos::SECOND, reason, "Not known.".into()).unwrap();
+            posts("db1", &[start.clone(), end])[1]["payload"]["summary"].clone()
+        };
+        assert_eq!(
+            [summary(Reason::Idle), summary(Reason::Recovered)],
+            [json!("db1: Not known."), Value::Null]
+        );
     }
 
     #[test]
