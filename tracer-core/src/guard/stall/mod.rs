@@ -5,6 +5,7 @@
 //! steps all looks well for a moment, as it does between the requests of a slow run. So a stall ends
 //! only once the namespace has stayed calm for a while, and its end is dated back to when the calm began.
 
+mod outcome;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -12,9 +13,12 @@ mod wording;
 
 use std::collections::BTreeMap;
 
+use self::outcome::Outcome;
 pub use self::target::TargetStalls;
 use super::namespace::{Namespace, PathState};
-use crate::model::{Detail, Device, Event, Moment, Nanos, Now, Op, Reason, Unusable, Waiting};
+use crate::model::{
+    AWAIT_RECOVERY, Detail, Device, Event, Interval, Moment, Nanos, Now, Op, Reason, Unusable, Waiting,
+};
 
 /// Controller and ANA states are read once a second, so they may trail the requests by up to this.
 const STATE_LAG: Nanos = Nanos::secs(2);
@@ -46,12 +50,21 @@ struct Stall {
     start: Announced,
     calm_since: Option<Moment>,
     calm_needed: Nanos,
+    outcome: Outcome,
 }
 
 impl Stall {
+    fn new(start: Announced, calm_needed: Nanos) -> Self {
+        Self { start, calm_since: None, calm_needed, outcome: Outcome::default() }
+    }
+
+    fn resumed_at(&self) -> Option<Moment> {
+        self.calm_since.filter(|_| !self.outcome.is_bad())
+    }
+
     /// There is no time left to wait and see, so I/O that was last seen to move has resumed.
     fn end_at_stop(&self, now: Now) -> Option<Event> {
-        match self.calm_since {
+        match self.resumed_at() {
             Some(since) => self.start.end(now, since, Reason::Recovered),
             None => self.start.end(now, now.moment, Reason::Shutdown),
         }
@@ -59,7 +72,7 @@ impl Stall {
 
     /// A disk that goes fails its requests first, which looks like calm until its state has been read.
     fn end_as_gone(&self, now: Now) -> Option<Event> {
-        match self.calm_since {
+        match self.resumed_at() {
             Some(since) if now.moment - since >= STATE_LAG => self.start.end(now, since, Reason::Recovered),
             _ => self.start.end(now, now.moment, Reason::DeviceGone),
         }
@@ -155,7 +168,7 @@ impl Tracked {
             _ => return None,
         };
         let event = start.event.clone();
-        self.stall = Some(Stall { start, calm_since: None, calm_needed });
+        self.stall = Some(Stall::new(start, calm_needed));
         Some(event)
     }
 
@@ -173,7 +186,11 @@ impl Tracked {
         if calm < stall.calm_needed || may_be_resent {
             return None;
         }
-        self.stall.take()?.start.end(now, calm_since, Reason::Recovered)
+        let reason = if stall.outcome.is_bad() { Reason::Idle } else { Reason::Recovered };
+        if reason == Reason::Idle && calm < AWAIT_RECOVERY {
+            return None;
+        }
+        self.stall.take()?.start.end(now, calm_since, reason)
     }
 }
 
@@ -201,6 +218,15 @@ impl Stalls {
             events.extend(stall.end_as_gone(now));
         }
         events
+    }
+
+    /// Takes the requests that have ended, which say whether a stall that is calm has recovered.
+    pub fn note_interval(&mut self, interval: &Interval, limit: Nanos) {
+        for (name, tracked) in &mut self.namespaces {
+            let Some(stall) = &mut tracked.stall else { continue };
+            let paths = interval.activity.devices.values().filter(|path| path.device.head() == name);
+            stall.outcome.observe(&paths.collect::<Vec<_>>(), still_stalled(limit));
+        }
     }
 
     fn observe_controllers(&mut self, now: Now, paths: &[PathState]) -> Vec<Event> {

@@ -44,7 +44,7 @@ impl TargetStalls {
             let event = Event::new(now.time, detail, message).identified(nqn);
             events.push(event.clone());
             let start = Announced { began: before(now, command.age), event };
-            let stall = Stall { start, calm_since: None, calm_needed: calm_after(Some(as_request(command))) };
+            let stall = Stall::new(start, calm_after(Some(as_request(command))));
             self.stalled.insert(nqn.into(), Tracked { stall: Some(stall), ..Tracked::default() });
         }
         events

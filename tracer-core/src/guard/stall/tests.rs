@@ -189,3 +189,31 @@ fn a_stall_says_whether_the_far_nic_has_acknowledged_its_request() {
     assert!(message(Some(false)).contains("has not acknowledged it"));
     assert!(!message(None).contains("acknowledged"));
 }
+
+#[test]
+fn a_stall_whose_requests_failed_or_stayed_slow_has_recovered_only_once_one_is_quick() {
+    use crate::model::IoCount;
+    use crate::testing::{interval, requests};
+    // Requests wait until second 9. Those that end in `late` succeed, and otherwise the last one fails.
+    let end = |late: &[u64], quick: Option<u64>| {
+        let device = Device { namespace: "ns".into(), ..Device::named("p0") };
+        let mut all = Stalls::default();
+        (0..700).find_map(|second| {
+            let path = if second < 9 { Waits(Op::Read, 0) } else { Idle };
+            let events = look(&mut all, second * 1000, Nanos::SECOND, &[path]);
+            let ended = [(late.contains(&second), 3_000_000), (quick == Some(second), 100)];
+            let ended = requests(&ended.map(|(has_one, micros)| (has_one.into(), [0, 0, micros, 0])));
+            let mut interval = interval(second, &device, ended);
+            for path in interval.activity.devices.values_mut() {
+                path.counts.insert(IoCount::Errors, (late.is_empty() && second == 9).into());
+            }
+            all.note_interval(&interval, Nanos::SECOND);
+            Some((second, events.first()?.detail.reason()?))
+        })
+    };
+    assert_eq!(end(&[9], None), Some((12, Reason::Recovered)));
+    for late in [&[][..], &[3, 6, 9]] {
+        assert_eq!(end(late, None), Some((609, Reason::Idle)));
+        assert_eq!(end(late, Some(50)), Some((51, Reason::Recovered)));
+    }
+}
