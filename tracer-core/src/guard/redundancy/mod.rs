@@ -6,11 +6,15 @@
 //! An array with ANA may keep a path inaccessible until another fails. Such a standby counts, but
 //! only as many as the namespace usually has: one more is a path that has stopped serving.
 
+mod known;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
+
+pub use self::known::KnownPaths;
 use super::namespace::{Namespace, PathState};
 use crate::model::{Detail, Event, Moment, Nanos, Now, Reason};
 use crate::settings::{Expect, expected_paths};
@@ -23,7 +27,8 @@ const SETTLED: Nanos = Nanos::secs(60);
 const REMEMBERED: Nanos = Nanos::secs(3600);
 
 /// What makes a namespace the same one. Its name may go to another after a disconnect.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 enum Identity {
     InSubsystem { nqn: String, nsid: u32 },
     Named(String),

@@ -17,6 +17,13 @@ impl History {
         self
     }
 
+    fn restart(&mut self) -> &mut Self {
+        let stored = serde_json::to_string(&self.redundancy.known_paths()).unwrap();
+        let now = Now::at_millis(self.second * 1000).moment;
+        self.redundancy = Redundancy::resume(serde_json::from_str(&stored).unwrap(), now);
+        self
+    }
+
     /// The events of some seconds with these paths.
     fn during(&mut self, seconds: u64, letters: &str) -> String {
         let mut paths = Vec::new();
@@ -128,4 +135,21 @@ fn only_a_change_of_expect_paths_accepts_a_loss() {
     assert_eq!(history.expecting("paths = 1").steps(["uuu", "uu-"]), ["", "2 of 3"]);
     assert_eq!(history.expecting("paths = 1\nmtu = 9000").steps(["uu-"]), [""]);
     assert_eq!(history.expecting("paths = 2").steps(["uu-", "u--"]), ["operator", "1 of 2"]);
+}
+
+#[test]
+fn a_restart_forgets_no_path_and_accepts_a_loss_only_with_a_new_expect_paths() {
+    let mut history = History::default();
+    assert_eq!(history.steps(["uu", "u-"]), ["", "1 of 2"]);
+    assert_eq!(history.restart().steps(["u-", "uu"]), ["1 of 2", "recovered"]);
+    assert_eq!(history.restart().steps(["u-"]), ["1 of 2"]);
+    assert_eq!(history.restart().steps(["", "u-"]), ["", "1 of 2"]);
+    assert_eq!(history.restart().expecting("paths = 1").steps(["u-"]), [""]);
+}
+
+#[test]
+fn a_whole_namespace_that_was_disconnected_during_a_restart_is_forgotten() {
+    let mut history = History::default();
+    history.steps(["uu"]);
+    assert_eq!(history.restart().steps(["", "u"]), ["", ""]);
 }
