@@ -262,6 +262,21 @@ tests:
           - { labels: '{alertname="NvmelagStormVictims",cluster="x"}', value: 1 }
           - { labels: '{alertname="NvmelagStormWithoutSource",cluster="y"}', value: 1 }
 
+  - name: an incident whose disk has fallen idle goes on firing only if it had lasted
+    interval: 1m
+    input_series:
+      - { series: 'nvmelag_incident_ongoing{instance="brief",cause="target"}', values: 1x9 }
+      - { series: 'nvmelag_incident_start_timestamp_seconds{instance="brief",cause="target"}', values: 0x9 }
+      - { series: 'nvmelag_incident_end_timestamp_seconds{instance="brief",cause="target"}', values: 0 5x8 }
+      - { series: 'nvmelag_incident_ongoing{instance="long",cause="target"}', values: 1x9 }
+      - { series: 'nvmelag_incident_start_timestamp_seconds{instance="long",cause="target"}', values: 0x9 }
+      - { series: 'nvmelag_incident_end_timestamp_seconds{instance="long",cause="target"}', values: 0 60 120 150x6 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="NvmelagIncident",alertstate="firing"})
+        eval_time: 8m
+        exp_samples:
+          - { labels: '{instance="long"}', value: 1 }
+
   - name: an incident that lasts tells its cause once, however many disks it has
     interval: 1m
     input_series:

@@ -112,10 +112,12 @@ groups:
           summary: "Requests fail on {{ $labels.device }} of {{ $labels.instance }}. Run nvmelag report --since 10m there."
 
       # Storms, lost paths and errors have rules of their own. A tenant at its limit is as it was meant to be.
+      # An incident stays ongoing for a while when its disk falls idle, and that must not make a brief one count.
       - alert: NvmelagIncident
         expr: |
           count by (cluster, job, instance, cause, culprit_kind, culprit) (
             nvmelag_incident_ongoing{cause!~"pfc_storm|path_failover|io_errors|throttled"}
+            unless (nvmelag_incident_end_timestamp_seconds < time() - 30) - nvmelag_incident_start_timestamp_seconds < 120
           )
         for: 2m
         labels: { severity: warning }
@@ -132,7 +134,11 @@ groups:
       - alert: NvmelagTargetSlow
         expr: |
           count by (cluster, job, instance, nqn) (
-            label_replace(nvmelag_incident_ongoing{cause!~"pfc_.*|io_errors"}, "nqn", "$1", "device", "(.+)")
+            label_replace(
+              nvmelag_incident_ongoing{cause!~"pfc_.*|io_errors"}
+              unless (nvmelag_incident_end_timestamp_seconds < time() - 30) - nvmelag_incident_start_timestamp_seconds < 60,
+              "nqn", "$1", "device", "(.+)"
+            )
             and on (cluster, job, instance, nqn) nvmelag_target_errors_total
           )
         for: 1m
