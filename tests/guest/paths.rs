@@ -74,6 +74,9 @@ fn a_path_that_the_kernel_has_deleted_stays_missed_until_it_is_back_or_accepted(
     assert_eq!(json!([lost["device"], lost["live_paths"], lost["expected_paths"]]), json!([namespace, 1, 2]));
     wait_until("the controller to be deleted", || daemon.count("path_restored") == 1);
     wait_until("its path to go", || path_on(1).is_empty());
+    daemon.process.signal(nvmelag_tests::Signal::TERM);
+    let mut daemon = daemon.restart("");
+    let lost = daemon.next("redundancy_lost");
     assert_eq!(check(&daemon, "dead-paths"), ["warning"]);
     let status = daemon.ask("status --json").json();
     assert!(items(&status["active"]).iter().any(|event| event["id"] == lost["id"]), "{status:#}");

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use nvmelag_core::model::{Device, Event, EventKind, Reason, Tally};
+use nvmelag_core::model::{Device, Event, EventKind, Nanos, Reason, Tally};
 use nvmelag_linux::host::neighbours::Neighbours;
 use nvmelag_linux::threads::lock;
 
@@ -133,6 +133,12 @@ impl Bus {
     /// The events that have started and not ended.
     pub fn active(&self) -> Vec<Event> {
         lock(&self.state).active.values().map(|notice| notice.event.clone()).collect()
+    }
+
+    /// How long ago an event that is under way was emitted.
+    pub fn age_of(&self, start: &Event) -> Nanos {
+        let made_at = start.id.as_ref().and_then(|id| Some(lock(&self.state).active.get(id)?.made_at));
+        made_at.map_or(Nanos::ZERO, |made_at| nvmelag_linux::clock::moment() - made_at)
     }
 
     pub fn counts(&self) -> Tally<EventKind> {

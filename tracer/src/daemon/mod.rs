@@ -10,6 +10,7 @@ mod guard;
 mod health;
 mod http;
 mod incidents;
+mod known_paths;
 mod lines;
 mod observations;
 mod observing;

@@ -8,13 +8,15 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use anyhow::{Result, anyhow};
 use nvmelag_core::analysis::diagnose::Baselines;
 use nvmelag_core::guard::assumptions::counts::{CountCheck, KernelCounts};
-use nvmelag_core::model::{Interval, Nanos, Reason, Setup, Source, TraceDetail};
+use nvmelag_core::guard::redundancy::Redundancy;
+use nvmelag_core::model::{Interval, Reason, Setup, Source, TraceDetail};
 use nvmelag_linux::clock;
 use nvmelag_linux::host::disks::Statistics;
 use nvmelag_linux::probe::Options;
 
 use super::baselines::BaselineFile;
 use super::incidents::Incidents;
+use super::known_paths::KnownPathsFile;
 use super::observations::Observed;
 use super::{Daemon, health};
 use crate::metrics::ProbeFacts;
@@ -40,6 +42,7 @@ struct Observing<'a> {
     baselines: Arc<Baselines>,
     baselines_age: u32,
     baseline_file: BaselineFile,
+    paths_file: KnownPathsFile,
 }
 
 impl<'a> Observing<'a> {
@@ -65,6 +68,8 @@ impl<'a> Observing<'a> {
         });
         let baseline_file = BaselineFile::in_state_dir(&daemon.config.get().state_dir);
         let baselines = baseline_file.load();
+        let paths_file = KnownPathsFile::open(&daemon.config.get().runtime_dir);
+        pipeline.observer.redundancy = Redundancy::resume(paths_file.saved(), clock::moment());
         pipeline.observer.begin()?;
         let mut observing = Self {
             daemon,
@@ -75,6 +80,7 @@ impl<'a> Observing<'a> {
             baselines: baselines.into(),
             baselines_age: 0,
             baseline_file,
+            paths_file,
         };
         // A first interval, so that the devices are in the metrics from the moment of `ready`.
         let first = observing.pipeline.close_early()?;
@@ -122,6 +128,7 @@ impl<'a> Observing<'a> {
                 observed.totals.cgroups = config.metrics.cgroups;
                 observed.totals.add(&interval, config.metrics.per_queue, config.trace.stall);
             });
+            self.paths_file.save_if_changed(observer.redundancy.known_paths());
             self.baselines_age += 1;
             if self.baselines_age >= BASELINES_LAST {
                 self.baselines = self.incidents.baselines().into();
@@ -157,7 +164,7 @@ fn withdraw(daemon: &Daemon) {
     for start in daemon.bus.active() {
         let Some(device) = start.detail.device() else { continue };
         let message = format!("The tracer has failed, so what became of {device} is not known.");
-        if let Some(end) = start.end(time, Nanos::between(start.time, time), Reason::CountersGone, message) {
+        if let Some(end) = start.end(time, daemon.bus.age_of(&start), Reason::CountersGone, message) {
             daemon.bus.emit(end);
         }
     }

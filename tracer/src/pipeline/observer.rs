@@ -59,7 +59,7 @@ pub struct Observer {
     watch: Option<Watch>,
     stalls: Stalls,
     serving: Serving,
-    redundancy: Redundancy,
+    pub redundancy: Redundancy,
     priorities: PathPriorities,
     began: Now,
     polls_done: u64,
@@ -281,6 +281,7 @@ impl Observer {
         if let Some(io) = &mut self.io {
             io.close(&mut interval, &before, &self.disks, &config.trace)?;
         }
+        self.stalls.note_interval(&interval, config.trace.stall);
         let activity = &mut interval.activity;
         for (&id, disk) in self.selected() {
             let device =
