@@ -16,6 +16,8 @@ const AWAIT_AFTER_BURST: Nanos = Nanos::secs(10);
 const SLOW_ONES_MISSED: f64 = 3.0;
 const LEAST_REQUESTS: u64 = 10;
 const MOST_REQUESTS: u64 = 1000;
+/// A disk that has rested may be quick for a moment, so this many intervals must pass from the first quick one.
+const LEAST_INTERVALS: u32 = 3;
 /// A request was in the slow tail from this many times the normal p99.
 const TAIL: f64 = 4.0;
 
@@ -27,6 +29,8 @@ struct Awaited {
     objective: Option<Nanos>,
     needed: u64,
     seen: u64,
+    /// Since the first of those that were seen.
+    intervals: u32,
     time_left: Nanos,
 }
 
@@ -78,7 +82,7 @@ impl Awaited {
         }
         let needed =
             series.iter().map(|&each| requests_needed(episode, each)).min().unwrap_or(LEAST_REQUESTS);
-        Some(Self { series, objective: episode.missed_objective, needed, seen: 0, time_left })
+        Some(Self { series, objective: episode.missed_objective, needed, seen: 0, intervals: 0, time_left })
     }
 
     fn observe(&mut self, window: &DeviceWindow, is_raised: impl Fn(Series) -> bool) -> Option<Reason> {
@@ -90,10 +94,13 @@ impl Awaited {
                 quick = quick.saturating_add(times.count());
             }
         }
-        self.seen = if has_slow { 0 } else { self.seen.saturating_add(quick) };
+        if self.seen < self.needed {
+            self.seen = if has_slow { 0 } else { self.seen.saturating_add(quick) };
+        }
+        self.intervals = if self.seen > 0 { self.intervals + 1 } else { 0 };
         self.time_left = self.time_left - window.length;
         if self.seen >= self.needed {
-            return Some(Reason::Recovered);
+            return (self.intervals >= LEAST_INTERVALS).then_some(Reason::Recovered);
         }
         (self.time_left == Nanos::ZERO).then_some(Reason::Idle)
     }
@@ -113,7 +120,8 @@ impl Recovery {
     /// Takes a troubled interval, which may be the first of an episode.
     pub fn interrupt(&mut self, is_new_episode: bool) {
         let latest = self.latest.take().filter(|_| is_new_episode);
-        self.earlier = self.earlier.take().or(latest).map(|awaited| Awaited { seen: 0, ..awaited });
+        self.earlier =
+            self.earlier.take().or(latest).map(|awaited| Awaited { seen: 0, intervals: 0, ..awaited });
         self.is_idle = false;
     }
 

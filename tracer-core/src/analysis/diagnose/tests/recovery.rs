@@ -35,10 +35,20 @@ fn only_enough_quick_requests_are_a_recovery() {
     assert_eq!(ends_after(|_| of(200, NORMAL)), [(22, Reason::Recovered)]);
     assert_eq!(
         ends_after(|second| of(if second < 100 { 0 } else { 200 }, NORMAL)),
-        [(100, Reason::Recovered)]
+        [(102, Reason::Recovered)]
     );
     assert_eq!(ends_after(|_| Latency::default()), [(619, Reason::Idle)]);
     assert_eq!(ends_after(|second| of((second % 100 == 0).into(), NORMAL)), [(619, Reason::Idle)]);
+}
+
+#[test]
+fn one_quick_second_after_a_rest_is_no_recovery() {
+    let ends = ends_after(|second| match second {
+        100 => of(200, NORMAL),
+        101.. => of(100, SLOW),
+        _ => Latency::default(),
+    });
+    assert_eq!(ends, []);
 }
 
 #[test]
