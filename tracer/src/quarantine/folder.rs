@@ -19,8 +19,8 @@ const MEMORY_FILE_SYSTEMS: [u32; 2] = [0x0102_1994, 0x8584_58f6];
 const RECORD: &str = "quarantine.json";
 const LOCK: &str = "lock";
 /// All that the daemon keeps in either folder, and what a file system of its own would add.
-const ENTRIES: [&str; 7] =
-    [RECORD, LOCK, output::PARTIAL, "control.sock", "recordings", "baselines", "lost+found"];
+const ENTRIES: [&str; 8] =
+    [RECORD, LOCK, output::PARTIAL, "control.sock", "recordings", "baselines", "paths", "lost+found"];
 
 /// Keeps other processes from changing a folder's record, until it is dropped or the process ends.
 ///
