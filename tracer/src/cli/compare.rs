@@ -23,10 +23,10 @@ pub struct Compare {
     /// ... and by at least this
     #[arg(long, value_name = "T", default_value = "50us")]
     pub min_delta: Nanos,
-    /// A percentile of the total to judge. May be repeated
+    /// A percentile of the total and of the wait to judge. May be repeated
     #[arg(long = "percentile", value_name = "P", default_values = ["50", "99"])]
     pub percentiles: Vec<Percentile>,
-    /// Fail if a percentile of AFTER is over this, as in p99=2ms. May be repeated
+    /// Fail if a percentile of AFTER, with its wait, is over this, as in p99=2ms. May be repeated
     #[arg(long, value_name = "P=T")]
     pub max_latency: Vec<LatencyLimit>,
     /// Fail if a device's IOPS fell by more than this

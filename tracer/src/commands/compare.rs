@@ -14,7 +14,7 @@ use nvmelag_core::recording::{Cut, Replay};
 fn add_up(recording: input::Recording, excerpt: Excerpt) -> Result<Sums> {
     let mut sums = Sums::new(excerpt);
     let (setup, mut replay) = Replay::open(recording.once(), Cut::default())?;
-    sums.is_sampled = !setup.sampled.is_empty();
+    sums.sampled.clone_from(&setup.sampled);
     while let Some(interval) = replay.next_shown()? {
         sums.add(interval);
     }
@@ -71,6 +71,10 @@ pub fn run(options: &Compare) -> Result<ExitCode> {
     ensure!(
         result != Verdict::TooFewSamples,
         "too few samples: record for longer, or judge a lower --percentile"
+    );
+    ensure!(
+        result != Verdict::Inconclusive,
+        "no verdict: a recording lacks a figure that could show a regression"
     );
     Ok(super::found(result != Verdict::Pass))
 }

@@ -1,13 +1,18 @@
 //! A comparison as text.
 
 use super::page::{Page, or_dash};
-use nvmelag_core::analysis::compare::{Change, Comparison, Excerpt, Figures, Pair, Verdict};
+use nvmelag_core::analysis::compare::{
+    Change, Comparison, Excerpt, Figures, Pair, Part, Verdict, WaitCoverage,
+};
 use nvmelag_core::model::{Nanos, Transport};
 use nvmelag_core::text::{grouped, percent};
 
-/// The rise from one figure to the next, in percent.
+/// The rise from one figure to the next, in percent, or as a factor from a hundredfold up.
 fn rise(before: Option<f64>, after: Option<f64>) -> String {
     or_dash(match (before, after) {
+        (Some(before), Some(after)) if before > 0.0 && after >= 100.0 * before => {
+            Some(format!("×{}", grouped((after / before) as u64)))
+        }
         (Some(before), Some(after)) if before > 0.0 => {
             Some(format!("{:+.0}%", (after / before - 1.0) * 100.0))
         }
@@ -16,11 +21,17 @@ fn rise(before: Option<f64>, after: Option<f64>) -> String {
 }
 
 fn latency_row(change: &Change, transport: Transport) -> Vec<String> {
-    let name = change.stage.map_or("total".into(), |stage| format!("  {}", stage.label(transport)));
+    let name = match change.stage {
+        None => "total".into(),
+        Some(Part::Wait) => "wait".into(),
+        Some(Part::Stage(stage)) => format!("  {}", stage.label(transport)),
+    };
     let has_both = change.before_ns.is_some() && change.after_ns.is_some();
     let mark = match change.result {
         Verdict::Regression => "worse",
         Verdict::TooFewSamples if has_both => "few samples",
+        Verdict::Inconclusive => "may be worse",
+        Verdict::NotJudged => "not judged",
         _ => "",
     };
     vec![
@@ -37,6 +48,22 @@ fn rows(pair: &Pair, old: &Figures, new: &Figures) -> Vec<Vec<String>> {
         if old.device.transport.is_fabric() { old.device.transport } else { new.device.transport };
     let row = |name: &str, show: &dyn Fn(&Figures) -> String| vec![name.into(), show(old), show(new)];
     let mut rows: Vec<_> = pair.latency.iter().map(|change| latency_row(change, transport)).collect();
+    let mut mean = |name, of: fn(&Figures) -> Option<Nanos>| {
+        if of(old).or(of(new)).is_some() {
+            let change = rise(of(old).map(Nanos::seconds), of(new).map(Nanos::seconds));
+            rows.push([row(name, &|side| or_dash(of(side))), vec![change]].concat());
+        }
+    };
+    mean("total mean", |side| side.mean_ns);
+    mean("wait mean", |side| side.wait_mean_ns);
+    if [old, new].iter().any(|side| side.wait_coverage == Some(WaitCoverage::Sampled)) {
+        let coverage = |side: &Figures| match side.wait_coverage {
+            Some(WaitCoverage::All) => "all",
+            Some(WaitCoverage::Sampled) => "a sample",
+            Some(WaitCoverage::Absent) | None => "none",
+        };
+        rows.push(row("waits seen", &|side| coverage(side).into()));
+    }
     let mut iops = row("IOPS", &|side| grouped(side.iops.round() as u64));
     iops.push(rise(Some(old.iops), Some(new.iops)));
     rows.push(iops);
@@ -66,14 +93,25 @@ fn conclusion(comparison: &Comparison) -> String {
     let gate = &comparison.gate;
     let limits = format!("both {} and {}", percent(gate.max_regression.0), gate.min_delta_ns);
     let has_more_limits = !gate.max_latency.is_empty() || gate.max_iops_drop.is_some();
+    let passed = || comparison.devices.iter().filter(|pair| pair.result == Verdict::Pass);
+    let coverages = || {
+        passed().flat_map(|pair| pair.before.iter().chain(&pair.after)).filter_map(|side| side.wait_coverage)
+    };
+    let (judged, unjudged) = if coverages().any(|coverage| coverage != WaitCoverage::All) {
+        ("total", " The wait could not be judged: see the notes.")
+    } else if coverages().next().is_some() {
+        ("total or wait", "")
+    } else {
+        ("total", "")
+    };
     match comparison.result {
         Verdict::Pass if has_more_limits => {
-            format!("Pass: no total rose by {limits}, and the other limits hold.")
+            format!("Pass: no {judged} rose by {limits}, and the other limits hold.{unjudged}")
         }
-        Verdict::Pass => format!("Pass: no total rose by {limits}."),
-        Verdict::Regression if has_more_limits => "Regression: the reasons are above.".into(),
-        Verdict::Regression => {
-            format!("Regression: a total rose by {limits}, or requests failed or stalled.")
+        Verdict::Pass => format!("Pass: no {judged} rose by {limits}.{unjudged}"),
+        Verdict::Regression => "Regression: the reasons are above.".into(),
+        Verdict::Inconclusive => {
+            "No verdict: a recording lacks a figure that could show a regression.".into()
         }
         Verdict::Vanished => "Fail: a device or target has vanished.".into(),
         Verdict::Incomplete => "No verdict: a recording is incomplete.".into(),
@@ -118,10 +156,7 @@ pub fn render(comparison: &Comparison) -> String {
         }
     }
     if !not_judged.is_empty() {
-        page.heading(format!(
-            "Not judged, being new, nearly idle or a target of release 0.1.0: {}.",
-            not_judged.join(", ")
-        ));
+        page.heading(format!("Not judged, being new or nearly idle: {}.", not_judged.join(", ")));
     }
     page.list("Notes", comparison.notes.iter().cloned());
     page.heading(conclusion(comparison));

@@ -1,5 +1,6 @@
 //! The acceptance gate between two recordings. No I/O.
 
+mod faults;
 mod pairing;
 mod run;
 mod sums;
@@ -7,7 +8,11 @@ mod sweep;
 mod targets;
 #[cfg(test)]
 mod tests;
+mod times;
 mod values;
+mod wait;
+
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -16,8 +21,10 @@ use strum::{Display, IntoEnumIterator};
 pub use self::run::{Figures, Run};
 pub use self::sums::{Excerpt, Sums};
 pub use self::sweep::{Step, Sweep, SweptDevice};
+use self::times::RequestTimes;
+pub use self::times::WaitCoverage;
 pub use self::values::{LatencyLimit, Mapping, Percentile, Share};
-use crate::model::{DeviceActivity, Histogram, Nanos, STALL, Stage};
+use crate::model::{DeviceActivity, Histogram, Nanos, Op, Stage};
 use crate::recording::Coverage;
 use crate::text;
 
@@ -42,6 +49,8 @@ pub enum Verdict {
     /// Only in the second recording, or nearly idle in both.
     NotJudged,
     Pass,
+    /// It may be worse, and a recording lacks the figure that would tell.
+    Inconclusive,
     TooFewSamples,
     Vanished,
     Regression,
@@ -49,11 +58,21 @@ pub enum Verdict {
     Incomplete,
 }
 
+/// A part of the time that an application waits for a request.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    /// It comes before the total.
+    Wait,
+    #[serde(untagged)]
+    Stage(Stage),
+}
+
 /// One percentile of one disk, in both recordings.
 #[derive(Serialize)]
 pub struct Change {
-    /// `None` is the total, which alone decides.
-    pub stage: Option<Stage>,
+    /// `None` is the total. It and the wait decide, and the stages do not.
+    pub stage: Option<Part>,
     pub percentile: Percentile,
     pub before_ns: Option<Nanos>,
     pub after_ns: Option<Nanos>,
@@ -103,16 +122,28 @@ impl Side<'_> {
     fn figures(self) -> Figures {
         self.run.figures(self.disk)
     }
+
+    fn times(self, only: Option<Op>) -> RequestTimes {
+        self.run.times(self.disk, only)
+    }
 }
 
 /// A verdict on a disk other than a pass, and why.
 #[derive(PartialEq)]
 struct Objection(Verdict, String);
 
+fn regression(reason: String) -> Objection {
+    Objection(Verdict::Regression, reason)
+}
+
 impl Gate {
+    fn has_risen(&self, old: Nanos, new: Nanos) -> bool {
+        new > old.times(1.0 + self.max_regression.0) && new - old >= self.min_delta_ns
+    }
+
     fn change(
         &self,
-        stage: Option<Stage>,
+        stage: Option<Part>,
         percentile: Percentile,
         before: &Histogram,
         after: &Histogram,
@@ -120,65 +151,61 @@ impl Gate {
         let is_enough = |side: &Histogram| percentile.can_be_judged_by(side.count());
         let before_ns = before.quantile(percentile.quantile());
         let after_ns = after.quantile(percentile.quantile());
-        let result = match (before_ns, after_ns) {
-            (Some(old), Some(new)) if is_enough(before) && is_enough(after) => {
-                let has_risen =
-                    new > old.times(1.0 + self.max_regression.0) && new - old >= self.min_delta_ns;
-                if has_risen { Verdict::Regression } else { Verdict::Pass }
-            }
-            _ => Verdict::TooFewSamples,
-        };
+        let result =
+            match (before_ns, after_ns) {
+                (Some(old), Some(new)) if is_enough(before) && is_enough(after) => {
+                    if self.has_risen(old, new) { Verdict::Regression } else { Verdict::Pass }
+                }
+                _ => Verdict::TooFewSamples,
+            };
         Change { stage, percentile, before_ns, after_ns, result }
     }
 
-    /// Of the total, and then of each stage that either side has.
-    fn changes(&self, before: &DeviceActivity, after: &DeviceActivity) -> Vec<Change> {
-        let before = before.latency();
-        let after = after.latency();
+    /// Of the total, and then of each stage and of the wait, where either side has them.
+    fn changes(&self, before: Side, after: Side) -> Vec<Change> {
+        let (old, new) = (before.disk.latency(), after.disk.latency());
         let mut changes = Vec::new();
         let mut add = |stage, old: &Histogram, new: &Histogram| {
             changes
                 .extend(self.percentiles.iter().map(|&percentile| self.change(stage, percentile, old, new)));
         };
-        add(None, &before.total, &after.total);
+        add(None, &old.total, &new.total);
         for stage in Stage::iter() {
-            if !before.stages[stage].is_empty() || !after.stages[stage].is_empty() {
-                add(Some(stage), &before.stages[stage], &after.stages[stage]);
+            if !old.stages[stage].is_empty() || !new.stages[stage].is_empty() {
+                add(Some(Part::Stage(stage)), &old.stages[stage], &new.stages[stage]);
             }
+        }
+        let (old, new) = (before.times(None), after.times(None));
+        if !old.wait.is_empty() || !new.wait.is_empty() {
+            changes
+                .extend(self.percentiles.iter().map(|&percentile| self.wait_change(percentile, &old, &new)));
         }
         changes
     }
 
-    /// What the histograms of successes cannot show.
-    fn faults(&self, old: &Figures, new: &Figures) -> Vec<String> {
-        let rate = |count: u64, side: &Figures| count as f64 / (side.count as f64 + count as f64).max(1.0);
-        let mut faults = Vec::new();
-        for (what, before, after) in
-            [("errors", old.errors, new.errors), ("failovers", old.failovers, new.failovers)]
-        {
-            if after > before && rate(after, new) > rate(before, old) * (1.0 + self.max_regression.0) {
-                faults.push(format!("{what} went from {before} to {after}"));
-            }
-        }
-        let stall = |side: &Figures| side.oldest_inflight_ns.filter(|&age| age >= STALL);
-        if let (None, Some(age)) = (stall(old), stall(new)) {
-            faults.push(format!("a request stalled for {age}"));
-        }
-        faults
-    }
-
     /// The limits that a disk of the second recording is over, or cannot be held against.
     fn over_limits(&self, after: Side) -> Vec<Objection> {
-        let total = after.disk.total();
+        let times = after.times(None);
         let objection = |&LatencyLimit { percentile, limit_ns }: &LatencyLimit| {
             let name = format!("p{}", percentile.0);
-            if !percentile.can_be_judged_by(total.count()) {
+            let Some(total) = times.total_at(percentile) else {
                 let reason =
                     format!("the limit on {name} takes {:.0} requests", percentile.requests_needed());
                 return (!after.is_negligible).then_some(Objection(Verdict::TooFewSamples, reason));
+            };
+            if total > limit_ns {
+                return Some(regression(format!("{name} is {total}, over the limit of {limit_ns}")));
             }
-            let latency = total.quantile(percentile.quantile()).filter(|&latency| latency > limit_ns)?;
-            Some(Objection(Verdict::Regression, format!("{name} is {latency}, over the limit of {limit_ns}")))
+            let wait = times.wait_at(percentile).filter(|&wait| total + wait > limit_ns)?;
+            let (verdict, kind) = if times.has_every_wait() {
+                (Verdict::Regression, "wait")
+            } else {
+                (Verdict::Inconclusive, "sampled wait")
+            };
+            Some(Objection(
+                verdict,
+                format!("{name} is {total} after a {kind} of {wait}, over the limit of {limit_ns}"),
+            ))
         };
         self.max_latency.iter().filter_map(objection).collect()
     }
@@ -191,7 +218,10 @@ impl Gate {
 
     /// A disk that only the second recording has.
     fn newcomer(&self, after: Side) -> Pair {
-        let objections = self.over_limits(after);
+        let mut objections = self.over_limits(after);
+        if !after.is_negligible || after.disk.device.nqn.is_some() {
+            objections.extend(after.own_faults().into_iter().map(regression));
+        }
         let result =
             objections.iter().map(|Objection(verdict, _)| *verdict).fold(Verdict::NotJudged, Verdict::max);
         let mut reasons = vec!["it is only in the second recording".into()];
@@ -200,15 +230,22 @@ impl Gate {
     }
 
     fn pair(&self, before: Side, after: Side) -> Pair {
-        let latency = self.changes(before.disk, after.disk);
+        let latency = self.changes(before, after);
         let is_negligible = before.is_negligible && after.is_negligible;
         let totals = || latency.iter().filter(|change| change.stage.is_none());
         let old = before.figures();
         let new = after.figures();
         let mut objections: Vec<Objection> =
             totals().filter_map(|change| objection(change, is_negligible)).collect();
-        objections
-            .extend(self.faults(&old, &new).into_iter().map(|fault| Objection(Verdict::Regression, fault)));
+        let waits = latency.iter().filter(|change| change.stage == Some(Part::Wait));
+        objections.extend(waits.filter_map(|change| wait::objection(change, &old, &new)));
+        if !is_negligible && !objections.iter().any(|Objection(verdict, _)| *verdict == Verdict::Regression) {
+            let rises = self.rises_by_op(before, after).into_iter().chain(self.mean_rises(before, after));
+            objections.extend(rises.map(regression));
+            objections.extend(self.unknown_wait(&old, &new, after));
+        }
+        objections.extend(self.faults((before, &old), (after, &new)).into_iter().map(regression));
+        objections.extend(before.untimed("first").into_iter().chain(after.untimed("second")));
         objections.extend(self.over_limits(after));
         if !before.is_negligible {
             objections.extend(self.iops_drop(&old, &new));
@@ -245,18 +282,27 @@ impl Gate {
         Ok([devices, targets])
     }
 
-    fn unmapped_pairs(&self, before: &Run, after: &Run) -> [Vec<Pair>; 2] {
-        let devices = self.all_pairs(before, after);
-        let mut targets = self.all_target_pairs(before, after);
-        // Release 0.1.0 judged by disks alone, and its recordings keep the verdict that they had.
-        let has_verdict = devices.iter().any(|pair| pair.result != Verdict::NotJudged);
-        if has_verdict && (before.has_old_targets || after.has_old_targets) {
-            for pair in &mut targets {
-                pair.result = Verdict::NotJudged;
-                pair.reasons = vec!["a target that release 0.1.0 recorded is judged only with --map".into()];
+    /// The namespaces that got slower as a whole, as when their I/O has moved to a slower path or a new one.
+    fn slower_namespaces(&self, before: &Run, after: &Run) -> Vec<Pair> {
+        let new_namespaces = pairing::namespaces(after.totals);
+        let mut pairs = Vec::new();
+        for (identity, (old_paths, old)) in &pairing::namespaces(before.totals) {
+            let Some((new_paths, new)) = new_namespaces.get(identity) else { continue };
+            let (old, new) = (before.side(old), after.side(new));
+            if old_paths.max(new_paths) > &1
+                && !new.is_negligible
+                && let Some(rise) = self.mean_rises(old, new).first()
+            {
+                pairs.push(Pair {
+                    result: Verdict::Regression,
+                    reasons: vec![format!("over all its paths, {rise}")],
+                    before: Some(old.figures()),
+                    after: Some(new.figures()),
+                    latency: self.changes(old, new),
+                });
             }
         }
-        [devices, targets]
+        pairs
     }
 
     fn all_pairs(&self, before: &Run, after: &Run) -> Vec<Pair> {
@@ -276,13 +322,39 @@ impl Gate {
         for (disk, _) in new_disks.iter().zip(is_added).filter(|&(_, is_added)| is_added) {
             pairs.push(self.newcomer(after.side(disk)));
         }
+        if pairs.iter().all(|pair| pair.result < Verdict::Vanished) {
+            pairs.extend(self.slower_namespaces(before, after));
+        }
         pairs
+    }
+
+    /// What the disks that passed were not judged by.
+    fn unjudged(&self, devices: &[Pair]) -> Vec<String> {
+        let mut notes = Vec::new();
+        let mut lacks = BTreeMap::<&str, Vec<&str>>::new();
+        for pair in devices.iter().filter(|pair| pair.result == Verdict::Pass) {
+            let Some((old, new)) = pair.before.as_ref().zip(pair.after.as_ref()) else { continue };
+            if let Some(lack) = wait::lack_of_waits(old, new) {
+                lacks.entry(lack).or_default().push(&new.device.name);
+            }
+            if self.max_iops_drop.is_none() && new.iops < old.iops / 2.0 {
+                notes.push(format!(
+                    "the IOPS of {} fell by {}: if the load was the same, judge that with --max-iops-drop",
+                    new.device.name,
+                    text::percent(1.0 - new.iops / old.iops)
+                ));
+            }
+        }
+        for (lack, names) in lacks {
+            notes.push(format!("the wait is not judged on {}: {lack}", names.join(", ")));
+        }
+        notes
     }
 
     /// With mappings, only those are compared.
     pub fn compare(self, before: &Run, after: &Run, mappings: &[Mapping]) -> Result<Comparison> {
         let [mut devices, mut targets] = if mappings.is_empty() {
-            self.unmapped_pairs(before, after)
+            [self.all_pairs(before, after), self.all_target_pairs(before, after)]
         } else {
             self.mapped_pairs(before, after, mappings)?
         };
@@ -302,10 +374,11 @@ impl Gate {
             notes.extend(run.coverage.notes().iter().map(|note| format!("{side}: {note}")));
             if run.is_sampled {
                 notes.push(format!(
-                    "{side}: stages are sampled (detail auto); the totals, which decide, are of all requests"
+                    "{side}: stages are sampled (detail auto); the totals are of all requests"
                 ));
             }
         }
+        notes.extend(self.unjudged(&devices));
         let coverage = Coverages { before: before.coverage.clone(), after: after.coverage.clone() };
         Ok(Comparison { version: 1, result, gate: self, devices, targets, coverage, notes })
     }

@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::mem::{Discriminant, discriminant};
 
 use crate::model::{Activity, Device, DeviceActivity, Merge, Transport};
@@ -21,7 +21,7 @@ enum Identity<'a> {
 }
 
 /// A subsystem's NQN and a namespace's number in it.
-type Namespace<'a> = (&'a str, Option<u32>);
+pub type Namespace<'a> = (&'a str, Option<u32>);
 
 const TRANSPORTS: [Transport; 6] =
     [Transport::Pcie, Transport::Rdma, Transport::Tcp, Transport::Fc, Transport::Loop, Transport::Other];
@@ -63,6 +63,19 @@ pub fn disks(totals: &Activity) -> Vec<DeviceActivity> {
     }
     disks.sort_by_cached_key(|disk| Reverse(disk.total().count()));
     disks
+}
+
+/// Each NVMe namespace with the number of its paths, and their sum under the namespace's name.
+pub fn namespaces(totals: &Activity) -> BTreeMap<Namespace<'_>, (usize, DeviceActivity)> {
+    let mut namespaces = BTreeMap::<_, (usize, DeviceActivity)>::new();
+    for path in totals.devices.values() {
+        let Some(namespace) = namespace(&path.device) else { continue };
+        let (paths, sum) = namespaces.entry(namespace).or_default();
+        *paths += 1;
+        sum.merge_without_queues(path);
+        sum.device = Device { name: path.device.namespace.clone(), ..(*path.device).clone() }.into();
+    }
+    namespaces
 }
 
 /// For each of the `old` disks, its place among the `new` ones.

@@ -1,14 +1,15 @@
 //! One side of a comparison.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::Side;
 use super::targets::{self, Subsystem};
+use super::times::{RequestTimes, WaitCoverage};
 use crate::analysis::controllers::Controllers;
-use crate::model::{Activity, Device, DeviceActivity, IoCount, Merge, Nanos, Pause};
+use crate::model::{Activity, Device, DeviceActivity, IoCount, Merge, Nanos, Op, Pause};
 use crate::recording::Coverage;
 
 /// A disk with too few requests to judge is passed over only if it has less than this share of all.
@@ -25,8 +26,10 @@ pub struct Run<'a> {
     pub(super) subsystems: BTreeMap<String, Subsystem>,
     /// Of all those together.
     commands: f64,
-    /// Release 0.1.0 recorded its targets, and so without their namespaces.
-    pub(super) has_old_targets: bool,
+    /// The subsystems whose commands `--op` cannot pick from, since they were recorded without namespaces.
+    pub(super) without_ops: BTreeSet<String>,
+    /// Its waits are of only some of its requests.
+    pub(super) is_wait_sampled: bool,
     /// Its stages are of only some of its requests.
     pub(super) is_sampled: bool,
 }
@@ -37,6 +40,12 @@ pub struct Figures {
     pub device: Device,
     pub count: u64,
     pub iops: f64,
+    pub mean_ns: Option<Nanos>,
+    pub wait_mean_ns: Option<Nanos>,
+    /// `None` where no request can have a wait.
+    pub wait_coverage: Option<WaitCoverage>,
+    /// The bios that `io.max` held, where they are counted.
+    pub held_by_limit: Option<u64>,
     pub errors: u64,
     pub failovers: u64,
     pub oldest_inflight_ns: Option<Nanos>,
@@ -54,7 +63,8 @@ impl<'a> Run<'a> {
             requests,
             subsystems: BTreeMap::new(),
             commands: 0.0,
-            has_old_targets: false,
+            without_ops: BTreeSet::new(),
+            is_wait_sampled: false,
             is_sampled: false,
         }
     }
@@ -63,19 +73,27 @@ impl<'a> Run<'a> {
     pub fn serving(self, controllers: &Controllers) -> Self {
         let counts = controllers.iter().map(|(_, target)| target.total().count() as f64);
         let commands = counts.sum();
-        let has_namespaces = controllers.iter().any(|(_, target)| !target.namespaces.is_empty());
-        let has_old_targets = commands > 0.0 && !has_namespaces;
-        Self { subsystems: targets::subsystems(controllers), commands, has_old_targets, ..self }
+        Self { subsystems: targets::subsystems(controllers), commands, ..self }
+    }
+
+    pub(super) fn times(&self, disk: &DeviceActivity, only: Option<Op>) -> RequestTimes {
+        RequestTimes::of(disk, only, self.is_wait_sampled)
     }
 
     pub(super) fn figures(&self, disk: &DeviceActivity) -> Figures {
         let ports = disk.device.ports.iter().filter_map(|port| self.totals.pause.get(port));
         let lanes = ports.flat_map(|lanes| lanes.values());
-        let count = disk.total().count();
+        let times = self.times(disk, None);
+        let count = times.total.count();
+        let held = disk.tenants.0.values().filter_map(|tenant| tenant.held_by_limit);
         Figures {
             device: (*disk.device).clone(),
             count,
             iops: count as f64 / self.length.max(Nanos(1)).seconds(),
+            mean_ns: times.total.mean(),
+            wait_mean_ns: times.wait.mean(),
+            wait_coverage: times.wait_coverage,
+            held_by_limit: held.reduce(u64::saturating_add),
             errors: disk.count(IoCount::Errors),
             failovers: disk.count(IoCount::Failovers),
             oldest_inflight_ns: disk.oldest.map(|waiting| waiting.age),

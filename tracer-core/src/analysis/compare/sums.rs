@@ -1,10 +1,12 @@
 //! Adds up the part of a recording that is to be judged.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 use super::Run;
 use crate::analysis::controllers::Controllers;
-use crate::model::{Activity, Histogram, Interval, Merge, Nanos, Op, Queue};
+use crate::model::{Activity, Histogram, Interval, Merge, Nanos, Op, Queue, Sampled};
 use crate::recording::Coverage;
 
 /// Which requests count.
@@ -25,13 +27,16 @@ pub struct Sums {
     controllers: Controllers,
     length: Nanos,
     pub coverage: Coverage,
-    /// Its stages are of only some of its requests.
-    pub is_sampled: bool,
+    /// The figures that are of only some of its requests.
+    pub sampled: BTreeSet<Sampled>,
+    /// The subsystems that served commands whose operations are not recorded.
+    without_ops: BTreeSet<String>,
 }
 
 fn keep_only(activity: &mut Activity, op: Op) {
     for disk in activity.devices.values_mut() {
         disk.ops.retain(|&each, _| each == op);
+        disk.waits.retain(|&each, _| each == op);
     }
     // A target's queues mix all operations, and only its namespaces tell them apart.
     for target in activity.targets.values_mut() {
@@ -55,6 +60,10 @@ impl Sums {
             return;
         }
         if let Some(op) = self.excerpt.op {
+            let targets = interval.activity.targets.values();
+            let without_ops =
+                targets.filter(|target| target.namespaces.is_empty() && !target.total().is_empty());
+            self.without_ops.extend(without_ops.map(|target| target.nqn.clone()));
             keep_only(&mut interval.activity, op);
         }
         self.totals.merge_from(&interval.activity);
@@ -71,7 +80,9 @@ impl Sums {
 
     pub fn run(&self) -> Run<'_> {
         let mut run = Run::new(&self.totals, self.length, &self.coverage).serving(&self.controllers);
-        run.is_sampled = self.is_sampled;
+        run.is_sampled = !self.sampled.is_empty();
+        run.is_wait_sampled = self.sampled.contains(&Sampled::Wait);
+        run.without_ops.clone_from(&self.without_ops);
         run
     }
 }

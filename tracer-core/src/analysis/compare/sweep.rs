@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{LatencyLimit, Percentile, Run, Verdict};
+use super::{LatencyLimit, Percentile, Run, Verdict, WaitCoverage};
 use crate::model::{Device, DeviceActivity, IoCount, Nanos};
+use crate::text;
 
 /// The knee is the shallowest step with this share of the most that any step moved.
 const NEARLY_ALL: f64 = 0.9;
@@ -14,9 +15,11 @@ const DEEPER: f64 = 1.25;
 
 /// One percentile of one step. It is absent where there are too few requests for it.
 #[derive(Serialize)]
-pub struct Latency {
+pub struct StepTimes {
     pub percentile: Percentile,
     pub latency_ns: Option<Nanos>,
+    /// It comes before `latency_ns`, and is absent where the recording lacks it.
+    pub wait_ns: Option<Nanos>,
 }
 
 /// What one namespace did in one recording.
@@ -25,13 +28,23 @@ pub struct Step {
     pub recording: String,
     /// The mean number of requests in flight.
     pub mean_depth: f64,
+    /// The mean number that waited to start. It is absent unless the recording has every wait.
+    pub mean_waiting: Option<f64>,
+    pub wait_coverage: Option<WaitCoverage>,
     pub iops: f64,
     pub bytes_per_second: f64,
     pub errors: u64,
-    pub latency: Vec<Latency>,
-    /// Whether it is known to be within every limit, if any was given.
+    pub latency: Vec<StepTimes>,
+    /// Whether it is known to be within every limit, with its wait and without errors, if any was given.
     pub within_limits: Option<bool>,
     pub knee: bool,
+}
+
+impl Step {
+    /// The depth that the application kept. Beyond a queue's tags, more depth only waits.
+    pub fn offered_depth(&self) -> f64 {
+        self.mean_depth + self.mean_waiting.unwrap_or(0.0)
+    }
 }
 
 /// One namespace with all its paths, or one other disk.
@@ -86,29 +99,31 @@ fn namespaces(run: &Run) -> BTreeMap<Identity, DeviceActivity> {
 fn step(
     recording: &str,
     disk: &DeviceActivity,
-    length: Nanos,
+    run: &Run,
     percentiles: &[Percentile],
     limits: &[LatencyLimit],
 ) -> Step {
-    let all = disk.latency();
-    let count = all.total.count();
-    let per_second = |amount: f64| amount / length.max(Nanos(1)).seconds();
+    let times = run.times(disk, None);
+    let per_second = |amount: f64| amount / run.length.max(Nanos(1)).seconds();
     let at = |percentile: Percentile| {
-        all.total.quantile(percentile.quantile()).filter(|_| percentile.can_be_judged_by(count))
+        let latency_ns = times.total_at(percentile);
+        StepTimes { percentile, latency_ns, wait_ns: latency_ns.and(times.wait_at(percentile)) }
     };
-    let is_within =
-        |limit: &LatencyLimit| at(limit.percentile).is_some_and(|latency| latency <= limit.limit_ns);
+    let is_within = |limit: &LatencyLimit| {
+        let StepTimes { latency_ns, wait_ns, .. } = at(limit.percentile);
+        latency_ns.is_some_and(|total| total + wait_ns.unwrap_or_default() <= limit.limit_ns)
+    };
+    let errors = disk.count(IoCount::Errors);
     Step {
         recording: recording.into(),
-        mean_depth: per_second(all.total.sum_seconds()),
-        iops: per_second(count as f64),
-        bytes_per_second: per_second(all.bytes as f64),
-        errors: disk.count(IoCount::Errors),
-        latency: percentiles
-            .iter()
-            .map(|&percentile| Latency { percentile, latency_ns: at(percentile) })
-            .collect(),
-        within_limits: (!limits.is_empty()).then(|| limits.iter().all(is_within)),
+        mean_depth: per_second(times.total.sum_seconds()),
+        mean_waiting: times.has_every_wait().then(|| per_second(times.wait.sum_seconds())),
+        wait_coverage: times.wait_coverage,
+        iops: per_second(times.total.count() as f64),
+        bytes_per_second: per_second(disk.latency().bytes as f64),
+        errors,
+        latency: percentiles.iter().copied().map(at).collect(),
+        within_limits: (!limits.is_empty()).then(|| errors == 0 && limits.iter().all(is_within)),
         knee: false,
     }
 }
@@ -118,9 +133,9 @@ fn mark_knee(steps: &mut [Step]) {
     let has_bytes = steps.iter().all(|step| step.bytes_per_second > 0.0);
     let moved = |step: &Step| if has_bytes { step.bytes_per_second } else { step.iops };
     let most = steps.iter().map(moved).fold(0.0, f64::max);
-    let deepest = steps.last().map_or(0.0, |step| step.mean_depth);
+    let deepest = steps.last().map_or(0.0, Step::offered_depth);
     if let Some(knee) = steps.iter_mut().find(|step| moved(step) >= NEARLY_ALL * most) {
-        knee.knee = deepest >= DEEPER * knee.mean_depth;
+        knee.knee = deepest >= DEEPER * knee.offered_depth();
     }
 }
 
@@ -145,13 +160,18 @@ impl Sweep {
                     .entry(identity)
                     .or_insert_with(new)
                     .steps
-                    .push(step(name, &disk, run.length, &shown, limits));
+                    .push(step(name, &disk, run, &shown, limits));
             }
         }
         let mut sweep: Vec<SweptDevice> = devices.into_values().collect();
         for device in &mut sweep {
-            device.steps.sort_by(|a, b| a.mean_depth.total_cmp(&b.mean_depth));
+            device.steps.sort_by(|a, b| a.offered_depth().total_cmp(&b.offered_depth()));
             mark_knee(&mut device.steps);
+            let unseen = device.steps.iter().filter(|step| step.wait_coverage == Some(WaitCoverage::Absent));
+            let unseen = text::join(unseen.map(|step| &step.recording), ", ");
+            if !unseen.is_empty() {
+                notes.push(format!("the wait is not judged on {}: it is not in {unseen}", device.device));
+            }
         }
         let is_never_within =
             |device: &SweptDevice| device.steps.iter().all(|step| step.within_limits == Some(false));

@@ -58,6 +58,18 @@ impl Gate {
         (after, new): (&Run, &Subsystem),
     ) -> Vec<Pair> {
         let mut pairs = vec![self.pair(before.served_side(&old.whole), after.served_side(&new.whole))];
+        let lacks_ops = |run: &Run, served: &Subsystem| run.without_ops.contains(&served.whole.device.name);
+        if lacks_ops(before, old) || lacks_ops(after, new) {
+            let whole = &mut pairs[0];
+            if whole.result < Verdict::Regression {
+                whole.result = Verdict::Inconclusive;
+                whole.reasons = vec![
+                    "a recording without its namespaces cannot tell its operations apart: leave out --op"
+                        .into(),
+                ];
+            }
+            return pairs;
+        }
         if old.by_hostnqn.len() < 2 && new.by_hostnqn.len() < 2 {
             return pairs;
         }
