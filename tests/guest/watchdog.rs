@@ -45,6 +45,36 @@ fn a_storm_is_told_with_its_evidence_and_paths_and_then_its_end() {
 }
 
 #[test]
+fn discards_and_crc_errors_are_counted_once_in_pfc_the_metrics_and_a_recording() {
+    let _lab = Lab::with(&format!("{NICS}; pfc_value pfc0 rx_prio3_discards 70 rx_discards_phy 70"));
+    let daemon = Daemon::start(&format!("{NO_TRACE}watchdog.interfaces = ['pfc0']"));
+    let count = |name: &str, labels: &str| {
+        metric(&daemon.metrics(), &format!("nvmelag_{name}_total{{interface=\"pfc0\"{labels}}}"))
+    };
+    wait_until("the first interval", || count("nic_rx_drops", "") == Some(0.0));
+    sh("pfc_value pfc0 rx_prio3_discards 570 rx_prio0_discards 30 rx_discards_phy 600 rx_crc_errors_phy 12");
+    wait_until("the drops", || count("nic_rx_drops", "") > Some(0.0));
+    let counts = [
+        ("pfc_discards", ",priority=\"3\""),
+        ("nic_lossless_discards", ""),
+        ("nic_rx_drops", ""),
+        ("nic_crc_errors", ""),
+    ];
+    assert_eq!(counts.map(|(name, labels)| count(name, labels)), [500.0, 500.0, 530.0, 12.0].map(Some));
+    let asked = |command: &str| run(format!("nvmelag --config {}/config.toml {command}", daemon.folder));
+    assert!(asked("status").stdout.contains("500 discards"));
+    asked(&format!("snapshot -o {}/saved", daemon.folder)).exits(0);
+    let recorded =
+        &asked(&format!("report --json {}/saved", daemon.folder)).json()["context"]["interfaces"]["pfc0"];
+    assert_eq!(*recorded, json!({"rx_drops": 530, "lossless_discards": 500, "crc_errors": 12}));
+
+    sh("pfc_rate pfc0 rx_prio0_discards 1000 rx_discards_phy 1000");
+    assert!(run("nvmelag pfc -i pfc0").exits(0).stdout.contains("on lossy priority 0"));
+    sh("pfc_rate pfc0 rx_prio3_discards 1000 rx_discards_phy 2000");
+    assert!(run("nvmelag pfc -i pfc0").exits(1).stdout.contains("on lossless priority 3"));
+}
+
+#[test]
 fn what_is_not_a_storm_leaves_the_nic_alone() {
     let _lab =
         Lab::with(&format!("{NICS}; pfc_value pfc0 tx_prio3_pause 900000 tx_prio3_pause_duration 800000000"));

@@ -84,6 +84,29 @@ fn pasted_counters_that_could_hide_a_storm_never_exit_0() {
 }
 
 #[test]
+fn lost_lossless_traffic_exits_1_and_discards_of_an_unknown_priority_exit_2() {
+    let folder = Scratch::default();
+    let risen = |counters: &str, flags: &str| {
+        let [before, after] = [("before", "0"), ("after", "50000")].map(|(name, count)| {
+            folder.write(name, format!("tx_prio3_pause: 7\n{}", counters.replace('N', count)))
+        });
+        run(format!("nvmelag pfc --before {before} --after {after} --interval 10s {flags}"))
+    };
+    let lossless = "rx_prio3_discards: N\nrx_prio3_buf_discard: N\nrx_discards_phy: N\nrx_crc_errors_phy: 0";
+    let shown = risen(lossless, "").exits(1).stdout;
+    assert!(shown.contains("50,000 discards on lossless priority 3") && !shown.contains(" ok "), "{shown}");
+    let found = risen(lossless, "--json").exits(1).json();
+    assert_eq!(
+        found["losses"][0]["discards"][0],
+        json!({"priority": 3, "lossless": true, "packets": 50_000})
+    );
+    assert!(risen("rx_crc_errors_phy: N", "").exits(1).stdout.contains("50,000 CRC errors"));
+    assert!(risen("rx_prio0_discards: N", "").exits(0).stdout.contains("on lossy priority 0"));
+    risen("rx_discards_phy: N", "").refuses("no counter tells on which priority");
+    risen("eth0.txt: rx_prio3_packets: N\neth1.txt: tx_prio4_pause: N", "").refuses("both eth0.txt and");
+}
+
+#[test]
 fn saved_text_guesses_no_driver_and_marks_port_wide_packets() {
     let folder = Scratch::default();
     let totals =

@@ -29,7 +29,7 @@ static const char *const per_prio[] = {
 	"tx_prio%d_pause", "tx_prio%d_pause_duration", "rx_prio%d_pause_transition",
 };
 static const char *const per_port[] = {
-	"rx_pause_ctrl_phy", "tx_pause_ctrl_phy", "rx_discards_phy",
+	"rx_pause_ctrl_phy", "tx_pause_ctrl_phy", "rx_discards_phy", "rx_crc_errors_phy",
 	"tx_pause_storm_warning_events", "tx_pause_storm_error_events",
 };
 #define KINDS ((int)ARRAY_SIZE(per_prio))

@@ -19,8 +19,15 @@ pub enum Counter {
     /// A controller has those of its own connections. Those of connections that could be any of
     /// several controllers' are counted on their interface.
     TcpRetransmits,
+    /// What the kernel counts as dropped or missed, and what a watched port discarded.
     RxDrops,
     TxDrops,
+    /// Those of the port's discards that pause should have prevented.
+    LosslessDiscards,
+    CrcErrors,
+    SymbolErrors,
+    /// The times that a port's link went down.
+    LinkDowns,
     CnpSent,
     CnpReceived,
     EcnMarked,

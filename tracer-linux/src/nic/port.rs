@@ -1,4 +1,4 @@
-//! One read of one port's pause counters.
+//! One read of one port's counters of pause and of lost packets.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -9,6 +9,7 @@ use crate::clock;
 use crate::host::{net, sysfs};
 use nvmelag_core::guard::assumptions::traffic::PortPackets;
 use nvmelag_core::guard::watchdog::dialect::Layout;
+use nvmelag_core::guard::watchdog::losses::{FlowControl, LossCounters, LossLayout, LossReading};
 use nvmelag_core::guard::watchdog::{CounterSemantics, Counters, Reading, StallCounters};
 use nvmelag_core::model::{Direction, Lane, LinkSpeed, Moment, Nanos, Now};
 
@@ -32,11 +33,13 @@ pub struct PortRead {
     pub has_port_wide_packets: bool,
     /// The packets of all its priorities, where the driver counts them.
     pub port_packets: Option<PortPackets>,
+    /// Also while its link is down, which is what they may explain.
+    pub losses: Option<LossReading>,
 }
 
 impl PortRead {
     fn without_counters(now: Now, reading: Reading) -> Self {
-        Self { now, reading, stalls: None, has_port_wide_packets: false, port_packets: None }
+        Self { now, reading, stalls: None, has_port_wide_packets: false, port_packets: None, losses: None }
     }
 }
 
@@ -48,14 +51,19 @@ struct Found {
     stalls: Option<StallCounters>,
     has_port_wide_packets: bool,
     port_packets: Option<PortPackets>,
+    losses: LossReading,
 }
 
 impl Found {
-    fn of(layout: &Layout, values: &[u64], now: Now) -> Self {
+    fn of(layout: &Layout, loss_layout: &LossLayout, values: &[u64], now: Now) -> Self {
         let lanes = layout.read(values);
         Self {
             now,
             semantics: layout.semantics(),
+            losses: LossReading {
+                counters: loss_layout.read(values),
+                flow_control: layout.flow_control(values),
+            },
             stalls: layout.read_stalls(values),
             port_packets: layout.read_port_packets(values),
             has_port_wide_packets: lanes.keys().any(|&lane| layout.has_port_wide_packets(lane, values)),
@@ -69,6 +77,7 @@ pub struct PortReader {
     name: String,
     names: Names,
     layout: Option<Layout>,
+    loss_layout: LossLayout,
     carrier_changes: Option<u64>,
     speed: Option<(Option<LinkSpeed>, Moment)>,
 }
@@ -79,6 +88,7 @@ impl PortReader {
             name: name.to_owned(),
             names: Names::default(),
             layout: None,
+            loss_layout: LossLayout::default(),
             carrier_changes: None,
             speed: None,
         }
@@ -93,7 +103,9 @@ impl PortReader {
         if names == self.names {
             return Ok(true);
         }
-        self.layout = Layout::find(names.iter().collect::<Vec<_>>().iter().map(String::as_str));
+        let listed: Vec<String> = names.iter().collect();
+        self.layout = Layout::find(listed.iter().map(String::as_str));
+        self.loss_layout = LossLayout::find(listed.iter().map(String::as_str));
         self.names = names;
         Ok(false)
     }
@@ -107,7 +119,7 @@ impl PortReader {
             match (self.refresh_names(ethtool)?, &self.layout, values) {
                 (_, None, _) => return Ok(None),
                 (true, Some(layout), Some(values)) if values.len() == self.names.iter().len() => {
-                    return Ok(Some(Found::of(layout, &values, now)));
+                    return Ok(Some(Found::of(layout, &self.loss_layout, &values, now)));
                 }
                 _ => {}
             }
@@ -116,7 +128,7 @@ impl PortReader {
     }
 
     /// Several drivers never fill these in, so all zeroes is taken for no counters.
-    fn read_dcbnl(&self, ethtool: &mut Ethtool) -> Option<Found> {
+    fn read_dcbnl(&self, ethtool: &mut Ethtool, counters: LossCounters) -> Option<Found> {
         let pfc = dcb::get(&self.name).ok()?.pfc?;
         let is_swapped = ethtool.driver(&self.name).is_ok_and(|driver| driver.name == "ixgbe");
         let read = |lane: Lane| {
@@ -140,6 +152,7 @@ impl PortReader {
             stalls: None,
             has_port_wide_packets: true,
             port_packets: None,
+            losses: LossReading { counters, flow_control: FlowControl::of_pfc(pfc.enabled()) },
         })
     }
 
@@ -169,16 +182,20 @@ impl PortReader {
             }
         };
         if !self.layout.as_ref().is_some_and(Layout::has_priorities) {
-            found = self.read_dcbnl(ethtool).or(found);
+            let losses = found.as_ref().map(|found| found.losses.counters.clone()).unwrap_or_default();
+            found = self.read_dcbnl(ethtool, losses).or(found);
         }
-        let Some(Found { now, semantics, lanes, stalls, has_port_wide_packets, port_packets }) = found else {
+        let Some(Found { now, semantics, lanes, stalls, has_port_wide_packets, port_packets, losses }) =
+            found
+        else {
             return PortRead::without_counters(clock::now(), Reading::Absent);
         };
         if !self.has_stayed_up() {
             self.speed = None;
-            return PortRead::without_counters(now, Reading::LinkDown(lanes.into_keys().collect()));
+            let reading = Reading::LinkDown(lanes.into_keys().collect());
+            return PortRead { losses: Some(losses), ..PortRead::without_counters(now, reading) };
         }
         let reading = Reading::Counters { semantics, speed: self.speed(now.moment), lanes };
-        PortRead { now, reading, stalls, has_port_wide_packets, port_packets }
+        PortRead { now, reading, stalls, has_port_wide_packets, port_packets, losses: Some(losses) }
     }
 }

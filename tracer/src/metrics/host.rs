@@ -42,9 +42,18 @@ pub fn add(out: &mut Families, totals: &Totals) {
         "nic_rx_drops",
         &interfaces,
         Counter::RxDrops,
-        "Received packets that a storage port dropped or missed",
+        "Received packets that a port dropped, missed or discarded",
     );
     counter("nic_tx_drops", &interfaces, Counter::TxDrops, "Packets that a storage port could not send");
+    counter(
+        "nic_lossless_discards",
+        &interfaces,
+        Counter::LosslessDiscards,
+        "Discards that pause should have prevented",
+    );
+    counter("nic_crc_errors", &interfaces, Counter::CrcErrors, "Received frames that the link damaged");
+    counter("nic_symbol_errors", &interfaces, Counter::SymbolErrors, "Symbol errors that were not corrected");
+    counter("nic_link_downs", &interfaces, Counter::LinkDowns, "Times that a port's link went down");
     counter("rdma_cnp_sent", &ports, Counter::CnpSent, "Congestion notifications sent");
     counter("rdma_cnp_received", &ports, Counter::CnpReceived, "Congestion notifications received");
     counter("rdma_ecn_marked", &ports, Counter::EcnMarked, "Received packets with an ECN mark");

@@ -13,6 +13,7 @@ pub fn add(out: &mut Families, ports: &[PortSnapshot], holding: &[Holding], now:
     add_lanes(out, ports);
     add_quarantines(out, ports, holding);
     add_ports(out, ports, now);
+    add_discards(out, ports);
 }
 
 /// A sample for each lane that has the value.
@@ -50,6 +51,20 @@ fn add_lanes(out: &mut Families, ports: &[PortSnapshot]) {
         }
     }
     out.gauge("pfc_state", "1 for the state that a priority is in", states);
+}
+
+fn add_discards(out: &mut Families, ports: &[PortSnapshot]) {
+    let mut samples = Vec::new();
+    for port in ports {
+        for priority in Priority::all().map(Some).chain([None]) {
+            let label = priority.map_or("unknown".into(), |priority| priority.to_string());
+            let packets = port.losses.discarded(|discards| discards.priority == priority);
+            samples.extend(
+                packets.map(|packets| (labels!(interface = port.interface, priority = label), packets)),
+            );
+        }
+    }
+    out.counter("pfc_discards", "Received packets that the port had no buffer for", samples);
 }
 
 fn add_quarantines(out: &mut Families, ports: &[PortSnapshot], holding: &[Holding]) {

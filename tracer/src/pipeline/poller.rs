@@ -173,7 +173,7 @@ impl Poller {
         pace: &Pace,
         config: &WatchdogConfig,
     ) -> Nanos {
-        let PortRead { now, reading, stalls, has_port_wide_packets, port_packets } = read;
+        let PortRead { now, reading, stalls, has_port_wide_packets, port_packets, losses } = read;
         let has_counters = matches!(reading, Reading::Counters { .. });
         let period = pace.after_failures(port.failures);
         let sample = Sample {
@@ -187,6 +187,9 @@ impl Poller {
             let mut events = watchdog.observe(name, &sample, timing);
             if let Some(stalls) = stalls {
                 events.extend(watchdog.observe_stalls(name, now, stalls));
+            }
+            if let Some(losses) = &losses {
+                watchdog.observe_losses(name, losses);
             }
             if has_counters {
                 watchdog.note_port_wide_packets(name, has_port_wide_packets);

@@ -1,12 +1,22 @@
-//! Pause state per priority.
+//! Pause state per priority, and the packets that a port lost.
 
 use super::page::{Page, or_dash};
 use nvmelag_core::analysis::report::{PortReport, PriorityReport};
+use nvmelag_core::guard::watchdog::losses::{Discards, Losses};
 use nvmelag_core::model::{Direction, Nanos, PauseState, Priority};
 use nvmelag_core::text;
 
 pub const COLUMNS: [&str; 8] =
     ["interface", "priority", "pause", "state", "frames", "paused", "of time", "packets"];
+
+fn state(row: &PriorityReport) -> String {
+    match row.state {
+        _ if row.quarantined => "quarantined".into(),
+        Some(PauseState::Ok) if row.discarding => "discarding".into(),
+        Some(state) if row.discarding => format!("{state}, discarding"),
+        state => or_dash(state),
+    }
+}
 
 pub fn cells(row: &PriorityReport) -> Vec<String> {
     let scope = if row.packets_port_wide { " (port-wide)" } else { "" };
@@ -14,7 +24,7 @@ pub fn cells(row: &PriorityReport) -> Vec<String> {
         or_dash(row.interface.as_ref()),
         Priority::label(row.priority),
         if row.direction == Direction::Tx { "tx (sent)" } else { "rx (received)" }.into(),
-        if row.quarantined { "quarantined".into() } else { or_dash(row.state) },
+        state(row),
         or_dash(row.pause_frames.map(text::grouped)),
         or_dash(row.paused_seconds.map(|seconds| Nanos::SECOND.times(seconds))),
         or_dash(row.paused_ratio.map(text::percent)),
@@ -88,6 +98,69 @@ fn promise(port: &PortReport) -> String {
     format!("a storm shows within {}{condition}", Nanos::SECOND.times(seconds))
 }
 
+fn discards(discards: &Discards) -> String {
+    let place = match (discards.priority, discards.lossless) {
+        (Some(priority), Some(true)) => format!("on lossless priority {priority}"),
+        (Some(priority), Some(false)) => format!("on lossy priority {priority}"),
+        (Some(priority), None) => format!("on priority {priority}, which may be lossless"),
+        (None, Some(true)) => "on lossless priorities".into(),
+        (None, Some(false)) => "on lossy priorities".into(),
+        (None, None) => "on priorities that may be lossless".into(),
+    };
+    format!("{} {place}", text::counted(discards.packets, "discard"))
+}
+
+/// Each kind of loss that happened.
+fn lost(losses: &Losses) -> Vec<String> {
+    let errors = [
+        (losses.crc_errors, "CRC error"),
+        (losses.symbol_errors, "symbol error"),
+        (losses.link_downs, "link outage"),
+    ];
+    let errors = errors
+        .into_iter()
+        .filter_map(|(count, noun)| Some(text::counted(count.filter(|&count| count > 0)?, noun)));
+    losses.discards.iter().filter(|each| each.packets > 0).map(discards).chain(errors).collect()
+}
+
+/// What each port lost, or that it lost nothing of what it counts, and what to do about it.
+pub fn losses(page: &mut Page, ports: &[(Option<&str>, &Losses)]) {
+    for (index, (interface, losses)) in ports.iter().enumerate() {
+        if index == 0 {
+            page.heading("Lost packets");
+        }
+        let mut parts = lost(losses);
+        if losses.discarded(|_| true) == Some(0) {
+            parts.push("no discards".into());
+        }
+        if losses.crc_errors == Some(0) {
+            parts.push("no CRC errors".into());
+        }
+        if losses.discards.is_empty() {
+            parts.push("discards are unknown".into());
+        }
+        let name = interface.map(|name| format!("{name}: ")).unwrap_or_default();
+        page.paragraph("  ", format!("{name}{}", parts.join("; ")));
+    }
+    let any = |has: fn(&Losses) -> Option<u64>| {
+        ports.iter().any(|(_, losses)| has(losses).is_some_and(|count| count > 0))
+    };
+    if any(|losses| losses.discarded(|each| each.lossless == Some(true))) {
+        page.paragraph(
+            "  ",
+            "A lossless priority should discard nothing. Check that the switch obeys this port's pause, and that \
+             the port's receive buffer is large enough for its cable.",
+        );
+    }
+    if any(|losses| losses.crc_errors.max(losses.symbol_errors)) {
+        page.paragraph(
+            "  ",
+            "The link damages frames, whatever their priority. Check the cable, the transceivers, and that both \
+             ends use the same FEC.",
+        );
+    }
+}
+
 pub fn ports(page: &mut Page, ports: &[PortReport]) {
     if !ports.is_empty() {
         page.gap();
@@ -102,7 +175,9 @@ pub fn ports(page: &mut Page, ports: &[PortReport]) {
         let nic_storms =
             nic_storms.map(|storms| format!("the NIC has counted {}", text::counted(storms, "storm")));
         let cable = port.neighbour.as_ref().map(|neighbour| format!("cabled to {neighbour}"));
-        let parts = [cable, dialect, port.problem.clone().or(Some(promise(port))), timeout, nic_storms];
+        let lost = port.losses.as_ref().map(lost).filter(|lost| !lost.is_empty());
+        let lost = lost.map(|lost| format!("since the start, {}", lost.join(", ")));
+        let parts = [cable, dialect, port.problem.clone().or(Some(promise(port))), timeout, nic_storms, lost];
         page.paragraph(
             "  ",
             format!("{}: {}", port.interface, text::join(parts.into_iter().flatten(), "; ")),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::guard::watchdog::PortSnapshot;
+use crate::guard::watchdog::losses::Losses;
 use crate::model::{Direction, Lane, Nanos, Neighbour, Pause, PauseState, Priority};
 
 /// One priority of one port, in one direction.
@@ -26,6 +27,9 @@ pub struct PriorityReport {
     /// Its PFC has been turned off by nvmelag.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub quarantined: bool,
+    /// It is lossless, and yet discarded packets. Only `pfc` marks this.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub discarding: bool,
 }
 
 impl PriorityReport {
@@ -41,6 +45,7 @@ impl PriorityReport {
             packets: pause.packets,
             packets_port_wide: false,
             quarantined: false,
+            discarding: false,
         }
     }
 
@@ -91,6 +96,9 @@ pub struct PortReport {
     /// The switch port that it is cabled to, if LLDP has told.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub neighbour: Option<Neighbour>,
+    /// What it has lost since the daemon started, if it counts that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub losses: Option<Losses>,
 }
 
 impl From<&PortSnapshot> for PortReport {
@@ -104,6 +112,7 @@ impl From<&PortSnapshot> for PortReport {
             packets_port_wide: port.has_port_wide_packets,
             problem: port.problem.clone(),
             neighbour: None,
+            losses: port.losses.is_counted().then(|| port.losses.clone()),
         }
     }
 }

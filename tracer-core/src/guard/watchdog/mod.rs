@@ -3,6 +3,7 @@
 mod detector;
 pub mod dialect;
 mod lane;
+pub mod losses;
 pub mod pace;
 mod port;
 pub mod saved;
@@ -18,6 +19,7 @@ use std::collections::BTreeMap;
 
 pub use self::detector::Timing;
 pub use self::lane::LaneWatch;
+use self::losses::{LossReading, Losses};
 use self::port::GRACE;
 pub use self::port::PortWatch;
 pub use self::snapshot::{LaneSnapshot, PortSnapshot};
@@ -27,7 +29,9 @@ pub(super) use self::trickle::Trickle;
 pub(super) use self::verdict::HELD;
 use super::assumptions::paused_time::WrongUnit;
 use super::assumptions::traffic::{Flows, PortPackets, StillTraffic, TrafficCheck};
-use crate::model::{Event, Lane, LinkSpeed, Moment, Nanos, Now, Pause, Priority, PriorityMask, Reason};
+use crate::model::{
+    Context, Event, Lane, LinkSpeed, Moment, Nanos, Now, Pause, Priority, PriorityMask, Reason,
+};
 
 /// What one read of a port found.
 pub enum Reading {
@@ -106,6 +110,26 @@ impl Watchdog {
         match self.ports.get_mut(name) {
             Some(port) if !self.is_stopped => port.observe_stalls(name, now, stalls),
             _ => Vec::new(),
+        }
+    }
+
+    /// Follows [`Self::observe`] with the port's counters of lost packets, from the same read.
+    pub fn observe_losses(&mut self, name: &str, reading: &LossReading) {
+        if let Some(port) = self.ports.get_mut(name) {
+            port.losses.observe(reading, self.quarantined.get(name).copied().unwrap_or_default());
+        }
+    }
+
+    /// What each port that counts its losses has lost since the last call.
+    pub fn take_losses(&mut self) -> BTreeMap<String, Losses> {
+        let windows = self.ports.iter_mut().map(|(name, port)| (name.clone(), port.losses.take_window()));
+        windows.filter(|(_, losses)| losses.is_counted()).collect()
+    }
+
+    /// As [`Self::take_losses`], but adds them to an interval's counters, which have the kernel's drops by now.
+    pub fn move_losses_to(&mut self, context: &mut Context) {
+        for (name, port) in self.ports.iter_mut().filter(|(_, port)| port.losses.totals.is_counted()) {
+            port.losses.close_interval(context.interfaces.entry(name.clone()).or_default());
         }
     }
 

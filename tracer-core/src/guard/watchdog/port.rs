@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::detector::{StormDetector, Timing, Transition};
 use super::lane::LaneWatch;
+use super::losses::LossWatch;
 use super::snapshot::{LaneSnapshot, PortSnapshot};
 use super::step::{CounterDelta, Counters, Difference};
 use super::{Reading, Sample, StallCounters};
@@ -46,6 +47,7 @@ pub struct PortWatch {
     pub(super) paused_time: PausedTimeCheck,
     /// Of all priorities, at the last read.
     pub(super) packets: Option<PortPackets>,
+    pub(super) losses: LossWatch,
 }
 
 /// What the stand-in for the whole port reads: the packets received on all lanes, and no pause.
@@ -137,6 +139,9 @@ impl PortWatch {
             for watch in self.lanes.values_mut() {
                 watch.detector.note_gap();
             }
+        }
+        if matches!(sample.reading, Reading::Absent) {
+            self.losses.lose_sight();
         }
         self.note_read(sample);
         self.follow_lanes(&sample.reading, now);
@@ -238,6 +243,7 @@ impl PortWatch {
             read_time: self.read_time,
             stall_timeout: self.stall_timeout,
             nic_storms: self.nic_storms,
+            losses: self.losses.totals.clone(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What the watchdog knows at one moment, as plain values for reports and metrics.
 
+use super::losses::Losses;
 use crate::model::{Lane, Moment, Nanos, Pause, PauseState};
 
 /// One priority of one port, in one direction.
@@ -32,6 +33,8 @@ pub struct PortSnapshot {
     pub stall_timeout: Option<Nanos>,
     /// The storms that the NIC has counted since watching began, if it counts them.
     pub nic_storms: Option<u64>,
+    /// Since watching began.
+    pub losses: Losses,
 }
 
 impl PortSnapshot {

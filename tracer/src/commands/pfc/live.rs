@@ -15,6 +15,7 @@ use crate::daemon::{Client, Question};
 use crate::pipeline::{Purpose, Watch};
 use nvmelag_core::analysis::report::{PortReport, PriorityReport};
 use nvmelag_core::guard::watchdog::PortSnapshot;
+use nvmelag_core::guard::watchdog::losses::Losses;
 use nvmelag_core::model::{Direction, Lane, Merge, Nanos, Pause, PauseState};
 use nvmelag_core::settings::Globs;
 use nvmelag_core::status::{Holding, Status};
@@ -28,7 +29,13 @@ const FIRST_READ_LIMIT: Nanos = Nanos::secs(10);
 /// `pfc` must work beside a daemon, or an lldpd, that has hung.
 const DAEMON_LIMIT: Duration = Duration::from_secs(2);
 
-type Windows = BTreeMap<String, BTreeMap<Lane, Pause>>;
+/// What the ports did over some time.
+#[derive(Default)]
+struct Windows {
+    pause: BTreeMap<String, BTreeMap<Lane, Pause>>,
+    losses: BTreeMap<String, Losses>,
+    length: Nanos,
+}
 
 /// The daemon's quarantines on the chosen ports. Their counters are gone, so only it knows of them.
 struct Quarantines<'a> {
@@ -80,7 +87,7 @@ fn mark_quarantined(answer: &mut Answer, held: &Holding) {
 }
 
 fn answer_of(heading: String, windows: &Windows, ports: &[PortSnapshot], holding: &[Holding]) -> Answer {
-    let mut answer = Answer::new(heading, PriorityReport::of_ports(windows));
+    let mut answer = Answer::new(heading, PriorityReport::of_ports(&windows.pause));
     for row in &mut answer.pfc {
         let interface = row.interface.as_deref().unwrap_or_default();
         let is_port_wide = ports.iter().any(|port| port.interface == interface && port.has_port_wide_packets);
@@ -92,7 +99,10 @@ fn answer_of(heading: String, windows: &Windows, ports: &[PortSnapshot], holding
                 .push(format!("{interface} paused on {priority}, and could not be watched all the time"));
         }
     }
-    answer.ports = ports.iter().map(PortReport::from).collect();
+    for (interface, losses) in &windows.losses {
+        answer.add_losses(Some(interface), losses.clone(), Some(windows.length));
+    }
+    answer.ports = ports.iter().map(|port| PortReport { losses: None, ..port.into() }).collect();
     for held in holding {
         mark_quarantined(&mut answer, held);
     }
@@ -141,13 +151,17 @@ pub(super) fn answer(options: &Pfc, mut config: Config) -> Result<Answer> {
     let long_enough = bound.unwrap_or_default().max(Nanos::SECOND);
     let length = if options.watch { options.duration } else { options.duration.or(Some(long_enough)) };
     let start = clock::moment();
-    let mut whole = Windows::new();
+    let mut whole = Windows::default();
     loop {
         let left = length.map_or(Nanos::SECOND, |length| length - (clock::moment() - start));
         let is_interrupted = interrupts.wait(left.min(Nanos::SECOND).into()).is_some();
         watch.expire();
-        let window = watch.watchdog().take_window();
-        whole.merge_from(&window);
+        let pause = watch.watchdog().take_window();
+        let losses = watch.watchdog().take_losses();
+        let window = Windows { pause, losses, length: clock::moment() - start - whole.length };
+        whole.pause.merge_from(&window.pause);
+        whole.losses.merge_from(&window.losses);
+        whole.length.merge_from(&window.length);
         if options.watch {
             let heading = text::clock_time(clock::now().time);
             let mut second = answer_of(heading, &window, &watch.snapshot(), &quarantines.now());

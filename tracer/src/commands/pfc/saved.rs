@@ -18,7 +18,7 @@ fn read(path: &Path) -> Result<Saved> {
     input::parse(path, MAX_MIB, saved::parse)
 }
 
-fn answer_of(summary: Summary, interface: Option<&str>, heading: String) -> Answer {
+fn answer_of(summary: Summary, interface: Option<&str>, heading: String, length: Option<Nanos>) -> Answer {
     let rows = summary.lanes.iter().map(|(&lane, saved)| PriorityReport {
         state: saved.pause.state,
         packets_port_wide: saved.has_port_wide_packets,
@@ -32,12 +32,15 @@ fn answer_of(summary: Summary, interface: Option<&str>, heading: String) -> Answ
             format!("The NIC has counted {storms} of its own: it stalled, and this host was the source."),
         );
     }
-    Answer {
+    let mut answer = Answer {
         nic_storms: summary.nic_storms,
         notes,
         doubts: summary.doubts,
+        loss_doubts: Vec::from_iter(summary.uncounted_discards),
         ..Answer::new(heading, rows.collect())
-    }
+    };
+    answer.add_losses(interface, summary.losses, length);
+    answer
 }
 
 pub(super) fn answer(options: &Pfc, before: &Path, detect: Nanos) -> Result<Answer> {
@@ -49,9 +52,9 @@ pub(super) fn answer(options: &Pfc, before: &Path, detect: Nanos) -> Result<Answ
         let heading = format!(
             "Totals of {driver} counters. A state takes a second reading: add --after and --interval."
         );
-        return Ok(answer_of(summary, interface, heading));
+        return Ok(answer_of(summary, interface, heading, None));
     };
     let summary = read(after)?.since(&before, Span { length, speed: options.link_speed, detect })?;
     let heading = format!("Increases of {} counters over {length}", summary.driver.unwrap_or("pause"));
-    Ok(answer_of(summary, interface, heading))
+    Ok(answer_of(summary, interface, heading, Some(length)))
 }

@@ -7,9 +7,10 @@ use std::sync::LazyLock;
 
 use self::table::{DIALECTS, DISCARDS, Dialect, PORT_TOTALS, Patterns, SOME_PACKETS};
 pub use self::table::{GENERIC, NIC_STORMS};
+use super::losses::{self, FlowControl};
 use super::{CounterSemantics, Counters, StallCounters};
 use crate::guard::assumptions::traffic::PortPackets;
-use crate::model::{Direction, Lane, Priority};
+use crate::model::{Direction, Lane, Priority, PriorityMask};
 
 /// The names that `patterns` stand for on a lane. For the whole port, `{n}` is every priority.
 fn expand(patterns: &[&str], lane: Lane) -> BTreeSet<String> {
@@ -31,7 +32,7 @@ fn expand_all(patterns: &[&str]) -> BTreeSet<String> {
     whole_port.into_iter().flat_map(|lane| expand(patterns, lane)).collect()
 }
 
-/// Whether some dialect reads a counter of this name.
+/// Whether a counter of this name is read, for pause, traffic or losses.
 pub fn is_known(name: &str) -> bool {
     static KNOWN: LazyLock<BTreeSet<String>> = LazyLock::new(|| {
         let mut known = expand_all(&[SOME_PACKETS, &NIC_STORMS].concat());
@@ -43,7 +44,7 @@ pub fn is_known(name: &str) -> bool {
         }
         known
     });
-    KNOWN.contains(name)
+    KNOWN.contains(name) || losses::known(name).is_some()
 }
 
 /// Where each name first comes in a port's list of counters.
@@ -253,6 +254,29 @@ impl Layout {
             sum(&places.port_packets, values)
         };
         Some(PortPackets { received: stopped_by(Direction::Tx)?, sent: stopped_by(Direction::Rx)? })
+    }
+
+    /// Which priorities are lossless, as far as the pause counters tell. Where the driver lists them all, one
+    /// that has paused has PFC. One that has never sent pause has not overflowed a lossless buffer.
+    pub fn flow_control(&self, values: &[u64]) -> FlowControl {
+        let lanes = self.read(values);
+        let has_pfc = |counters: &Counters| self.dialect.lists_only_pfc || !counters.has_never_paused();
+        let pfc: PriorityMask =
+            lanes.iter().filter(|(_, each)| has_pfc(each)).filter_map(|(lane, _)| lane.priority).collect();
+        let sent = |priority| lanes.get(&Lane { priority, direction: Direction::Tx });
+        let has_sent_global = sent(None).map(|counters| !counters.has_never_paused());
+        // The port-wide counter of a driver without priorities may count PFC frames too.
+        if self.dialect.frames.is_empty() && self.dialect.paused.is_empty() {
+            let is_lossy = has_sent_global == Some(false);
+            return if is_lossy { FlowControl::of_pfc(PriorityMask(0)) } else { FlowControl::default() };
+        }
+        if pfc.is_empty() && has_sent_global == Some(true) {
+            return FlowControl { is_global: true, ..FlowControl::of_pfc(PriorityMask(u8::MAX)) };
+        }
+        let is_lossy = |&priority: &Priority| {
+            !pfc.contains(priority) && (self.dialect.lists_only_pfc || sent(Some(priority)).is_some())
+        };
+        FlowControl { lossless: pfc, lossy: Priority::all().filter(is_lossy).collect(), is_global: false }
     }
 
     /// `None` if the NIC does not count its own storms.

@@ -20,6 +20,8 @@ pub struct Dialect {
     /// Stands in for `packets`. With `{n}`, all priorities are added up.
     pub port_packets: Patterns,
     pub xoff_only: bool,
+    /// It lists a priority's pause counters only while that has PFC.
+    pub lists_only_pfc: bool,
     /// How often the driver refreshes its copy of the counters.
     pub cache: Nanos,
 }
@@ -34,6 +36,7 @@ const NONE: Dialect = Dialect {
     port_paused: &[],
     port_packets: &[],
     xoff_only: false,
+    lists_only_pfc: false,
     cache: Nanos::ZERO,
 };
 
@@ -57,6 +60,7 @@ pub const DIALECTS: &[Dialect] = &[
         port_frames: &["{d}_global_pause"],
         port_paused: &["{d}_global_pause_duration"],
         port_packets: &["{t}_prio{n}_packets"],
+        lists_only_pfc: true,
         ..NONE
     },
     Dialect {

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use super::{Saved, SavedLane, Summary};
 use crate::guard::watchdog::detector::LEAST_STALL;
 use crate::guard::watchdog::dialect::{self, LanePair, Layout, PacketScope};
+use crate::guard::watchdog::losses::LossCounters;
 use crate::guard::watchdog::port::WHOLE_PORT;
 use crate::guard::watchdog::step::{CounterSemantics, Step};
 use crate::guard::watchdog::trickle::Trickle;
@@ -88,7 +89,7 @@ impl Saved {
     fn shared_with(&self, other: &Self) -> Self {
         let mut counters = self.counters.clone();
         counters.retain(|name, _| other.counters.contains_key(name));
-        Self { interface: None, counters, last: None }
+        Self::of(counters)
     }
 
     fn ensure_same_port(&self, before: &Self) -> Result<()> {
@@ -98,7 +99,7 @@ impl Saved {
         if let Some((first, second)) = before.interface.as_ref().zip(self.interface.as_ref()) {
             ensure!(first == second, "the readings are of different interfaces: {first} and {second}");
         }
-        Ok(())
+        before.origin.ensure_same(&self.origin)
     }
 
     /// An earlier count that has lost its last digits would pass for a great deal of traffic.
@@ -138,7 +139,7 @@ impl Saved {
         lanes: &BTreeMap<Lane, SavedLane>,
         span: Span,
     ) -> Option<String> {
-        let used = self.layout().as_ref().map_or(BTreeSet::new(), Layout::pause_places);
+        let used = self.layout().map_or(BTreeSet::new(), Layout::pause_places);
         for (place, (name, total)) in self.counters.iter().enumerate() {
             let has_any = |words: &[&str]| words.iter().any(|word| name.contains(word));
             if used.contains(&place) || !has_any(&PAUSE_WORDS) || has_any(&NOT_FRAMES) {
@@ -165,6 +166,32 @@ impl Saved {
         None
     }
 
+    /// The losses between the readings, and a doubt where discards that may be lossless cannot be counted.
+    fn add_losses(&self, before: &Self, summary: &mut Summary) {
+        let (first, second) = (before.loss_counters(), self.loss_counters());
+        let flow_control = self.flow_control();
+        let mut increases = LossCounters::default();
+        let mut unpaired = LossCounters::default();
+        for (&name, &count) in &second.0 {
+            match first.0.get(name).and_then(|&earlier| count.checked_sub(earlier)) {
+                Some(increase) => increases.0.insert(name, increase),
+                None => unpaired.0.insert(name, count),
+            };
+        }
+        // What only the first reading has may have risen by any amount.
+        unpaired.0.extend(first.0.keys().filter(|name| !second.0.contains_key(*name)).map(|&name| (name, 1)));
+        summary.losses = increases.losses(&second, flow_control);
+        let is_counted = |priority| summary.losses.discarded(|each| each.priority == priority).is_some();
+        let hidden = unpaired.losses(&second, flow_control).discards.into_iter();
+        let mut hidden = hidden.filter(|each| each.packets > 0 && each.lossless != Some(false));
+        if let Some(discards) = hidden.find(|each| !is_counted(each.priority)) {
+            let whose =
+                discards.priority.map_or("the port".into(), |priority| format!("priority {priority}"));
+            summary.uncounted_discards =
+                Some(format!("the count of the discards of {whose} fell, or is not in both readings"));
+        }
+    }
+
     /// What each lane did between an earlier reading of the same port and this one.
     pub fn since(&self, before: &Self, span: Span) -> Result<Summary> {
         self.ensure_same_port(before)?;
@@ -185,6 +212,7 @@ impl Saved {
             (None, None | Some(0)) => {}
             _ => summary.doubts.push("the NIC's own storm counter fell, or is not in both readings".into()),
         }
+        self.add_losses(before, &mut summary);
         if summary.nic_storms.is_some_and(|storms| storms > 0) {
             add_nic_storm(&mut summary);
         }

@@ -1,6 +1,7 @@
 //! Saved `ethtool -S` text, as people paste it. What could hide a storm is refused, with the reason.
 
 mod compare;
+mod origin;
 mod scan;
 #[cfg(test)]
 mod tests;
@@ -10,8 +11,10 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail, ensure};
 
 pub use self::compare::Span;
+use self::origin::Origin;
 use self::scan::{Entry, Value};
 use super::dialect::{self, GENERIC, Layout, NIC_STORMS};
+use super::losses::{FlowControl, LossCounters, LossLayout, Losses};
 use crate::model::{Direction, Lane, Nanos, Pause, Priority};
 use crate::text;
 
@@ -22,7 +25,9 @@ const MAX_WORDS: usize = 1_000_000;
 pub struct Saved {
     /// From a pasted command line.
     pub interface: Option<String>,
+    origin: Origin,
     counters: BTreeMap<String, u64>,
+    layout: Option<Layout>,
     /// The counter that the text ends with.
     last: Option<String>,
 }
@@ -42,15 +47,23 @@ pub struct Summary {
     pub lanes: BTreeMap<Lane, SavedLane>,
     /// The storms that the NIC has counted itself, if it counts them.
     pub nic_storms: Option<u64>,
+    pub losses: Losses,
     /// Sentences about what the text does not show.
     pub notes: Vec<String>,
     /// Why a storm may lie hidden, whatever the lanes say.
     pub doubts: Vec<String>,
+    /// Why `losses` may lack some discards of a lossless priority.
+    pub uncounted_discards: Option<String>,
 }
 
 impl Saved {
-    fn layout(&self) -> Option<Layout> {
-        Layout::find_any(self.counters.keys().map(String::as_str))
+    fn of(counters: BTreeMap<String, u64>) -> Self {
+        let layout = Layout::find_any(counters.keys().map(String::as_str));
+        Self { interface: None, origin: Origin::default(), counters, layout, last: None }
+    }
+
+    fn layout(&self) -> Option<&Layout> {
+        self.layout.as_ref()
     }
 
     /// In the order of [`Self::layout`].
@@ -66,6 +79,31 @@ impl Saved {
         NIC_STORMS.iter().find_map(|&name| self.counters.get(name).copied())
     }
 
+    fn loss_counters(&self) -> LossCounters {
+        LossLayout::find(self.counters.keys().map(String::as_str)).read(&self.values())
+    }
+
+    fn flow_control(&self) -> FlowControl {
+        self.layout().map(|layout| layout.flow_control(&self.values())).unwrap_or_default()
+    }
+
+    fn losses(&self) -> Losses {
+        let counters = self.loss_counters();
+        counters.losses(&counters, self.flow_control())
+    }
+
+    /// Why the text says nothing of storms, if it has no counter for that.
+    fn lack_of_pause(&self) -> Option<String> {
+        if self.layout().is_some() || self.nic_storms().is_some() {
+            None
+        } else if self.looks_like_pfc_off() {
+            Some(PFC_LOOKS_OFF.into())
+        } else {
+            let counters = text::counted(self.counters.len() as u64, "counter");
+            Some(format!("none of its {counters} is a known pause counter"))
+        }
+    }
+
     /// mlx5 lists each priority's traffic always, and its pause only while it has PFC.
     fn looks_like_pfc_off(&self) -> bool {
         let has_traffic = |priority| {
@@ -73,13 +111,17 @@ impl Saved {
                 .iter()
                 .any(|way| self.counters.contains_key(&format!("{way}_prio{priority}_packets")))
         };
-        Priority::all().any(has_traffic) && !self.layout().is_some_and(|layout| layout.has_priorities())
+        Priority::all().any(has_traffic) && !self.layout().is_some_and(Layout::has_priorities)
     }
 
     /// The counters as they stand, with no state.
     pub fn totals(&self) -> Summary {
-        let mut summary =
-            Summary { driver: self.driver(), nic_storms: self.nic_storms(), ..Summary::default() };
+        let mut summary = Summary {
+            driver: self.driver(),
+            nic_storms: self.nic_storms(),
+            losses: self.losses(),
+            ..Summary::default()
+        };
         if let Some(layout) = self.layout() {
             let values = self.values();
             for (lane, counters) in layout.read(&values) {
@@ -95,6 +137,10 @@ impl Saved {
     }
 
     fn note_gaps(&self, summary: &mut Summary) {
+        if let Some(lack) = self.lack_of_pause() {
+            summary.doubts.push(lack);
+            return;
+        }
         if self.looks_like_pfc_off() {
             summary.notes.push(format!("{PFC_LOOKS_OFF}."));
         }
@@ -112,7 +158,7 @@ const PFC_LOOKS_OFF: &str = "PFC looks off, unless the pause lines were filtered
 /// Each name's count. A known name must have exactly one; of the others, the first is kept.
 fn counts(entries: &[Entry]) -> Result<BTreeMap<String, u64>> {
     let mut found: BTreeMap<&str, (usize, u64)> = BTreeMap::new();
-    for Entry { line, name, value } in entries {
+    for Entry { line, name, value, .. } in entries {
         match value {
             Value::Count(count) => {
                 let (first_line, first) = *found.entry(name).or_insert((*line, *count));
@@ -159,17 +205,16 @@ pub fn parse(text: &str) -> Result<Saved> {
     let entries = scan::entries(&text);
     ensure!(!entries.is_empty(), "it is not the output of `ethtool -S`: no line has the form `name: number`");
     let saved = Saved {
+        origin: Origin::of(&text, &entries)?,
         interface: interfaces.first().map(|&name| name.to_owned()),
-        counters: counts(&entries)?,
         last: entries.last().map(|entry| entry.name.clone()),
+        ..Saved::of(counts(&entries)?)
     };
-    match saved.layout() {
-        Some(layout) => ensure_one_driver(&saved, &layout)?,
-        None if saved.nic_storms().is_some() => {}
-        None if saved.looks_like_pfc_off() => bail!(PFC_LOOKS_OFF),
-        None => {
-            bail!("none of its {} is a known pause counter", text::counted(entries.len() as u64, "counter"))
-        }
+    if let Some(layout) = saved.layout() {
+        ensure_one_driver(&saved, layout)?;
+    }
+    if let Some(lack) = saved.lack_of_pause().filter(|_| !saved.losses().is_counted()) {
+        bail!(lack);
     }
     Ok(saved)
 }

@@ -28,6 +28,8 @@ pub struct Entry {
     pub line: usize,
     pub name: String,
     pub value: Value,
+    /// It stands before its number as `grep -n` or `rg` writes a file before the number of a line.
+    pub may_be_a_file: bool,
 }
 
 /// What follows a name.
@@ -194,7 +196,11 @@ pub fn entries(text: &str) -> Vec<Entry> {
         let value = if is_swapped { Value::Missing } else { value_of(rest) };
         let is_counter = matches!(value, Value::Count(_)) && (has_colon || name.contains('_'));
         if is_counter || dialect::is_known(name) {
-            entries.push(Entry { line: word.line, name: name.to_owned(), value });
+            let may_be_a_file = match rest {
+                [number, then, ..] if number.line > word.line => then.gap.starts_with(':'),
+                _ => rest.first().is_some_and(|number| number.gap == ":" || number.gap == "-"),
+            };
+            entries.push(Entry { line: word.line, name: name.to_owned(), value, may_be_a_file });
         }
     }
     entries

@@ -247,3 +247,164 @@ proptest! {
         }
     }
 }
+
+/// Each priority's discards that rose, as in `3 lossless 500`.
+fn discards(summary: &Summary) -> String {
+    let risen = summary.losses.discards.iter().filter(|each| each.packets > 0).map(|each| {
+        let kind =
+            each.lossless.map_or("unknown", |is_lossless| if is_lossless { "lossless" } else { "lossy" });
+        format!(
+            "{} {kind} {}",
+            each.priority.map_or("port".into(), |priority| priority.to_string()),
+            each.packets
+        )
+    });
+    text::join(risen, ", ")
+}
+
+#[test]
+fn discards_count_once_and_are_lossless_only_where_the_pause_counters_say_so() {
+    let all_eight = text::join((0..8).map(|n| format!("rx_prio{n}_discards: 0")), " ");
+    let never_paused = text::join((0..8).map(|n| format!("tx_priority_{n}_xoff.nic: 0")), " ");
+    let bnxt = "tx_pfc_ena_frames_pri3: 9 tx_pfc_ena_frames_pri0: 0 rx_packets_pri0: 70 rx_packets_pri3: 80 \
+                rx_packets_cos4: 70 rx_packets_cos0: 80 rx_stat_discard: 500";
+    for (after, expected) in [
+        (
+            "tx_prio3_pause: 0 rx_prio3_discards: 500 rx_prio3_buf_discard: 500 rx_discards_phy: 500",
+            "3 lossless 500",
+        ),
+        (
+            "tx_prio3_pause: 0 rx_prio3_discards: 0 rx_prio3_buf_discard: 400 rx_prio3_cong_discard: 100",
+            "3 lossless 500",
+        ),
+        (
+            "tx_prio3_pause: 0 rx_prio0_discards: 500 rx_prio1_buf_discard: 500 rx_prio3_discards: 0",
+            "0 lossy 500",
+        ),
+        ("tx_prio3_pause: 0 rx_prio3_discards: 0 rx_prio1_buf_discard: 500", "port unknown 500"),
+        ("tx_prio3_pause: 0 rx_prio3_discards: 0 rx_discards_phy: 500", "port lossy 500"),
+        ("tx_prio3_pause: 0 rx_discards_phy: 500", "port unknown 500"),
+        (&format!("tx_prio3_pause: 0 {all_eight} rx_discards_phy: 500"), "port unknown 500"),
+        ("rx_prio3_discards: 500", "3 unknown 500"),
+        ("tx_global_pause: 9 rx_prio0_discards: 500", "0 lossless 500"),
+        ("tx_global_pause: 0 rx_prio0_discards: 500", "0 lossy 500"),
+        (&format!("{bnxt} rx_discard_packets_cos0: 500 rx_discard_packets_cos4: 0"), "3 lossless 500"),
+        (&format!("{bnxt} rx_discard_packets_cos0: 0 rx_discard_packets_cos4: 500"), "0 lossy 500"),
+        (&format!("{bnxt} rx_discard_packets_cos0: 0 rx_discard_packets_cos4: 0"), "port unknown 500"),
+        ("tx_priority_3_xoff.nic: 9 rx_dropped.nic: 500", "port unknown 500"),
+        (&format!("{never_paused} rx_dropped.nic: 500"), "port lossy 500"),
+        ("tx_pfc_frames: 9 brb_discards: 400 brb_truncates: 100", "port unknown 500"),
+    ] {
+        assert_eq!(discards(&rise(after, "")), expected, "{after}");
+    }
+}
+
+#[test]
+fn each_driver_has_its_discards_and_crc_errors() {
+    for after in [
+        "tx_pause_prio_3: 9 rx_fifo_errors: 500 rx_crc_errors: 12",
+        "tx_pfc_ena_frames_pri3: 9 rx_stat_discard: 500 rx_fcs_err_frames: 12",
+        "tx_priority_3_xoff.nic: 9 rx_dropped.nic: 500 rx_crc_errors.nic: 12",
+        "port.tx_priority_3_xoff_tx: 9 port.rx_discards: 500 port.rx_crc_errors: 12 rx_crc_errors: 12",
+        "tx_pripause_3_1us_count: 9 frames_rx_dropped: 500 frames_rx_bad_fcs: 12",
+        "tx_ppp3_frames: 9 rx_bg0_frames_dropped: 400 rx_bg1_frames_trunc: 100 rx_fcs_errors: 12",
+        "tx_priority_pauseframes: 9 rx_drops_no_pbuf: 500 rx_crc_errors: 12",
+        "tx_pb_3_pxoff: 9 rx_missed_errors: 500 rx_crc_errors: 12",
+    ] {
+        let losses = rise(after, "").losses;
+        assert_eq!((losses.discarded(|_| true), losses.crc_errors), (Some(500), Some(12)), "{after}");
+        assert!(losses.doubt().is_some(), "{after}");
+    }
+}
+
+#[test]
+fn lossless_discards_that_cannot_be_counted_are_a_doubt() {
+    let is_doubted = |before: &str, after: &str| {
+        let [before, after] = [before, after].map(|text| format!("{text} tx_prio3_pause: 0"));
+        compare(&before, &after, "").unwrap().uncounted_discards.is_some()
+    };
+    assert!(is_doubted("rx_prio3_discards: 900", "rx_prio3_discards: 5"));
+    assert!(is_doubted("", "rx_prio3_discards: 5") && is_doubted("rx_prio3_discards: 5", ""));
+    assert!(!is_doubted("", "rx_prio3_discards: 0") && !is_doubted("", "rx_prio0_discards: 5"));
+}
+
+/// Two lines of one port and one of another, whose names do not collide. `@` stands for the origin.
+fn gathered(heading: &str, prefix: &str, [first, second]: [&str; 2]) -> String {
+    let part = |origin: &str, lines: &[&str]| {
+        let lines = text::join(lines.iter().map(|line| format!("{prefix}     {line}\n")), "");
+        format!("{heading}{lines}").replace('@', origin)
+    };
+    part(first, &["tx_prio3_pause: 74000", "tx_prio3_pause_duration: 9900000"])
+        + &part(second, &["rx_prio3_packets: 9000000"])
+}
+
+#[test]
+fn counters_of_several_origins_are_refused_and_those_of_one_are_not() {
+    let prefixes = [
+        "@:",
+        "@:12:",
+        "@-12-",
+        "@: ",
+        "[@] ",
+        "@ | ",
+        "@,",
+        "@",
+        "2026-01-05T10:00:01Z @ sh[71]: ",
+        "dumps/@/stats:",
+    ];
+    let headings = [
+        "==> @ <==\n",
+        "::::::::::::::\n@\n::::::::::::::\n",
+        "---------------\n@ (1)\n---------------\n",
+        "@ | CHANGED | rc=0 >>\n",
+        "[1] 10:00:00 [SUCCESS] @\n",
+        "=== @ ===\n",
+        "@:\n",
+        "Host: @\n",
+    ];
+    let forms = prefixes.map(|prefix| ("", prefix)).into_iter().chain(headings.map(|heading| (heading, "")));
+    for (heading, prefix) in forms {
+        for origins in
+            [["eth0.txt", "eth1.txt"], ["node-1", "node-2"], ["mlx5_0", "mlx5_1"], ["gpu1", "gpu2"]]
+        {
+            let text = gathered(heading, prefix, origins);
+            assert!(origins.iter().all(|origin| refusal(&text).contains(origin)), "{}", refusal(&text));
+            let [first, second] = origins.map(|origin| gathered(heading, prefix, [origin; 2]));
+            assert!(compare(&first, &first, "").is_ok(), "{first}");
+            assert!(compare(&first, &second, "").is_err(), "{first}");
+        }
+    }
+    for text in [
+        gathered("", "@: ", ["10.0.0.1", "10.0.0.2"]),
+        gathered("", "@: ", ["fd00::1", "fd00::2"]),
+        gathered("", "@: ", ["0", "1"]),
+        gathered("", "@:", ["left", "right"]),
+        gathered("=== @ ===\n", "", ["left", "right"]),
+        "gpu_1\n12: tx_prio3_pause: 5\n\ngpu_2\n14: rx_prio3_packets: 7".into(),
+        "tx_prio3_pause,5,eth0\nrx_prio3_packets,7,eth1".into(),
+        gathered("NIC statistics:\n", "", ["", ""]),
+        gathered("Counters of @ follow\n", "", ["ens1f0", "ens1f1"]),
+        gathered("@ ethtool -S eth0\n", "", ["root@db1:~#", "root@db2:~#"]),
+        format!(
+            "$ for i in eth0 eth1; do ethtool -S $i | grep -v ': 0'; done\n{}",
+            gathered("", "", ["", ""])
+        ),
+    ] {
+        assert!(refusal(&text).ends_with("give one reading of one port"), "{text}");
+    }
+}
+
+#[test]
+fn names_that_tell_only_which_reading_it_is_may_differ() {
+    for names in [
+        ["before.txt", "after.txt"],
+        ["eth0.before", "eth0.after"],
+        ["t0/ens1f0.txt", "t1/ens1f0.txt"],
+        ["eth0-1.txt", "eth0-2.txt"],
+        ["stats1.txt", "stats2.txt"],
+        ["db1-2026-01-05T10-00-01.log", "db1-2026-01-05T10-00-11.log"],
+    ] {
+        let [before, after] = names.map(|name| gathered("", "@:", [name; 2]));
+        assert!(compare(&before, &after, "").is_ok(), "{names:?}");
+    }
+}
