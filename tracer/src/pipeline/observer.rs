@@ -116,6 +116,7 @@ impl Observer {
         self.controllers.look();
         if let Some(watch) = &self.watch {
             watch.watchdog().take_window();
+            watch.watchdog().take_losses();
         }
         if let Some(io) = &mut self.io {
             io.discard(&self.disks, &self.config.get().trace)?;
@@ -293,6 +294,9 @@ impl Observer {
         activity.pause = self.watch.as_ref().map(|watch| watch.watchdog().take_window()).unwrap_or_default();
         activity.context.controllers = self.controllers.look();
         activity.context.merge_from(&self.sampler.collect());
+        if let Some(watch) = &self.watch {
+            watch.watchdog().move_losses_to(&mut activity.context);
+        }
         // The sampler may still speak of a controller that has just gone.
         activity.context.controllers.retain(|_, controller| controller.state.is_some());
         self.priorities.observe(activity);
