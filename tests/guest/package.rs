@@ -35,7 +35,6 @@ impl Systemd {
 
 impl Drop for Systemd {
     fn drop(&mut self) {
-        // Linux 6.1 deadlocks if the namespace ends while the daemon is in it.
         run(self.inside("systemctl stop nvmelag"));
         print!("{}", run("cat /run/units/log; rm -r /run/units /run/systemd").stdout);
     }

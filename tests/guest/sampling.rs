@@ -124,16 +124,17 @@ fn passthrough_reads_are_timed_from_the_second_on_even_if_the_kernel_keeps_no_st
 }
 
 /// A read that waits at the gate. fio cannot be ended meanwhile, so a test that fails must open the gate first.
-struct ClosedGate(Option<Fio>);
+#[derive(Default)]
+pub struct ClosedGate(pub Option<Fio>);
 
 impl ClosedGate {
-    fn with_a_read_of(disk: &str) -> Self {
+    pub fn with_a_read_of(disk: &str) -> Self {
         sh("close_gate");
         Self(Some(Fio::fill(&[disk], 1)))
     }
 
     /// Gives fio's report.
-    fn open(&mut self) -> Value {
+    pub fn open(&mut self) -> Value {
         sh("open_gate");
         self.0.take().unwrap().wait()
     }

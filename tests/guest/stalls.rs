@@ -27,7 +27,7 @@ fn a_stalled_wire_is_reported_before_it_ends_and_its_request_is_the_slowest() {
     daemon.ask("status").exits(1);
     // One that starts now has never seen the request.
     let late = Tracer::start("");
-    late.process.wait_for_log("requests from before tracing began");
+    late.process.wait_for_log(&format!("I/O on {path} is stalled"));
     sh("release host1");
 
     let resumed = daemon.next("io_resumed");

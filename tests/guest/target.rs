@@ -1,10 +1,11 @@
 //! What a host measures as a target: its initiators, its namespaces, and commands that are stuck.
 
 use nvmelag_tests::{
-    Background, Daemon, Fio, Tracer, Value, fio, items, json, number, run, sh, wait_for, wait_until,
+    Background, Daemon, Signal, Tracer, Value, fio, items, json, number, run, sh, wait_for, wait_until,
 };
 
 use crate::Lab;
+use crate::sampling::ClosedGate;
 
 /// `add_namespace NQN NSID DEVICE`
 const ADD_NAMESPACE: &str = "add_namespace() {
@@ -128,31 +129,37 @@ fn only_a_hung_disk_is_a_stall_of_the_target(transport: &str) {
     ));
     let mut daemon = Daemon::start("trace = { exclude = ['nvme*'], stall = '2s' }");
     let recorded = |daemon: &Daemon| number(&daemon.ask("status --json").json()["recorded_seconds"]);
-    let outlast_the_limit = |daemon: &Daemon| {
-        let before = recorded(daemon);
+    let outlast_the_limit_since = |daemon: &Daemon, before: f64| {
         wait_until("intervals", || recorded(daemon) >= before + 3.0);
     };
 
     // The target asks for a write's data in vain, and then drops the write with its connection.
     sh("hold target1");
+    let before = recorded(&daemon);
     let mut write =
         Background::start(format!("dd if=/dev/zero of={} oflag=direct bs=64k count=1", lab.disks[0]));
-    outlast_the_limit(&daemon);
+    // This one is to find the write in the target's queue.
+    let mut late = Tracer::start("");
+    late.wait_for_intervals(2);
+    outlast_the_limit_since(&daemon, before);
+    assert!(!late.process.stop(Signal::INT).stderr.contains("stalled at this target"));
     sh("drop_path 1 t; release target1; ln -s $NVMET/subsystems/t $NVMET/ports/1/subsystems/");
     write.wait();
-    outlast_the_limit(&daemon);
+    outlast_the_limit_since(&daemon, recorded(&daemon));
     assert_eq!(daemon.count("io_stalled"), 0, "{:?}", daemon.events());
 
-    sh("close_gate");
-    let load = Fio::fill(&lab.disks, 1);
+    let mut gate = ClosedGate::with_a_read_of(&lab.disks[0]);
     let stalled = daemon.next("io_stalled");
     let status = daemon.ask("status --json");
-    sh("open_gate");
     let message = "a read command from nqn.2026-01.test:db at 10.0.1.1 for namespace 1 on /dev/dm-0 (a)";
+    // One that starts now has never seen the command, and no disk holds it.
+    let late = Tracer::start("");
+    late.process.wait_for_log(message);
+    let witnessed = number(&gate.open()["read"]["lat_ns"]["max"]);
     assert!(stalled["device"] == "t" && stalled["message"].to_string().contains(message), "{stalled}");
     assert_eq!(status.exits(1).json()["active"][0]["id"], stalled["id"]);
-    let witnessed = number(&load.wait()["read"]["lat_ns"]["max"]);
     let resumed = daemon.next("io_resumed");
+    late.process.wait_for_log("I/O on t has resumed");
     assert!(resumed["id"] == stalled["id"] && resumed["reason"] == "recovered", "{resumed}");
     let report = daemon.ask("report --json").json();
     let ages = items(&report["targets"]).iter().filter_map(|target| target["oldest_inflight_ns"].as_f64());

@@ -113,7 +113,9 @@ fn direct_io_is_exact_on_a_drive_and_over_two_paths_and_a_limit_on_the_head_is_s
     sh("for q in /sys/block/nvme*/queue/nomerges; do echo 0 > $q; done 2>/dev/null; true");
     assert_eq!(entries(&report, head, "/t/aio").len(), 2, "it used both paths");
     assert!(items(&report["slowest"]).iter().all(|request| request["cgroup"].is_string()));
-    if !report["notes"].to_string().contains("fentry") {
+    if report["notes"].to_string().contains("fentry") {
+        assert!(entries(&report, head, "/t/limited").iter().all(|tenant| tenant["held_by_limit"].is_null()));
+    } else {
         let held = |cgroup| -> f64 {
             entries(&report, head, cgroup).iter().map(|tenant| number(&tenant["held_by_limit"])).sum()
         };

@@ -1,13 +1,19 @@
 //! Counts and stages, against fio and the kernel's own statistics.
 
 use nvmelag_tests::{
-    Background, Fio, Value, device, disk_stat, fio, items, json, number, run, sh, trace, wait_for_reads,
-    wait_until,
+    Background, Daemon, Fio, Signal, Tracer, Value, device, disk_stat, fio, items, json, number, run, sh,
+    trace, wait_for_reads, wait_until,
 };
 
+use crate::sampling::ClosedGate;
 use crate::{Lab, path_on};
 
 const MS: f64 = 1e6;
+
+/// Whether this kernel is one on which nvmelag uses no fentry. Of those that the tests boot, that is Linux 6.1.
+pub fn avoids_fentry() -> bool {
+    sh("uname -r").starts_with("6.1.")
+}
 
 fn mean(summary: &Value) -> f64 {
     number(&summary["mean_ns"])
@@ -35,7 +41,8 @@ fn on_every_transport_stages_add_up_and_injected_latency_is_device_time() {
     let (report, witnesses) = trace("", || {
         lab.disks.iter().map(|disk| fio(disk, "--size=512m --number_ios=60")).collect::<Vec<_>>()
     });
-    assert!(!report["notes"].to_string().contains("cannot attach"), "{:#}", report["notes"]);
+    let (notes, avoids_fentry) = (report["notes"].to_string(), avoids_fentry());
+    assert!(!notes.contains("cannot attach") && notes.contains("fentry") == avoids_fentry, "{notes}");
     for ((disk, witness), transport) in lab.disks.iter().zip(witnesses).zip(["pcie", "tcp", "rdma"]) {
         let traced = device(&report, disk);
         assert_all_measured(traced, witness["read"]["total_ios"].as_u64().unwrap());
@@ -43,7 +50,10 @@ fn on_every_transport_stages_add_up_and_injected_latency_is_device_time() {
             (&traced["transport"], &traced["ops"]["read"]["bytes"]),
             (&json!(transport), &witness["read"]["io_bytes"])
         );
-        let stages = ["submit", "driver", "device", "completion"].map(|stage| mean(&traced["stages"][stage]));
+        let mut stages = ["submit", "driver", "device"].map(|stage| mean(&traced["stages"][stage])).to_vec();
+        let completion = &traced["stages"]["completion"];
+        assert_eq!(completion.is_null(), avoids_fentry && transport != "pcie", "{traced:#}");
+        stages.extend(completion["mean_ns"].as_f64());
         assert!((stages.iter().sum::<f64>() / mean(&traced["total"]) - 1.0).abs() < 0.01, "{traced:#}");
         assert!(stages[2] >= 20.0 * MS, "{stages:?}");
         assert_within_fio(traced, &witness);
@@ -235,7 +245,7 @@ fn dm_multipath_counts_a_failover_only_when_a_path_fails_and_on_that_path() {
          dmsetup --noudevsync create healthy --table \"0 2097152 multipath 0 0 1 1 $(group $GUEST_DISK)\"
          dmsetup --noudevsync create failing --table \"0 2097152 multipath 0 0 2 1 $(group /dev/bad) $(group /dev/spare)\"",
     );
-    let mut totals_only = nvmelag_tests::Tracer::start("--totals-only");
+    let mut totals_only = Tracer::start("--totals-only");
     let (report, ()) = trace("", || {
         fio("/dev/dm-0", "--number_ios=60 --iodepth=4 --rw=randrw --bs=64k");
         fio("/dev/dm-1", "--number_ios=40 --rw=read");
@@ -252,20 +262,81 @@ fn dm_multipath_counts_a_failover_only_when_a_path_fails_and_on_that_path() {
 }
 
 #[test]
-fn a_container_whose_end_could_deadlock_the_kernel_is_warned_of_and_a_first_process_is_safe_to_kill() {
-    const CONTAINER: &str = "unshare --pid --fork --kill-child --mount-proc";
-    const WARNING: &str = "this kernel may deadlock";
-    let _lab = Lab::with("");
-    let is_warned = |container: &str| {
-        let trace = run(format!("{container} sh -c 'nvmelag trace --duration 1ms; exit $?'")).exits(0);
-        trace.stderr.contains(WARNING)
-    };
-    assert_eq!(is_warned(CONTAINER), sh("uname -r").starts_with("6.1."));
-    assert!(!is_warned(""));
+fn a_container_that_cannot_exit_holds_up_no_command() {
+    const CONTAINER: &str = "unshare --pid --fork --kill-child";
+    let lab = Lab::with("gated_disks 1 8; close_gate");
+    let container = Background::start(format!(
+        "{CONTAINER} sh -c 'dd if={} of=/dev/null iflag=direct count=1; true'",
+        lab.disks[0]
+    ));
+    wait_until("the read", || disk_stat(&lab.disks[0])[8] == 1);
+    let first = sh(format!("echo $(< /proc/{0}/task/{0}/children)", container.id()));
+    sh(format!("kill -KILL {first}"));
+    wait_until("it to wait for its child", || sh(format!("cat /proc/{first}/stack")).contains("zap_pid_ns"));
 
-    let mut first = Background::start(format!("{CONTAINER} nvmelag trace"));
-    first.wait_for_log("racing");
-    let id = sh(format!("echo $(< /proc/{0}/task/{0}/children)", first.id()));
-    sh(format!("kill -KILL {id}"));
-    assert!(!first.wait().stderr.contains(WARNING));
+    let mut commands = ["check --json", "trace --detail auto --duration 1ms"]
+        .map(|command| Background::start(format!("{CONTAINER} nvmelag {command}")));
+    // Dropped first, since a command that hangs in the kernel cannot be killed.
+    let _gate = ClosedGate::default();
+    wait_until("the commands to end", || commands.iter_mut().all(|command| command.status().is_some()));
+    let [audit, traced] = commands.each_mut().map(Background::wait);
+    traced.exits(0);
+    let audit = audit.json();
+    let stages = items(&audit["checks"]).iter().find(|check| check["id"] == "tracing-stages").unwrap();
+    assert_eq!(stages["result"], "ok", "{stages}");
+    assert_eq!(stages.to_string().contains("all four stages"), !avoids_fentry(), "{stages}");
+}
+
+#[test]
+fn a_request_from_before_tracing_is_found_stuck_while_its_disk_completes_others() {
+    let lab = Lab::with(
+        "gated_disks 1 8 >/dev/null
+         dmsetup --noudevsync create half --table $'0 1048576 zero\n1048576 1048576 linear /dev/dm-0 0'
+         for _ in 1 2; do losetup --find --show --direct-io=on /dev/dm-1; done
+         echo none | tee /sys/block/loop[12]/queue/scheduler >/dev/null; echo 0 > /sys/block/loop2/queue/iostats",
+    );
+    let mut daemon = Daemon::start("trace.devices = ['loop0']");
+    let quick = Fio::on_each(&lab.disks, "--size=500m --rate_iops=20");
+    wait_for_reads("loop1", 1);
+    sh("close_gate");
+    let stuck = Fio::on_each(&lab.disks, "--offset=600m --time_based=0 --runtime=0 --number_ios=1");
+    let mut gate = ClosedGate(Some(stuck));
+    wait_until("both reads", || disk_stat("dm-1")[8] == 2);
+    wait_for_reads("loop1", 30);
+    let began = std::time::Instant::now();
+
+    daemon.reload("trace.devices = ['loop1']");
+    let mut tracer = Tracer::start("");
+    let least = began.elapsed().as_nanos() as f64;
+    for disk in ["loop1", "loop2"] {
+        tracer.process.wait_for_log(&format!("I/O on {disk} is stalled: a read request on queue 0"));
+    }
+    assert_eq!(daemon.next("io_stalled")["device"], "loop1");
+    let report = tracer.process.stop(Signal::INT).json();
+    let longest = number(&gate.open()["read"]["lat_ns"]["max"]);
+    quick.stop();
+    // Without a start time the age is from the deadline, which starts again every 30 s.
+    for (disk, least) in lab.disks.iter().zip([least, 1e9]) {
+        let age = number(&device(&report, disk)["oldest_inflight_ns"]);
+        assert!((least..=1.05 * longest).contains(&age), "{disk}: {age} ns, and fio waited {longest}");
+    }
+}
+
+#[test]
+fn admin_commands_are_counted_for_a_local_drive_at_each_detail_that_knows_its_driver() {
+    let lab = Lab::with("wire 1; target t $(null_disk a 0); connect tcp 1 t");
+    let mut tracers = ["full", "auto", "totals"].map(|detail| Tracer::start(&format!("--detail {detail}")));
+    wait_until("the first sample to end", || !tracers[1].process.has_stage_probes());
+    // Each reading of the temperature is one Get Log Page. Each tracer makes a few commands of its own.
+    sh(format!(
+        "for _ in {{1..100}}; do read -r < /sys/class/nvme/nvme0/hwmon*/temp1_input; done
+         nvme id-ctrl {} >/dev/null; dd if=$GUEST_DISK of=/dev/null iflag=direct count=100",
+        lab.disks[0]
+    ));
+    let counts = tracers.each_mut().map(|tracer| {
+        let controllers = tracer.stop()["context"]["controllers"].take();
+        assert!(controllers["nvme1"]["counters"]["admin_commands"].is_null(), "{controllers:#}");
+        controllers["nvme0"]["counters"]["admin_commands"].as_u64()
+    });
+    assert!(matches!(counts, [Some(100..130), Some(100..130), None]), "{counts:?}");
 }

@@ -1,6 +1,6 @@
 //! Drivers that come without BTF, as a vendor's often do.
 
-use nvmelag_tests::{Daemon, Scratch, Value, device, fio, items, wait_for};
+use nvmelag_tests::{Background, Daemon, Scratch, Signal, Value, device, fio, items, sh, wait_for};
 
 use crate::Lab;
 
@@ -43,5 +43,30 @@ fn without_module_btf_all_that_needs_no_type_is_kept_and_the_rest_is_one_note() 
         metrics.lines().filter(is_down).collect::<Vec<_>>(),
         ["nvmelag_source_up{source=\"module_btf\"} 0"]
     );
+    assert!(!metrics.contains("admin_commands") && !report["context"].to_string().contains("admin_commands"));
     assert!(metrics.contains("nvmelag_source_up{source=\"rdma_cm\"} 1"));
+}
+
+#[test]
+fn without_a_transports_btf_a_write_that_waits_for_its_data_is_no_stall_of_the_target() {
+    let lab = Lab::with("wire 1; target t $(null_disk a 0); connect tcp 1 t --keep-alive-tmo=600 -i 1");
+    let folder = Scratch::default();
+    let wrapper = WITHOUT_MODULE_BTF.replace("btf/vmlinux", "btf/{vmlinux,nvmet,nvme_core,configfs}");
+    let mut tracer = Background::start(format!(
+        "unshare --mount bash {} nvmelag trace --json",
+        folder.write("wrapper", wrapper)
+    ));
+    tracer.wait_for_log("nvmelag: tracing");
+    fio(&lab.disks[0], "--number_ios=1");
+    sh("hold target1");
+    let mut write =
+        Background::start(format!("dd if=/dev/zero of={} oflag=direct bs=64k count=1", lab.disks[0]));
+    // The initiator's side of the same write.
+    tracer.wait_for_log("is stalled");
+    let report = tracer.stop(Signal::INT).json();
+    sh("release target1");
+    write.wait();
+    assert!(items(&report["events"]).iter().all(|event| event["device"] != "t"), "{:#}", report["events"]);
+    assert!(report["targets"][0]["oldest_inflight_ns"].as_u64().unwrap_or(0) < 1_000_000_000, "{report:#}");
+    assert!(report["notes"].to_string().contains("before tracing began"), "{:#}", report["notes"]);
 }

@@ -25,6 +25,10 @@ pub enum Count {
     TargetUnmeasured,
     /// No subject. The code is an `rdma_cm_event_type`, or [`LOCAL_DISCONNECT`].
     Connection,
+    /// The kernel's start time was far too early. The code is a [`crate::row::Kind`].
+    StaleStart,
+    /// No subject. The code is the number in an NVMe controller's name.
+    AdminCommand,
     /// No subject: a slow request was not passed on.
     SlowDropped,
     /// No subject: a set of the in-flight table was full.
@@ -37,7 +41,7 @@ pub enum Count {
 pub const LOCAL_DISCONNECT: u16 = u16::MAX;
 
 impl Count {
-    const ALL: [Self; 13] = [
+    const ALL: [Self; 15] = [
         Self::Error,
         Self::Retry,
         Self::Requeue,
@@ -48,6 +52,8 @@ impl Count {
         Self::TargetError,
         Self::TargetUnmeasured,
         Self::Connection,
+        Self::StaleStart,
+        Self::AdminCommand,
         Self::SlowDropped,
         Self::TableFull,
         Self::RowsFull,

@@ -96,13 +96,17 @@ pub struct Tags {
     pub flushes_request: u32,
     pub tags_reserved: u32,
     pub tags_requests: u32,
-    pub tags_shift: u32,
-    pub tags_words: u32,
-    pub tags_word_count: u32,
+    pub tags_bitmap: u32,
+    /// 1 if that member points to the bitmap, as it does in Linux 5.15.
+    pub has_bitmap_apart: u32,
+    pub bitmap_shift: u32,
+    pub bitmap_words: u32,
+    pub bitmap_word_count: u32,
     pub word_taken: u32,
     pub word_cleared: u32,
     pub word_size: u32,
     pub request_deadline: u32,
+    pub request_timeout: u32,
 }
 
 /// Which waits the attached hooks see, on a kernel without the stamp.

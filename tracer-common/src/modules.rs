@@ -11,15 +11,26 @@ use crate::slot::Slot;
 pub struct Modules {
     /// From the start of the block request, which `nvme_request` follows.
     pub nvme_status: u32,
+    pub admin: AdminLayout,
     pub rdma: RdmaLayout,
     pub wire: WireLayout,
     pub target: TargetLayout,
     pub target_tcp: TransportLayout,
     pub target_rdma: TransportLayout,
+    pub target_fc: TransportLayout,
     /// Not zero once the target has its share of the rows of [`Kind::Target`].
     pub has_most_queue_rows: u32,
     /// The same for [`Kind::Served`].
     pub has_most_namespace_rows: u32,
+}
+
+/// The way from a block request to the NVMe controller whose admin command it may be. All zero if it is unknown.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct AdminLayout {
+    pub request_ctrl: u32,
+    pub ctrl_admin_queue: u32,
+    pub ctrl_instance: u32,
 }
 
 /// Offsets in `ib_core`.
@@ -91,7 +102,7 @@ pub struct TransportLayout {
     pub address: u32,
     pub host_address: u32,
     pub command_request: u32,
-    /// On RDMA the reads of the command's data that are outstanding, and on TCP the bytes that have come.
+    /// On RDMA the reads of the command's data that are outstanding, and elsewhere the bytes that have come.
     pub command_progress: u32,
 }
 
@@ -204,7 +215,7 @@ impl Command {
 pub enum Standing {
     /// It has been answered, or dropped with its connection.
     Gone,
-    /// Its initiator has yet to deliver its data.
+    /// Its initiator has yet to deliver its data, or the transport does not show whether it has.
     AwaitsData,
     /// It waits for this host.
     Waits,
@@ -218,6 +229,18 @@ pub struct Store {
     pub device: u64,
     /// As it was configured. Empty if there is no such namespace.
     pub path: [u8; LABEL_BYTES],
+}
+
+/// How many words of kernel memory one run of `lag_read_words` copies at most.
+pub const WORDS_PER_READ: usize = 256;
+
+/// What that run gives.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct CopiedWords {
+    /// The address of the calling task.
+    pub task: u64,
+    pub words: [u64; WORDS_PER_READ],
 }
 
 #[cfg(test)]

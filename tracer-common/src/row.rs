@@ -57,6 +57,18 @@ impl Kind {
         if (bits as usize) < all.len() { all[bits as usize] } else { Other }
     }
 
+    /// What an NVMe I/O command does.
+    #[inline]
+    pub const fn of_nvme_opcode(opcode: u8) -> Self {
+        match opcode {
+            0x00 => Self::Flush,
+            0x01 => Self::Write,
+            0x02 => Self::Read,
+            0x09 => Self::Discard,
+            _ => Self::Other,
+        }
+    }
+
     /// Whether the subject of such a row is a disk.
     pub const fn is_of_disk(self) -> bool {
         !matches!(self, Self::Target | Self::Served | Self::Rdma)

@@ -23,6 +23,18 @@ pub const fn wait_since_stamp(stamp: u64, start: u64) -> u64 {
     }
 }
 
+/// Whether the kernel's start time for a request is too early to use, given the probes' own and the request's end.
+///
+/// From Linux 6.9 a task reads the clock once for a batch of requests. Many kernels keep that reading for as long
+/// as the task goes on submitting.
+#[inline]
+pub const fn is_stale_start(kernel_start: u64, own_start: u64, end: u64) -> bool {
+    /// Longer than it takes to submit one batch.
+    const TOLERATED_NS: u64 = 500_000;
+    let error = own_start.saturating_sub(kernel_start);
+    error > TOLERATED_NS && error > end.saturating_sub(own_start) / 4
+}
+
 /// Monotonic times in a request's life. Zero means that the event was not seen.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stamps {
@@ -105,6 +117,17 @@ mod tests {
         assert_eq!(wait_since_stamp(SIZE | ((1 << 51) - 5), (3 << 51) + 7), 12);
         assert_eq!(wait_since_stamp(SIZE | 0x400, 0x100), 0);
         assert_eq!([wait_since_stamp(0, 900), wait_since_stamp(900, 0)], [ABSENT; 2]);
+    }
+
+    #[test]
+    fn a_start_is_stale_only_if_it_would_distort_the_total() {
+        let is_stale = |early_us: u64, total_us: u64| {
+            is_stale_start(5_000_000_000 - early_us * 1000, 5_000_000_000, 5_000_000_000 + total_us * 1000)
+        };
+        assert!(is_stale(40_000, 300) && is_stale(2_000_000, 300));
+        assert!(!is_stale(60, 20), "one batch");
+        assert!(!is_stale(2000, 100_000), "2% of the total");
+        assert!(!is_stale_start(900_000, 100, 1_000_000), "the kernel's stamp comes after the probe's");
     }
 
     #[test]

@@ -9,8 +9,11 @@ pub const SIGHTINGS: usize = 1 << 14;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Sighting {
-    /// When it began. If [`Sighting::UNSTAMPED`], its timeout in jiffies, which only tells it from others.
+    pub address: u64,
+    /// The kernel's start time. If [`Sighting::UNSTAMPED`], a number that tells it from the next request at its address.
     pub stamp: u64,
+    /// The jiffies since the driver last started its timeout, or 0 if that is unknown.
+    pub jiffies_with_driver: u64,
     pub disk: u32,
     pub queue: u16,
     /// A [`crate::row::Kind`].
@@ -41,6 +44,6 @@ pub struct Findings {
     /// The address of the queue that was looked for, or of the tags that were walked.
     pub address: u64,
     pub count: u64,
-    /// Disks may share their tags. Of neighbours that are of one disk, only the oldest is here.
+    /// Those that have no slot. Disks may share their tags, so these can be of several disks.
     pub sightings: [Sighting; SIGHTINGS],
 }

@@ -7,7 +7,7 @@
 //! | `block_rq_issue` | The device stage begins |
 //! | `block_rq_requeue` | An attempt is over; counts retries |
 //! | `blk_mq_complete_request`, `blk_mq_complete_request_remote` (fentry) | The completion stage begins |
-//! | `block_rq_complete` | Records histograms, failures and slow requests |
+//! | `block_rq_complete` | Records histograms, failures and slow requests; counts NVMe's admin commands |
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::macros::{btf_tracepoint, fentry};
@@ -178,7 +178,7 @@ pub fn lag_complete(ctx: BtfTracePointContext) {
     {
         ended.timed_only_if_failed()
     } else {
-        return;
+        return nvme::count_if_admin(afresh(&ctx).0);
     };
     ended.record(afresh(&ctx).0, Count::Unmeasured);
 }
@@ -199,7 +199,7 @@ pub fn lag_sampled(ctx: BtfTracePointContext) {
     if !bpf::likely(completion.bytes >= request.remaining()) {
         return keep_part(request, completion);
     }
-    let Some((disk, rule)) = request.traced() else { return };
+    let Some((disk, rule)) = request.traced() else { return nvme::count_if_admin(afresh(&ctx).0) };
     let end = bpf::now();
     if !sampling::is_open() && plain::untracked(request, disk, rule, end, completion).is_some() {
         return;

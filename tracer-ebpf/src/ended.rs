@@ -7,7 +7,7 @@ use nvmelag_common::row::{Key, Kind, Row};
 use nvmelag_common::slot::Slot;
 use nvmelag_common::slow::{Outcome, Slow};
 use nvmelag_common::span::Span;
-use nvmelag_common::stage::{ABSENT, SHORTEST_WAIT_NS, Stamps};
+use nvmelag_common::stage::{ABSENT, SHORTEST_WAIT_NS, Stamps, is_stale_start};
 
 use crate::cells::Sample;
 use crate::record::Time;
@@ -154,7 +154,7 @@ impl Ended {
         } else {
             Outcome::Failover
         };
-        let first = if sampling::is_on() { request.start() } else { request.kernel_start() };
+        let first = request.start();
         let mut ended = Self::new(disk, request.queue(), request.kind(), completion.bytes, outcome, end);
         if sampling::is_on() && is_passthrough {
             ended.seen.kind = nvme::kind_of_passthrough(Request(request.address())) as u8;
@@ -171,13 +171,20 @@ impl Ended {
     }
 
     /// Adds what the stage probes saw to an [`Self::untracked`] request. The slot gives the start only if the
-    /// kernel has none.
+    /// kernel has none, or a stale one.
     #[inline(always)]
     pub fn add_sample(&mut self, slot: &Slot) {
         let seen = &mut self.seen;
         let mut stamps = stamps_in(slot, seen.end);
         if seen.total != ABSENT {
-            (stamps.first, stamps.from_start) = (seen.end - seen.total, true);
+            let kernel_start = seen.end - seen.total;
+            // A slot that was opened later in the request's life has no start of its own to compare.
+            let is_comparable = stamps.from_start && sampling::has_watched_since(stamps.first);
+            if is_comparable && is_stale_start(kernel_start, stamps.first, seen.end) {
+                record::count(Count::StaleStart, seen.disk, seen.kind.into());
+            } else {
+                (stamps.first, stamps.from_start) = (kernel_start, true);
+            }
         }
         if sampling::has_watched_since(stamps.first) {
             seen.total = stamps.total().unwrap_or(ABSENT);

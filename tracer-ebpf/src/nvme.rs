@@ -8,36 +8,31 @@
 
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
+use nvmelag_common::count::Count;
+use nvmelag_common::modules::AdminLayout;
 use nvmelag_common::row::Kind;
 use nvmelag_common::slot::Slot;
 
 use crate::kernel::kernel;
 use crate::request::{Request, state};
-use crate::{block, bpf, inflight, settings};
+use crate::{block, bpf, inflight, record, settings};
 
 /// The status code and its type, without the retry hints above them.
 const STATUS_MASK: u16 = 0x7ff;
+/// The admin commands that ask no work of a drive.
+const ASYNC_EVENT_REQUEST: u8 = 0x0c;
+const KEEP_ALIVE: u8 = 0x18;
 
-/// What an I/O command does.
+/// The driver's part follows the request, and begins with the command's address.
 #[inline(always)]
-pub fn kind_of(opcode: u8) -> Kind {
-    match opcode {
-        0x00 => Kind::Flush,
-        0x01 => Kind::Write,
-        0x02 => Kind::Read,
-        0x09 => Kind::Discard,
-        _ => Kind::Other,
-    }
+fn opcode_of(request: Request<false>) -> u8 {
+    bpf::peek(bpf::peek(request.0, kernel!(request_size)), 0)
 }
 
-/// What a passthrough request does. The driver's part follows the request, and begins with the command's address.
+/// What a passthrough request does.
 #[inline(always)]
 pub fn kind_of_passthrough(request: Request<false>) -> Kind {
-    if request.is_nvme() {
-        kind_of(bpf::peek(bpf::peek(request.0, kernel!(request_size)), 0))
-    } else {
-        Kind::Other
-    }
+    if request.is_nvme() { Kind::of_nvme_opcode(opcode_of(request)) } else { Kind::Other }
 }
 
 #[inline(always)]
@@ -62,11 +57,38 @@ pub fn status_of(request: Request<true>) -> u16 {
     lag_status_of(request.address()) as u16
 }
 
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn lag_count_admin(request: u64) -> u32 {
+    let Some(AdminLayout { request_ctrl, ctrl_admin_queue, ctrl_instance }) =
+        settings::modules().map(|modules| modules.admin).filter(|layout| layout.request_ctrl != 0)
+    else {
+        return 0;
+    };
+    // Another driver's request has something else in this place, which does not lead back to its queue.
+    let ctrl: u64 = bpf::peek(request, request_ctrl);
+    if bpf::peek::<u64>(ctrl, ctrl_admin_queue) == bpf::peek(request, kernel!(request_queue))
+        && !matches!(opcode_of(Request(request)), ASYNC_EVENT_REQUEST | KEEP_ALIVE)
+    {
+        record::count(Count::AdminCommand, 0, bpf::peek::<u32>(ctrl, ctrl_instance) as u16);
+    }
+    0
+}
+
+/// Counts a request that is ending, if it is an admin command. The completion's probe is always attached, and a
+/// traced disk's requests never get here.
+#[inline(always)]
+pub fn count_if_admin(request: Request<true>) {
+    if request.disk().is_none() {
+        lag_count_admin(request.address());
+    }
+}
+
 #[raw_tracepoint]
 pub fn lag_nvme_setup(ctx: RawTracePointContext) {
     let Some(slot) = Request::<false>(ctx.arg(0)).pending() else { return };
     if slot.flags & Slot::PASSTHROUGH != 0 {
-        slot.kind = kind_of(bpf::peek(ctx.arg(1), 0)) as u8;
+        slot.kind = Kind::of_nvme_opcode(bpf::peek(ctx.arg(1), 0)) as u8;
     }
     slot.setup = bpf::now();
 }

@@ -4,7 +4,7 @@
 //! change or be freed meanwhile. Such a read is harmless, and a request counts only if it makes sense.
 
 use aya_ebpf::btf_maps::Array;
-use aya_ebpf::helpers::generated::bpf_get_current_task;
+use aya_ebpf::helpers::generated::{bpf_get_current_task, bpf_jiffies64};
 use aya_ebpf::macros::btf_map;
 use aya_ebpf::programs::RawTracePointContext;
 use nvmelag_common::tags::{Findings, SIGHTINGS, Sighting};
@@ -12,7 +12,7 @@ use nvmelag_common::tags::{Findings, SIGHTINGS, Sighting};
 use crate::bpf::{self, SHARED, peek};
 use crate::kernel::kernel;
 use crate::request::{Request, state};
-use crate::settings;
+use crate::{inflight, sampling, settings};
 
 const POINTER_BYTES: u64 = 8;
 /// The deepest queue has 10,240 tags, 64 to a word.
@@ -68,18 +68,20 @@ fn acknowledgement(request: Request<false>) -> u8 {
     }
 }
 
+/// The driver starts a request by setting its deadline, from a clock that no task caches.
 #[inline(always)]
-fn keep(findings: &mut Findings, new: Sighting) {
-    let count = findings.count as usize;
-    let last = &mut findings.sightings[bpf::masked::<SIGHTINGS>(count.wrapping_sub(1))];
-    if count != 0 && last.disk == new.disk && last.has(Sighting::UNSTAMPED) == new.has(Sighting::UNSTAMPED) {
-        if new.stamp < last.stamp {
-            *last = new;
-        }
-    } else if count < SIGHTINGS {
-        findings.sightings[bpf::masked::<SIGHTINGS>(count)] = new;
-        findings.count += 1;
-    }
+fn jiffies_with_driver(request: Request<false>, deadline: u64) -> u64 {
+    let timeout: u32 = peek(request.0, kernel!(tags.request_timeout));
+    // SAFETY: the helper has no preconditions.
+    let left = deadline.wrapping_sub(unsafe { bpf_jiffies64() });
+    // A deadline that has come says nothing: a driver aborts a request by moving its deadline to now.
+    if left == 0 { 0 } else { u64::from(timeout).saturating_sub(left) }
+}
+
+/// Whether the stage probes time the request, so that user space has it from its slot.
+#[inline(always)]
+fn has_slot(request: Request<false>) -> bool {
+    inflight::find(request.0).is_some_and(|slot| slot.disk != 0 && sampling::has_watched_since(slot.first))
 }
 
 /// Takes note of the request that holds a tag, if it is under way.
@@ -93,25 +95,36 @@ extern "C" fn lag_sight(address: u64) -> u32 {
         let flushes = peek(peek(address, kernel!(request_hctx)), kernel!(tags.hctx_flushes));
         request = Request(peek(flushes, kernel!(tags.flushes_request)));
     }
-    let start = request.start();
-    let state = request.state();
+    if has_slot(request) {
+        return 0;
+    }
+    let (start, state, bio) = (request.start(), request.state(), request.bio());
     // A tag is taken before its request is filled in, and a batch takes some ahead. Until such a request has a
     // bio, its start time is that of an earlier life.
-    let has_begun = state == state::IN_FLIGHT || is_flush || request.bio() != 0;
-    let is_issued = state != state::IDLE;
-    if !has_begun || !request.is_held() || start == 0 && !is_issued {
+    let has_begun = state == state::IN_FLIGHT || is_flush || bio != 0;
+    if !has_begun || !request.is_held() {
         return 0;
     }
     let Some(disk) = request.traced_disk() else { return 0 };
     let Some(findings) = findings() else { return 0 };
-    let flags = if is_issued { Sighting::ISSUED | acknowledgement(request) } else { 0 };
-    let mut sighting = Sighting { stamp: start, disk, queue: request.queue(), kind: request.kind(), flags };
-    if start == 0 {
-        sighting.stamp = peek(request.0, kernel!(tags.request_deadline));
-        sighting.flags |= Sighting::UNSTAMPED;
+    let count = bpf::load(&findings.count) as usize;
+    let sighting = &mut findings.sightings[bpf::masked::<SIGHTINGS>(count)];
+    let deadline: u64 = peek(request.0, kernel!(tags.request_deadline));
+    *sighting = Sighting {
+        address: request.0,
+        stamp: if start == 0 { deadline ^ bio } else { start },
+        jiffies_with_driver: 0,
+        disk,
+        queue: request.queue(),
+        kind: request.kind(),
+        flags: if start == 0 { Sighting::UNSTAMPED } else { 0 },
+    };
+    if state != state::IDLE {
+        sighting.jiffies_with_driver = jiffies_with_driver(request, deadline);
+        sighting.flags |= Sighting::ISSUED | acknowledgement(request);
     }
-    if request.start() == start && request.is_held() {
-        keep(findings, sighting);
+    if request.start() == start && request.is_held() && count < SIGHTINGS - 1 {
+        findings.count += 1;
     }
     0
 }
@@ -149,9 +162,13 @@ pub extern "C" fn lag_walk_queue(ctx: *mut core::ffi::c_void) -> u32 {
     (findings.address, findings.count) = (tags, 0);
     let reserved = u64::from(peek::<u32>(tags, kernel!(tags.tags_reserved)));
     let mut requests = peek::<u64>(tags, kernel!(tags.tags_requests)) + reserved * POINTER_BYTES;
-    let bytes_per_word = POINTER_BYTES << (peek::<u32>(tags, kernel!(tags.tags_shift)) & 7);
-    let mut word: u64 = peek(tags, kernel!(tags.tags_words));
-    for _ in 0..peek::<u32>(tags, kernel!(tags.tags_word_count)).min(MOST_WORDS) {
+    let mut bitmap = tags + u64::from(kernel!(tags.tags_bitmap));
+    if kernel!(tags.has_bitmap_apart) != 0 {
+        bitmap = peek(bitmap, 0);
+    }
+    let bytes_per_word = POINTER_BYTES << (peek::<u32>(bitmap, kernel!(tags.bitmap_shift)) & 7);
+    let mut word: u64 = peek(bitmap, kernel!(tags.bitmap_words));
+    for _ in 0..peek::<u32>(bitmap, kernel!(tags.bitmap_word_count)).min(MOST_WORDS) {
         // A tag that is given back is first marked in a second word.
         let taken = peek::<u64>(word, kernel!(tags.word_taken));
         lag_walk_word(taken & !peek::<u64>(word, kernel!(tags.word_cleared)), requests);

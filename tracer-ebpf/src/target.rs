@@ -12,21 +12,21 @@ use core::ptr::from_mut;
 
 use aya_ebpf::bindings::{BPF_NOEXIST, BPF_RB_NO_WAKEUP};
 use aya_ebpf::btf_maps::{Array, HashMap, RingBuf};
-use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
+use aya_ebpf::helpers::generated::{bpf_get_current_task, bpf_probe_read_kernel};
 use aya_ebpf::macros::{btf_map, raw_tracepoint};
 use aya_ebpf::programs::RawTracePointContext;
 use nvmelag_common::count::Count;
 use nvmelag_common::modules::{
-    Command, Controller, HIGHEST_NSID, Introduction, MOST_CONTROLLERS, Modules, SIZE_COLUMN, Standing, Store,
-    TargetLayout, transport,
+    Command, Controller, CopiedWords, HIGHEST_NSID, Introduction, MOST_CONTROLLERS, Modules, SIZE_COLUMN,
+    Standing, Store, TargetLayout, WORDS_PER_READ, transport,
 };
 use nvmelag_common::row::{COLUMNS, Key, Kind, Row};
 use nvmelag_common::slot::Slot;
 use nvmelag_common::spread;
 use nvmelag_common::stage::ABSENT;
 
-use crate::bpf::{self, peek};
-use crate::{inflight, nvme, record, settings};
+use crate::bpf::{self, SHARED, peek};
+use crate::{inflight, record, settings};
 
 /// The opcode of connect and the other fabrics commands, which are not I/O.
 const FABRICS: u8 = 0x7f;
@@ -43,6 +43,9 @@ static INTRODUCTIONS: RingBuf<Introduction, { 1 << 18 }> = RingBuf::new();
 
 #[btf_map]
 static STORE: Array<Store, 1> = Array::new();
+
+#[btf_map]
+static COPIED_WORDS: Array<CopiedWords, 1, SHARED> = Array::new();
 
 /// Copies kernel memory, or zeroes if it is unmapped.
 #[inline(always)]
@@ -125,7 +128,7 @@ fn read_command(modules: &Modules, request: u64) -> Command {
         Some(controller) => controller.subject as u32,
         None => introduce(modules, request, sq, ctrl),
     };
-    Command { subject, nsid, queue: qid - 1, op: nvme::kind_of(opcode) as u8 }
+    Command { subject, nsid, queue: qid - 1, op: Kind::of_nvme_opcode(opcode) as u8 }
 }
 
 #[raw_tracepoint]
@@ -219,21 +222,28 @@ pub fn lag_target_done(ctx: RawTracePointContext) {
     }
 }
 
+/// Also true if the transport's layout is unknown, since doubt must not raise a stall.
 #[inline(always)]
 fn awaits_data(modules: &Modules, request: u64) -> bool {
-    let (layout, tcp, rdma) = (&modules.target, &modules.target_tcp, &modules.target_rdma);
+    let layout = &modules.target;
     if peek::<u8>(peek(request, layout.request_cmd), 0) & SENDS_DATA == 0 {
         return false;
     }
-    match transport_of(layout, request) {
-        transport::TCP if tcp.is_known != 0 => {
-            let received: u32 = peek(request - u64::from(tcp.command_request), tcp.command_progress);
-            u64::from(received) < peek(request, layout.request_length)
-        }
-        transport::RDMA if rdma.is_known != 0 => {
-            peek::<u8>(request - u64::from(rdma.command_request), rdma.command_progress) != 0
-        }
-        _ => false,
+    let transport = transport_of(layout, request);
+    let fields = match transport {
+        transport::LOOP => return false,
+        transport::TCP => &modules.target_tcp,
+        transport::RDMA => &modules.target_rdma,
+        transport::FC => &modules.target_fc,
+        _ => return true,
+    };
+    let progress: u32 = peek(request - u64::from(fields.command_request), fields.command_progress);
+    if fields.is_known == 0 {
+        true
+    } else if transport == transport::RDMA {
+        progress as u8 != 0
+    } else {
+        u64::from(progress) < peek(request, layout.request_length)
     }
 }
 
@@ -268,6 +278,31 @@ pub extern "C" fn lag_target_ask(ctx: *mut core::ffi::c_void) -> u32 {
     let ctx = RawTracePointContext::new(ctx);
     let Some(modules) = settings::modules() else { return Standing::Gone as u32 };
     standing(modules, ctx.arg(0), ctx.arg(1), ctx.arg(2)) as u32
+}
+
+/// Never attached. User space runs it for a command that it has found in a transport's queue. Returns the subject of
+/// its controller, which is introduced if need be, or 0 if the probes have seen the command begin.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "raw_tp")]
+pub extern "C" fn lag_target_unseen(ctx: *mut core::ffi::c_void) -> u32 {
+    let request: u64 = RawTracePointContext::new(ctx).arg(0);
+    match settings::modules() {
+        Some(modules) if inflight::find(request).is_none() => read_command(modules, request).subject,
+        _ => 0,
+    }
+}
+
+/// Never attached. User space runs it with an address, a stride and a count, to copy that many words.
+#[raw_tracepoint]
+pub fn lag_read_words(ctx: RawTracePointContext) {
+    let (mut address, stride, count): (u64, u64, u64) = (ctx.arg(0), ctx.arg(1), ctx.arg(2));
+    let Some(copied) = bpf::value(COPIED_WORDS.get_ptr_mut(0)) else { return };
+    // SAFETY: the helper has no preconditions.
+    copied.task = unsafe { bpf_get_current_task() };
+    for index in 0..(count as usize).min(WORDS_PER_READ) {
+        copied.words[bpf::masked::<WORDS_PER_READ>(index)] = peek(address, 0);
+        address = address.wrapping_add(stride);
+    }
 }
 
 /// Never attached. User space runs it with a queue, its transport and its subject, to have a controller

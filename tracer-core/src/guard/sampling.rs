@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::model::{DeviceActivity, DiskId, Interval, Nanos, PauseState};
+use crate::model::{Activity, DeviceActivity, DiskId, Interval, Nanos, Op, PauseState, Tally};
 
 /// One interval in this many is a sample. It is a prime, so that a job which runs each 10, 30 or 60 s is neither
 /// always met nor always missed, and each minute of a graph has a sample.
@@ -17,6 +17,21 @@ const BUSY_REQUESTS: u64 = 10;
 /// From this mean share of a queue's tags in use, submitters may be waiting for one.
 const CROWDED: f64 = 0.5;
 
+/// This many requests are more than one batch, which an interrupt can hold up on any kernel.
+const FEWEST_STALE_STARTS: u64 = 64;
+/// From this share of a disk's reads or writes, stale start times move its p99.
+const STALE_SHARE: f64 = 0.01;
+
+/// Whether the kernel's start times distort an interval's latencies. `stale` counts the requests whose start time
+/// was far earlier than the stage probes' own.
+pub fn has_stale_starts(stale: &Tally<(DiskId, Op)>, activity: &Activity) -> bool {
+    stale.iter().any(|((disk, op), &count)| {
+        let latency = activity.devices.get(disk).and_then(|disk| disk.ops.get(op));
+        count >= FEWEST_STALE_STARTS
+            && latency.is_some_and(|latency| count as f64 >= STALE_SHARE * latency.total.count() as f64)
+    })
+}
+
 /// A reason to have the stage probes attached besides the samples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
@@ -24,6 +39,8 @@ pub enum Need {
     Trouble,
     /// The kernel keeps no start time for some requests, or a queue's tags cannot be walked.
     OwnStamps,
+    /// The kernel's start times are too early: see [`has_stale_starts`].
+    StaleStarts,
 }
 
 impl Need {
@@ -34,6 +51,8 @@ impl Need {
             Self::Trouble => 2,
             // Each time that they go too soon, some requests are not timed.
             Self::OwnStamps => 300,
+            // Only a sample can notice it again, so this outlasts the pause between two checkpoints of a job.
+            Self::StaleStarts => 3600,
         }
     }
 }
@@ -70,7 +89,7 @@ impl Sampling {
         self.left > 0
     }
 
-    /// Whether a [`Need::OwnStamps`] is what keeps the probes.
+    /// Whether the probes stay because the kernel's start times will not do.
     pub fn is_on_own_stamps(&self) -> bool {
         self.left > Need::Trouble.intervals()
     }
@@ -199,6 +218,24 @@ mod tests {
         };
         assert_eq!(with(PauseState::Suspect), [0, 6, 7]);
         assert_eq!(with(PauseState::Congested), [0]);
+    }
+
+    #[test]
+    fn stale_start_times_keep_the_probes_only_if_they_are_more_than_a_batch_and_move_the_tail() {
+        let falls_back = |stale, all| {
+            let activity =
+                interval(0, &path("disk", Transport::Pcie), requests(&[(all, [3, 1, 100, 2])])).activity;
+            let (&disk, device) = activity.devices.first_key_value().unwrap();
+            has_stale_starts(&[((disk, *device.ops.keys().next().unwrap()), stale)].into(), &activity)
+        };
+        assert!(falls_back(900, 1000));
+        assert!(!falls_back(32, 32) && !falls_back(100, 500_000));
+        let found = sampled(3700, 0, |second, sampling, _| {
+            if second == 0 {
+                sampling.need(Need::StaleStarts);
+            }
+        });
+        assert_eq!(found[3599..], [3599, 3640, 3681]);
     }
 
     #[test]

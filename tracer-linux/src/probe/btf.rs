@@ -110,9 +110,13 @@ impl<'a> Btf<'a> {
         }
     }
 
+    fn own_types(&self) -> impl Iterator<Item = Type<'a>> {
+        self.starts.iter().map(|&start| Type(&self.types[start as usize..]))
+    }
+
     fn find(&self, kind: u32, name: &str) -> Option<Type<'a>> {
-        let mut own = self.starts.iter().map(|&start| Type(&self.types[start as usize..]));
-        own.find(|found| found.kind() == kind && self.is_named(found.word(0), name))
+        self.own_types()
+            .find(|found| found.kind() == kind && self.is_named(found.word(0), name))
             .or_else(|| self.base?.find(kind, name))
     }
 
@@ -142,19 +146,28 @@ impl<'a> Btf<'a> {
         found.with_context(|| format!("the kernel's BTF has no struct {structure}"))
     }
 
+    fn value_in(&self, enumeration: Type, name: &str) -> Option<u32> {
+        let item =
+            (0..enumeration.items()).find(|item| self.is_named(enumeration.word(3 + 2 * item), name))?;
+        Some(enumeration.word(4 + 2 * item))
+    }
+
     pub fn constant(&self, enumeration: &str, name: &str) -> Option<u32> {
-        let found = self.find(ENUM, enumeration)?;
-        let item = (0..found.items()).find(|item| self.is_named(found.word(3 + 2 * item), name))?;
-        Some(found.word(4 + 2 * item))
+        self.value_in(self.find(ENUM, enumeration)?, name)
+    }
+
+    /// As [`Self::constant`], for an enum that has no name in some kernels.
+    pub fn constant_of_any_enum(&self, name: &str) -> Option<u32> {
+        self.own_types().filter(|found| found.kind() == ENUM).find_map(|found| self.value_in(found, name))
     }
 
     pub fn has_tracepoint(&self, name: &str) -> bool {
         self.find(TYPEDEF, &format!("btf_trace_{name}")).is_some()
     }
 
-    /// A kernel lists only those that it has for each CPU.
-    pub fn has_variable(&self, name: &str) -> bool {
-        self.find(VAR, name).is_some()
+    /// A kernel lists only those that it has for each CPU. `None` if it lists none at all.
+    pub fn has_variable(&self, name: &str) -> Option<bool> {
+        self.own_types().any(|found| found.kind() == VAR).then(|| self.find(VAR, name).is_some())
     }
 }
 
@@ -186,15 +199,14 @@ pub fn with_btf<T>(module: Option<&str>, read: impl FnOnce(&Btf) -> Result<T>) -
     read(&Btf::parse(&bytes, Some(&base)).with_context(unusable)?)
 }
 
+/// Synthetic BTF files.
 #[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
+pub mod made {
+    use super::{ENUM, MAGIC, STRUCT, VAR};
 
-    use super::*;
-
-    fn file(types: &[u32], strings: &[u8]) -> Vec<u8> {
+    pub fn file(types: &[u32], strings: &[u8]) -> Vec<u8> {
         let length = types.len() as u32 * 4;
-        let header = [0x0001_eb9f, 24, 0, length, length, strings.len() as u32];
+        let header = [0x0001_0000 | u32::from(MAGIC), 24, 0, length, length, strings.len() as u32];
         header
             .iter()
             .chain(types)
@@ -202,6 +214,30 @@ mod tests {
             .chain(strings.iter().copied())
             .collect()
     }
+
+    /// With these members of `task_struct`, these variables, and an unnamed enum of these constants.
+    pub fn kernel(members: &[&str], variables: &[&str], constants: &[(&str, u32)]) -> Vec<u8> {
+        let mut strings = vec![0];
+        let mut name = |text: &str| {
+            let offset = strings.len() as u32;
+            strings.extend(text.bytes().chain([0]));
+            offset
+        };
+        let mut types = vec![name("task_struct"), STRUCT << 24 | members.len() as u32, 0];
+        types.extend(members.iter().flat_map(|member| [name(member), 0, 0]));
+        types.extend(variables.iter().flat_map(|variable| [name(variable), VAR << 24, 0, 0]));
+        types.extend([0, ENUM << 24 | constants.len() as u32, 4]);
+        types.extend(constants.iter().flat_map(|&(constant, value)| [name(constant), value]));
+        file(&types, &strings)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::made::file;
+    use super::*;
 
     /// `union { ref; }` as type 1, and `enum ctx { direct = 3 }`.
     fn base() -> Vec<u8> {

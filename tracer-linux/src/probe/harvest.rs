@@ -13,7 +13,7 @@ use super::modules::TargetRows;
 use super::rows::Drained;
 use nvmelag_core::model::{
     Activity, Blindness, Cgroup, Device, DeviceActivity, DiskId, Histogram, IoCount, Latency, Merge, Moment,
-    Nanos, Now, NvmeStatus, Op, Outcome, PollContext, Queue, SizeClass, SlowRequest, Stage, Vector,
+    Nanos, Now, NvmeStatus, Op, Outcome, PollContext, Queue, SizeClass, SlowRequest, Stage, Tally, Vector,
 };
 
 /// `enum rdma_cm_event_type`, whose order is part of the kernel's user interface.
@@ -52,6 +52,10 @@ pub struct Harvest {
     pub activity: Activity,
     pub targets: TargetRows,
     pub poll_contexts: [Option<PollContext>; 4],
+    /// The requests whose start time in the kernel was far too early.
+    pub stale_starts: Tally<(DiskId, Op)>,
+    /// By the name of the controller.
+    pub admin_commands: Tally<String>,
 }
 
 impl Harvest {
@@ -149,6 +153,10 @@ impl Harvest {
             Count::Connection => {
                 self.activity.context.connection_events.entry(connection_event(code)).or_default()
             }
+            Count::StaleStart => {
+                self.stale_starts.entry((DiskId(subject), op(Kind::from_bits(code as u8)))).or_default()
+            }
+            Count::AdminCommand => self.admin_commands.entry(format!("nvme{code}")).or_default(),
             Count::SlowDropped => self.activity.blindness.entry(Blindness::SlowRequestsDropped).or_default(),
             Count::TableFull => self.activity.blindness.entry(Blindness::InflightTableFull).or_default(),
             Count::RowsFull => self.activity.blindness.entry(Blindness::HistogramsFull).or_default(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::os::fd::{AsFd, AsRawFd};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use aya::programs::links::FdLink;
 use aya::programs::raw_trace_point::RawTracePointLink;
 use aya::programs::{Program, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun};
@@ -51,6 +51,16 @@ pub struct Runs {
     pub recursion_misses: u64,
 }
 
+/// Whether fentry, which gives the completion stage on every transport, is in use.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fentry {
+    Usable,
+    /// No such program is ever loaded, because attaching it could hang on this kernel.
+    Avoided,
+    /// With the kernel's reason.
+    Refused(String),
+}
+
 /// The programs of one subsystem.
 struct Attached {
     /// Dropping a link detaches its program.
@@ -64,13 +74,13 @@ pub struct Hooks {
     /// The block layer's programs, in the order in which they attach. One that is detached has no link.
     block: Vec<(&'static str, Option<FdLink>)>,
     modules: BTreeMap<Subsystem, Attached>,
-    /// Why fentry, which gives the completion stage on every transport, is not in use.
-    pub no_fentry: Option<String>,
+    pub fentry: Fentry,
 }
 
 impl Hooks {
-    pub fn new(ebpf: Ebpf) -> Self {
-        Self { ebpf, block: Vec::new(), modules: BTreeMap::new(), no_fentry: None }
+    pub fn new(ebpf: Ebpf, is_fentry_safe: bool) -> Self {
+        let fentry = if is_fentry_safe { Fentry::Usable } else { Fentry::Avoided };
+        Self { ebpf, block: Vec::new(), modules: BTreeMap::new(), fentry }
     }
 
     fn program(&mut self, name: &str) -> Result<&mut Program> {
@@ -96,7 +106,11 @@ impl Hooks {
 
     /// Loads a program for a tracepoint or a function, and attaches it.
     fn attach_to(&mut self, btf: &Btf, name: &'static str, place: &str) -> Result<()> {
+        let avoids_fentry = self.fentry == Fentry::Avoided;
         let loaded = match self.program(name)? {
+            Program::FEntry(_) | Program::FExit(_) if avoids_fentry => {
+                bail!("{place} needs fentry, which is not used")
+            }
             Program::BtfTracePoint(program) => program.load(place, btf),
             Program::FEntry(program) => program.load(place, btf),
             Program::FExit(program) => program.load(place, btf),
@@ -145,7 +159,9 @@ impl Hooks {
         let fentry = self
             .attach_to(btf, "lag_reap_remote", "blk_mq_complete_request_remote")
             .and_then(|()| self.attach_to(btf, "lag_reap", "blk_mq_complete_request"));
-        self.no_fentry = fentry.err().map(|error| format!("{error:#}"));
+        if let (Err(error), Fentry::Usable) = (fentry, &self.fentry) {
+            self.fentry = Fentry::Refused(format!("{error:#}"));
+        }
         self.attach_to(btf, "lag_merge", "block_rq_merge")?;
         self.attach_to(btf, "lag_requeue", "block_rq_requeue")?;
         self.attach_to(btf, "lag_issue", "block_rq_issue")?;
@@ -205,7 +221,7 @@ impl Hooks {
 
     /// All of a subsystem's hooks, or none.
     pub fn attach(&mut self, subsystem: Subsystem) -> Result<()> {
-        let reap = (subsystem == Subsystem::Nvme && self.no_fentry.is_some())
+        let reap = (subsystem == Subsystem::Nvme && self.fentry != Fentry::Usable)
             .then_some(("lag_nvme_reap", "nvme_sq"));
         let mut links = Vec::new();
         for (name, tracepoint) in subsystem.hooks().iter().copied().chain(reap) {

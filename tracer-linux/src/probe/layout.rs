@@ -11,8 +11,10 @@ pub struct BlockLayer {
     pub offsets: Kernel,
     /// Whether the kernel has `block_rq_tag_wait`.
     pub traces_tag_wait: bool,
-    /// Whether detaching fentry waits for all tasks that are exiting, such as a container's first process.
-    pub detaching_awaits_exits: bool,
+    /// Whether fentry and fexit may be used: see [`is_fentry_safe`].
+    pub is_fentry_safe: bool,
+    /// Whether a task caches the clock for its requests' start times, as from Linux 6.9.
+    pub caches_clock: bool,
 }
 
 impl BlockLayer {
@@ -24,10 +26,34 @@ impl BlockLayer {
         self.offsets.tags.word_size != 0
     }
 
+    /// Whether stalls may be left to the walk alone. It has never been run on a kernel whose bitmap is apart.
+    pub fn can_sample(&self) -> bool {
+        self.can_walk_tags() && self.offsets.tags.has_bitmap_apart == 0
+    }
+
     /// Whether the kernel stamps each bio as it is submitted.
     pub fn stamps_bios(&self) -> bool {
         self.offsets.waits.bio_stamp != 0
     }
+}
+
+/// Attaching or detaching fentry waits for a grace period of Tasks RCU. Before Linux 6.9 that waits for every task
+/// that is exiting, such as a container's first process whose child is stuck on a disk. The wait cannot be
+/// interrupted, and no module can load meanwhile. A kernel that does not show otherwise is taken to be such a one.
+fn is_fentry_safe(btf: &Btf) -> bool {
+    let tasks_have = |field| btf.offset("task_struct", field).is_ok();
+    let has_tasks_rcu = tasks_have("rcu_tasks_holdout");
+    // Some stable kernels have the list of exiting tasks, and still wait on the SRCU that it replaced.
+    let waits_on_srcu = btf.has_variable("tasks_rcu_exit_srcu_srcu_data");
+    match waits_on_srcu {
+        Some(false) => !has_tasks_rcu || tasks_have("rcu_tasks_exit_list"),
+        Some(true) | None => false,
+    }
+}
+
+/// Kernels that stopped clearing the start time all have the flags in an enum, which at first had no name.
+fn io_stat_flag(btf: &Btf) -> u32 {
+    btf.constant_of_any_enum("__RQF_IO_STAT").map_or(0, |bit| 1 << bit)
 }
 
 /// What no request can be timed without.
@@ -53,8 +79,7 @@ fn requests(btf: &Btf) -> Result<Kernel> {
         hctx_queue_num: btf.offset("blk_mq_hw_ctx", "queue_num")?,
         hctx_type: btf.offset("blk_mq_hw_ctx", "type")?,
         ctx_cpu: btf.offset("blk_mq_ctx", "cpu")?,
-        // Kernels that stopped clearing the start time all have these flags in an enum.
-        io_stat_flag: btf.constant("rqf_flags", "__RQF_IO_STAT").map_or(0, |bit| 1 << bit),
+        io_stat_flag: io_stat_flag(btf),
         multipath_flag: flag("__REQ_DRV"),
         direct_write_flags: flag("__REQ_SYNC") | flag("__REQ_IDLE"),
         traces_start: btf.has_tracepoint("block_io_start").into(),
@@ -99,8 +124,8 @@ fn waits(btf: &Btf) -> Result<Waits> {
 
 fn tags(btf: &Btf) -> Result<Tags> {
     let (hctx, tags) = (|field| btf.offset("blk_mq_hw_ctx", field), |field| btf.offset("blk_mq_tags", field));
-    ensure!(tags("__bitmap_tags").is_err(), "the kernel keeps the bitmap of its tags apart from them");
-    let bitmap = tags("bitmap_tags")? + btf.offset("sbitmap_queue", "sb")?;
+    let bitmap =
+        |field| Ok::<_, anyhow::Error>(btf.offset("sbitmap_queue", "sb")? + btf.offset("sbitmap", field)?);
     Ok(Tags {
         task_files: btf.offset("task_struct", "files")?,
         files_table: btf.offset("files_struct", "fdt")?,
@@ -117,13 +142,16 @@ fn tags(btf: &Btf) -> Result<Tags> {
         flushes_request: btf.offset("blk_flush_queue", "flush_rq")?,
         tags_reserved: tags("nr_reserved_tags")?,
         tags_requests: tags("static_rqs")?,
-        tags_shift: bitmap + btf.offset("sbitmap", "shift")?,
-        tags_words: bitmap + btf.offset("sbitmap", "map")?,
-        tags_word_count: bitmap + btf.offset("sbitmap", "map_nr")?,
+        tags_bitmap: tags("bitmap_tags")?,
+        has_bitmap_apart: tags("__bitmap_tags").is_ok().into(),
+        bitmap_shift: bitmap("shift")?,
+        bitmap_words: bitmap("map")?,
+        bitmap_word_count: bitmap("map_nr")?,
         word_taken: btf.offset("sbitmap_word", "word")?,
         word_cleared: btf.offset("sbitmap_word", "cleared")?,
         word_size: btf.size("sbitmap_word")?,
         request_deadline: btf.offset("request", "deadline")?,
+        request_timeout: btf.offset("request", "timeout")?,
     })
 }
 
@@ -144,7 +172,35 @@ pub fn block_layer() -> Result<BlockLayer> {
         Ok(BlockLayer {
             offsets,
             traces_tag_wait: btf.has_tracepoint("block_rq_tag_wait"),
-            detaching_awaits_exits: btf.has_variable("tasks_rcu_exit_srcu_srcu_data"),
+            is_fentry_safe: is_fentry_safe(btf),
+            caches_clock: btf.offset("blk_plug", "cur_ktime").is_ok(),
         })
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::probe::btf::made;
+
+    #[test]
+    fn fentry_is_safe_only_where_the_kernel_shows_that_it_waits_for_no_exiting_task() {
+        let is_safe = |members: &[&str], variables: &[&str]| {
+            is_fentry_safe(&Btf::parse(&made::kernel(members, variables, &[]), None).unwrap())
+        };
+        let (old, new) = (["rcu_tasks_holdout"], ["rcu_tasks_holdout", "rcu_tasks_exit_list"]);
+        let (with_srcu, without) = (["runqueues", "tasks_rcu_exit_srcu_srcu_data"], ["runqueues"]);
+        assert!(is_safe(&new, &without));
+        assert!(is_safe(&[], &without), "built without Tasks RCU");
+        assert!(!is_safe(&old, &with_srcu));
+        assert!(!is_safe(&new, &with_srcu), "only the list was backported");
+        assert!(!is_safe(&old, &without), "the variable has another name");
+        assert!(!is_safe(&new, &[]), "the BTF lists no variables");
+    }
+
+    #[test]
+    fn the_flag_for_a_valid_start_time_is_found_in_an_enum_without_a_name() {
+        let file = made::kernel(&[], &[], &[("__RQF_QUIET", 7), ("__RQF_IO_STAT", 8)]);
+        assert_eq!(io_stat_flag(&Btf::parse(&file, None).unwrap()), 1 << 8);
+    }
 }

@@ -35,7 +35,7 @@ use self::control::Switch;
 use self::counts::Counts;
 use self::harvest::Harvest;
 use self::hooks::Hooks;
-pub use self::hooks::Runs;
+pub use self::hooks::{Fentry, Runs};
 use self::inflight::InFlight;
 pub use self::inflight::Oldest;
 pub use self::modules::Modules;
@@ -47,7 +47,7 @@ use self::tags::Tags;
 pub use self::tenants::Held;
 use self::tenants::{Tenants, cells};
 use crate::{clock, memory};
-use nvmelag_core::model::{Activity, DiskId, Moment, Nanos, Now, SlowRequest, TraceDetail};
+use nvmelag_core::model::{Activity, DiskId, Moment, Nanos, Now, Op, SlowRequest, Tally, TraceDetail};
 
 /// However few CPUs there are, this many rows are kept free for new disks.
 const FEWEST_SPARE_ROWS: usize = 128;
@@ -66,6 +66,15 @@ fn take_map<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> R
     Ok(ebpf.take_map(name).with_context(|| format!("the eBPF object has no map {name}"))?.try_into()?)
 }
 
+/// All that the probes gathered over some time.
+pub struct Gathered {
+    pub activity: Activity,
+    /// The sampled requests whose start time in the kernel was far too early.
+    pub stale_starts: Tally<(DiskId, Op)>,
+    /// By the name of the controller, if they can be seen.
+    pub admin_commands: Option<Tally<String>>,
+}
+
 /// The attached probes and their maps. Dropping this detaches them.
 pub struct Probes {
     /// What was asked for, unless this kernel cannot do that.
@@ -79,7 +88,8 @@ pub struct Probes {
     rows: Rows,
     inflight: InFlight,
     switch: Switch,
-    tags: Tags,
+    /// `None` if stalls are not traced, or this kernel's tags cannot be walked.
+    tags: Option<Tags>,
     /// The last walk over the tags may have missed something.
     is_walk_incomplete: bool,
     runs: Vec<Runs>,
@@ -97,7 +107,7 @@ impl Probes {
     pub fn attach(options: Options, queues: usize) -> Result<Self> {
         preflight::check()?;
         let block = layout::block_layer()?;
-        let cannot_sample = options.detail == TraceDetail::Auto && !block.can_walk_tags();
+        let cannot_sample = options.detail == TraceDetail::Auto && !block.can_sample();
         let detail = if cannot_sample { TraceDetail::Full } else { options.detail };
         let (totals_only, samples) = (detail == TraceDetail::Totals, detail == TraceDetail::Auto);
         let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len());
@@ -125,7 +135,8 @@ impl Probes {
         let mut probes = Self {
             detail,
             detail_note: cannot_sample.then(|| {
-                "detail is full, not auto: this kernel's queues cannot be searched for stuck requests".into()
+                "detail is full, not auto: on this kernel, only the stage probes find every stuck request"
+                    .into()
             }),
             cpus,
             modules: Modules::new(&mut ebpf)?,
@@ -133,7 +144,8 @@ impl Probes {
             rows: Rows::new(&mut ebpf)?,
             inflight: InFlight::new(Shared::named(&ebpf, "SLOTS")?),
             switch: Switch(Shared::named(&ebpf, "CONTROL")?),
-            tags: Tags::new(Shared::named(&ebpf, "FINDINGS")?),
+            tags: (!totals_only && block.can_walk_tags())
+                .then_some(Tags::new(Shared::named(&ebpf, "FINDINGS")?, block.caches_clock)),
             is_walk_incomplete: false,
             runs: Vec::new(),
             slow: take_map(&mut ebpf, "SLOW")?,
@@ -143,24 +155,28 @@ impl Probes {
             sees_waits: if block.stamps_bios() { Sees::All } else { Sees::Nothing },
             sees_held: false,
             logger: EbpfLogger::init(&mut ebpf).context("cannot read the probes' log")?,
-            hooks: Hooks::new(ebpf),
+            hooks: Hooks::new(ebpf, block.is_fentry_safe),
         };
         probes.reserve(queues)?;
         let btf = aya::Btf::from_sys_fs().context("cannot read the kernel's BTF")?;
         if samples {
             probes.switch.open();
-            for name in tags::PROGRAMS {
-                probes.hooks.load_raw(name).context("cannot load the search for stuck requests")?;
+        }
+        if probes.tags.is_some()
+            && let Err(error) =
+                tags::PROGRAMS.iter().try_for_each(|name| probes.hooks.load_raw(name).map(drop))
+        {
+            if samples {
+                return Err(error.context("cannot load the search for stuck requests"));
             }
+            log::debug!("{error:#}");
+            probes.tags = None;
         }
         if totals_only {
             probes.hooks.attach_totals(&btf)?;
         } else {
             probes.hooks.attach_block(&btf, block.offsets.traces_start != 0, samples)?;
             probes.sees_held = block.has_cgroups() && probes.hooks.attach_held(&btf);
-            if block.detaching_awaits_exits && probes.no_fentry().is_none() {
-                preflight::warn_if_a_container_could_deadlock();
-            }
         }
         if has_waiters {
             probes.sees_waits = probes.hooks.attach_waits(&btf, &block);
@@ -201,12 +217,12 @@ impl Probes {
         &self.modules
     }
 
-    /// Why the completion stage is seen only on NVMe over PCIe, if so.
-    pub fn no_fentry(&self) -> Option<&str> {
-        self.hooks.no_fentry.as_deref()
+    /// `None` if only totals are traced.
+    pub fn fentry(&self) -> Option<&Fentry> {
+        (self.detail != TraceDetail::Totals).then_some(&self.hooks.fentry)
     }
 
-    /// What cannot be seen of tenants and waits on this host, or with these options. None of it is a fault.
+    /// What cannot be seen on this host, or with these options. None of it is a fault.
     pub fn notes(&self) -> Vec<String> {
         let totals_only = self.detail == TraceDetail::Totals;
         let tenants = match self.tenants.absent() {
@@ -229,7 +245,22 @@ impl Probes {
             }
             Sees::Nothing => Some("the wait cannot be seen on this kernel, for lack of fentry"),
         };
-        self.detail_note.clone().into_iter().chain(tenants).chain(waits.map(String::from)).collect()
+        let fentry = (self.fentry() == Some(&Fentry::Avoided)).then_some(
+            "the completion stage is seen only on NVMe over PCIe, and what io.max holds back is not counted: \
+             both need fentry, which is not used because attaching it can hang on this kernel",
+        );
+        let tags = (!totals_only && self.tags.is_none()).then_some(
+            "this kernel's queues cannot be searched, so a request from before tracing began is seen only if its \
+             disk completes nothing",
+        );
+        let limits = [waits, fentry, tags].into_iter().flatten().map(String::from);
+        self.detail_note
+            .clone()
+            .into_iter()
+            .chain(tenants)
+            .chain(limits)
+            .chain(self.modules.notes())
+            .collect()
     }
 
     /// What `io.max` has held back since the last call, if that can be seen.
@@ -251,13 +282,19 @@ impl Probes {
     }
 
     /// The oldest request of each queue. `traced` has the disks' names. `thorough` also looks for all that have ended unseen.
-    pub fn oldest(&mut self, now: Moment, thorough: bool, traced: &[(DiskId, &str)]) -> Oldest {
-        self.modules.begin_scan();
-        if self.detail != TraceDetail::Auto {
-            return self.scan_slots(now, thorough);
-        }
-        let mut walk = self.tags.walk(now, traced, &self.hooks);
-        self.is_walk_incomplete |= walk.is_incomplete;
+    ///
+    /// The slots have the requests that the stage probes saw begin, and the tags have all others.
+    pub fn oldest(
+        &mut self,
+        now: Moment,
+        stall_limit: Nanos,
+        thorough: bool,
+        traced: &[(DiskId, &str)],
+    ) -> Oldest {
+        self.modules.begin_scan(now, &self.hooks);
+        let walk = self.tags.as_mut().map(|tags| tags.walk(now, stall_limit, traced, &self.hooks));
+        let mut walk = walk.unwrap_or_default();
+        self.is_walk_incomplete |= walk.is_incomplete && self.detail == TraceDetail::Auto;
         if self.has_stages() {
             for (queue, waiting) in self.scan_slots(now, thorough) {
                 let kept = walk.oldest.entry(queue).or_insert(waiting);
@@ -295,7 +332,7 @@ impl Probes {
 
     /// All that was gathered since the last call. What belongs to disks that are not `present`
     /// is given once more and then forgotten.
-    pub fn drain(&mut self, present: &BTreeSet<DiskId>) -> Result<Activity> {
+    pub fn drain(&mut self, present: &BTreeSet<DiskId>) -> Result<Gathered> {
         let mut harvest = Harvest { poll_contexts: self.modules.poll_contexts(), ..Harvest::default() };
         // Read first, so that a counted subject's row, which is made before, is there to name it.
         let counts = self.counts.read();
@@ -316,6 +353,7 @@ impl Probes {
         let recursion_misses = self.runs.iter().map(|runs| runs.recursion_misses).sum();
         harvest.activity.blindness.extend(self.counts.blindness(recursion_misses)?);
         self.modules.add_targets(harvest.targets, &mut harvest.activity, &self.hooks);
-        Ok(harvest.activity)
+        let admin_commands = self.modules.sees_admin_commands().then_some(harvest.admin_commands);
+        Ok(Gathered { activity: harvest.activity, stale_starts: harvest.stale_starts, admin_commands })
     }
 }

@@ -1,9 +1,8 @@
-//! Says why tracing cannot work, or is a risk.
+//! Says why tracing cannot work.
 
 use std::fmt::Display;
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Error, Result, anyhow, bail};
@@ -86,22 +85,6 @@ pub fn check() -> Result<()> {
         );
     }
     Ok(())
-}
-
-/// Call this with fentry attached, on a kernel that detaches it only once no task is exiting. A container's first
-/// process kills the others and waits for them as it exits, so the two would wait for each other.
-pub(super) fn warn_if_a_container_could_deadlock() {
-    /// The kernel's `PROC_PID_INIT_INO`.
-    const HOSTS_PID_NAMESPACE: u64 = 0xefff_fffc;
-    let is_contained =
-        std::fs::metadata("/proc/self/ns/pid").is_ok_and(|namespace| namespace.ino() != HOSTS_PID_NAMESPACE);
-    // The first process has no parent inside, and nor has one that was started from outside.
-    if is_contained && rustix::process::getppid().is_some() {
-        log::warn!(
-            "stop nvmelag before this container ends, or this kernel may deadlock and load no module until a reboot. \
-             To be safe, make nvmelag the container's first process, or use the host's PID namespace"
-        );
-    }
 }
 
 /// Names what refused the first BPF calls of a process that passed [`check`].

@@ -1,4 +1,5 @@
-//! Finds the oldest requests in flight by walking the hardware queues' tags, which costs no request anything.
+//! Finds the oldest of the requests that no probe saw begin. It walks the hardware queues' tags, which costs no
+//! request anything.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -8,7 +9,9 @@ use std::sync::atomic::Ordering;
 
 use nvmelag_common::row::Kind;
 use nvmelag_common::tags::{Findings, Sighting};
+use nvmelag_core::guard::stall::KernelAge;
 use nvmelag_core::model::{DiskId, Moment, Nanos, Queue, Waiting};
+use rustix::time::{ClockId, clock_getres};
 
 use super::harvest;
 use super::hooks::Hooks;
@@ -27,8 +30,18 @@ const TRUSTED_AGE: Nanos = Nanos::millis(10);
 /// The addresses of one disk's queues, by their numbers. Those that have not been found are looked for at each walk.
 type Queues = Vec<Option<u64>>;
 
-/// Since when each queue has held the same request without a start time, which its timeout tells from others.
-type Unstamped = BTreeMap<(DiskId, Queue), (u64, Moment)>;
+/// Since when each request is proven to have waited, by its address and its stamp.
+type ProvenStarts = BTreeMap<(u64, u64), Moment>;
+
+/// What the ages of requests are judged by.
+#[derive(Clone, Copy)]
+struct AgeRules {
+    now: Moment,
+    stall_limit: Nanos,
+    jiffy: Nanos,
+    /// The kernel's start times may be stale.
+    caches_clock: bool,
+}
 
 /// What a walk over all disks has found.
 #[derive(Default)]
@@ -36,23 +49,39 @@ pub struct Walk {
     pub oldest: Oldest,
     /// Some queue could not be walked.
     pub is_incomplete: bool,
-    unstamped: Unstamped,
+    proven: ProvenStarts,
 }
 
 impl Walk {
-    /// A request without a start time is as old as its first sighting.
-    fn add(&mut self, sighting: Sighting, now: Moment, earlier: &Unstamped) {
+    /// How long a request has surely waited: since the driver got it, or since it was first seen. A retry or a
+    /// timeout starts the deadline again, so the earliest is kept.
+    fn proven_age(&mut self, sighting: &Sighting, rules: AgeRules, earlier: &ProvenStarts) -> Nanos {
+        // The first jiffy may have been nearly over.
+        let with_driver = rules.jiffy.0.saturating_mul(sighting.jiffies_with_driver.saturating_sub(1));
+        let (key, issued) =
+            ((sighting.address, sighting.stamp), Moment(rules.now.0.saturating_sub(with_driver)));
+        let since = earlier.get(&key).map_or(issued, |&since| since.min(issued));
+        self.proven.insert(key, since);
+        rules.now - since
+    }
+
+    fn add(&mut self, sighting: Sighting, rules: AgeRules, earlier: &ProvenStarts) {
+        let by_stamp = rules.now - Moment(sighting.stamp);
+        let kernel_age = if sighting.has(Sighting::UNSTAMPED) {
+            KernelAge::Unknown
+        } else if rules.caches_clock && by_stamp >= TRUSTED_AGE {
+            KernelAge::AtMost(by_stamp)
+        } else {
+            KernelAge::Exact(by_stamp)
+        };
+        let proven = match kernel_age {
+            KernelAge::Exact(age) => age,
+            _ => self.proven_age(&sighting, rules, earlier),
+        };
         let key = (DiskId(sighting.disk), Queue(sighting.queue));
-        let mut start = Moment(sighting.stamp);
-        if sighting.has(Sighting::UNSTAMPED) {
-            let same = earlier.get(&key).filter(|(timeout, _)| *timeout == sighting.stamp);
-            start = same.map_or(now, |&(_, since)| since);
-            let kept = self.unstamped.entry(key).or_insert((sighting.stamp, start));
-            *kept = (sighting.stamp, start).min(*kept);
-        }
         let is_known = sighting.has(Sighting::ACKNOWLEDGED | Sighting::UNACKNOWLEDGED);
         let waiting = Waiting {
-            age: now - start,
+            age: kernel_age.confirmed(proven, rules.stall_limit),
             queue: Some(key.1),
             issued: sighting.has(Sighting::ISSUED),
             op: Some(harvest::op(Kind::from_bits(sighting.kind))),
@@ -66,8 +95,9 @@ impl Walk {
 /// A request that is just being set up can show an earlier life's start time for a moment. So what seems old and
 /// is not with the driver must be borne out by a second look.
 fn confirmed(first: Vec<Sighting>, now: Moment, again: impl FnOnce() -> Vec<Sighting>) -> Vec<Sighting> {
-    let is_sure =
-        |sighting: &Sighting| sighting.has(Sighting::ISSUED) || now - Moment(sighting.stamp) < TRUSTED_AGE;
+    let is_sure = |sighting: &Sighting| {
+        sighting.has(Sighting::ISSUED | Sighting::UNSTAMPED) || now - Moment(sighting.stamp) < TRUSTED_AGE
+    };
     if first.iter().all(is_sure) {
         return first;
     }
@@ -151,27 +181,40 @@ impl Walker<'_> {
 pub struct Tags {
     findings: Shared,
     disks: BTreeMap<DiskId, Queues>,
-    unstamped: Unstamped,
+    proven: ProvenStarts,
+    caches_clock: bool,
+}
+
+/// The coarse clock moves once a jiffy.
+fn jiffy() -> Nanos {
+    Nanos(clock_getres(ClockId::MonotonicCoarse).tv_nsec as u64)
 }
 
 impl Tags {
-    pub fn new(findings: Shared) -> Self {
-        Self { findings, disks: BTreeMap::new(), unstamped: Unstamped::new() }
+    pub fn new(findings: Shared, caches_clock: bool) -> Self {
+        Self { findings, disks: BTreeMap::new(), proven: ProvenStarts::new(), caches_clock }
     }
 
     /// `traced` has the disks' names.
-    pub fn walk(&mut self, now: Moment, traced: &[(DiskId, &str)], hooks: &Hooks) -> Walk {
+    pub fn walk(
+        &mut self,
+        now: Moment,
+        stall_limit: Nanos,
+        traced: &[(DiskId, &str)],
+        hooks: &Hooks,
+    ) -> Walk {
+        let rules = AgeRules { now, stall_limit, jiffy: jiffy(), caches_clock: self.caches_clock };
         let mut walker = Walker { findings: &self.findings, hooks, now, walked: BTreeSet::new() };
         let mut known = std::mem::take(&mut self.disks);
         let mut walk = Walk::default();
         for &(disk, name) in traced {
             let earlier = known.remove(&disk).unwrap_or_default();
             let queues =
-                walker.walk_disk(disk, name, &earlier, |sighting| walk.add(sighting, now, &self.unstamped));
+                walker.walk_disk(disk, name, &earlier, |sighting| walk.add(sighting, rules, &self.proven));
             walk.is_incomplete |= queues.iter().any(Option::is_none);
             self.disks.insert(disk, queues);
         }
-        self.unstamped = std::mem::take(&mut walk.unstamped);
+        self.proven = std::mem::take(&mut walk.proven);
         walk
     }
 }
@@ -184,7 +227,15 @@ mod tests {
     const QUEUE: (DiskId, Queue) = (DiskId(7), Queue(0));
 
     fn aged(millis: u64, flags: u8) -> Sighting {
-        Sighting { stamp: NOW.0 - Nanos::millis(millis).0, disk: 7, queue: 0, kind: 0, flags }
+        Sighting {
+            address: 0x100,
+            stamp: NOW.0 - Nanos::millis(millis).0,
+            jiffies_with_driver: 0,
+            disk: 7,
+            queue: 0,
+            kind: 0,
+            flags,
+        }
     }
 
     #[test]
@@ -195,17 +246,48 @@ mod tests {
         assert_eq!(confirmed(vec![issued, aged(1, 0)], NOW, || unreachable!()), [issued, aged(1, 0)]);
     }
 
-    #[test]
-    fn a_request_without_a_start_time_ages_from_its_first_sighting() {
-        let mut earlier = Unstamped::new();
-        let mut ages = Vec::new();
-        for (second, timeout) in [(0, 500), (1, 500), (3, 500), (4, 900), (5, 900)] {
+    /// The queue's oldest age in milliseconds, at walks that are a second apart. A jiffy is a millisecond.
+    fn ages(caches_clock: bool, walks: &[&[Sighting]]) -> Vec<u64> {
+        let mut earlier = ProvenStarts::new();
+        let age = |(second, sightings): (u64, &&[Sighting])| {
+            let now = NOW + Nanos::secs(second);
+            let rules = AgeRules { now, stall_limit: Nanos::SECOND, jiffy: Nanos::millis(1), caches_clock };
             let mut walk = Walk::default();
-            let sighting = Sighting { stamp: timeout, ..aged(0, Sighting::ISSUED | Sighting::UNSTAMPED) };
-            walk.add(sighting, NOW + Nanos::secs(second), &earlier);
-            ages.push(walk.oldest[&QUEUE].age);
-            earlier = walk.unstamped;
-        }
-        assert_eq!(ages, [0, 1, 3, 0, 1].map(Nanos::secs));
+            sightings.iter().for_each(|&sighting| walk.add(sighting, rules, &earlier));
+            earlier = walk.proven;
+            walk.oldest[&QUEUE].age.0 / 1_000_000
+        };
+        (0..).zip(walks).map(age).collect()
+    }
+
+    /// By the kernel's stamp it began `millis` before the first walk.
+    fn issued(address: u64, millis: u64, jiffies_with_driver: u64) -> Sighting {
+        Sighting { address, jiffies_with_driver, ..aged(millis, Sighting::ISSUED) }
+    }
+
+    #[test]
+    fn a_request_without_a_start_time_ages_from_its_deadline_or_its_first_sighting() {
+        let unstamped = |stamp, jiffies_with_driver| Sighting {
+            stamp,
+            jiffies_with_driver,
+            ..aged(0, Sighting::UNSTAMPED)
+        };
+        let (queued, next) = ([unstamped(500, 0)], [unstamped(900, 0)]);
+        assert_eq!(ages(false, &[&queued, &queued, &queued, &next, &next]), [0, 1000, 2000, 0, 1000]);
+        assert_eq!(ages(false, &[&[unstamped(500, 7001)]]), [7000]);
+    }
+
+    #[test]
+    fn quick_requests_that_share_a_stale_start_time_are_no_stall() {
+        let walks: [&[Sighting]; 3] =
+            [&[issued(1, 3000, 3)], &[issued(2, 3000, 5), aged(3000, 0)], &[issued(3, 3000, 2)]];
+        assert_eq!(ages(true, &walks), [2, 4, 1]);
+        assert_eq!(ages(false, &walks), [3000, 4000, 5000]);
+    }
+
+    #[test]
+    fn a_stuck_request_is_found_beside_a_stale_one_and_keeps_its_age_when_its_deadline_starts_again() {
+        let first = [issued(1, 60_000, 3), issued(2, 29_500, 29_500)];
+        assert_eq!(ages(true, &[&first, &[issued(2, 29_500, 500)]]), [29_500, 30_500]);
     }
 }

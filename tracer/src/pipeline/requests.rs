@@ -8,16 +8,16 @@ use anyhow::Result;
 use nvmelag_common::bucket;
 use nvmelag_common::slow::SLOWEST;
 
-use nvmelag_core::guard::sampling::{Need, Sampling};
+use nvmelag_core::guard::sampling::{self, Need, Sampling};
 use nvmelag_core::guard::stall;
 use nvmelag_core::model::{
-    Blindness, Device, DeviceActivity, DiskId, Interval, Moment, Nanos, Now, Sampled, SlowRequest, Source,
-    Sources, TraceDetail, Transport, Waiting,
+    Blindness, Controller, Counter, Device, DeviceActivity, DiskId, Interval, Moment, Nanos, Now, Sampled,
+    SlowRequest, Source, Sources, Tally, TraceDetail, Transport, Waiting,
 };
 use nvmelag_core::settings::TraceConfig;
 use nvmelag_linux::clock;
 use nvmelag_linux::host::disks::{self, Disk, Statistics};
-use nvmelag_linux::probe::{Held, Modules, Oldest, Options, Probes};
+use nvmelag_linux::probe::{Fentry, Gathered, Held, Modules, Oldest, Options, Probes};
 
 type Disks = BTreeMap<DiskId, Disk>;
 
@@ -36,9 +36,12 @@ pub struct IoObserver {
     /// The oldest of each queue over all of this interval's scans.
     oldest: Oldest,
     /// Disks that had requests in flight before the probes were attached, with the kernel's count
-    /// of ended requests then. Until that moves, those requests are still waiting.
+    /// of ended requests then. Until that moves, those requests are still waiting, even if the search of the tags
+    /// cannot find them.
     inherited: BTreeMap<DiskId, u64>,
     slow: Vec<SlowRequest>,
+    /// Of the last interval, by the name of the controller, if they can be seen.
+    admin_commands: Option<Tally<String>>,
 }
 
 fn queue_count(disks: &Disks, config: &TraceConfig) -> usize {
@@ -123,6 +126,7 @@ impl IoObserver {
             oldest: Oldest::new(),
             inherited,
             slow: Vec::new(),
+            admin_commands: None,
         })
     }
 
@@ -154,11 +158,16 @@ impl IoObserver {
     pub fn sources(&self) -> Sources {
         let mut sources = Sources::from([(Source::Block, None)]);
         sources.extend(self.modules().sources());
-        if !self.is_totals_only() {
-            let explain = |why| {
-                format!("the completion stage is seen only on NVMe over PCIe, for lack of fentry ({why})")
-            };
-            sources.insert(Source::Fentry, self.probes.no_fentry().map(explain));
+        match self.probes.fentry() {
+            Some(Fentry::Usable) => _ = sources.insert(Source::Fentry, None),
+            Some(Fentry::Refused(why)) => {
+                let problem = format!(
+                    "the completion stage is seen only on NVMe over PCIe, for lack of fentry ({why})"
+                );
+                sources.insert(Source::Fentry, Some(problem));
+            }
+            // Nothing has failed, and nothing can be mended. A note says what is absent.
+            Some(Fentry::Avoided) | None => {}
         }
         sources
     }
@@ -205,7 +214,7 @@ impl IoObserver {
         self.waiting = self.inherited.keys().map(|&disk| (disk, inherited)).collect();
         let traced = disks.iter().filter(|(_, disk)| disk.is_traced(config));
         let traced: Vec<_> = traced.map(|(&id, disk)| (id, disk.device.name.as_str())).collect();
-        for ((disk, queue), mut waiting) in self.probes.oldest(now, thorough, &traced) {
+        for ((disk, queue), mut waiting) in self.probes.oldest(now, config.stall, thorough, &traced) {
             let is_rdma = disks.get(&disk).is_some_and(|disk| disk.device.transport == Transport::Rdma);
             waiting.acknowledged = waiting.acknowledged.filter(|_| is_rdma);
             keep_older(self.waiting.entry(disk).or_insert(waiting), waiting);
@@ -253,6 +262,15 @@ impl IoObserver {
         slow
     }
 
+    /// Gives each local drive the admin commands of the interval that has just closed, if they can be seen.
+    pub fn add_admin_commands(&self, controllers: &mut BTreeMap<String, Controller>) {
+        let Some(counts) = &self.admin_commands else { return };
+        for (name, controller) in controllers.iter_mut().filter(|(_, each)| each.transport == Transport::Pcie)
+        {
+            controller.counters.insert(Counter::AdminCommands, counts.get(name).copied().unwrap_or(0));
+        }
+    }
+
     /// Fills in `interval`. `before` describes the disks that have gone during it.
     pub fn close(
         &mut self,
@@ -261,7 +279,17 @@ impl IoObserver {
         present: &Disks,
         config: &TraceConfig,
     ) -> Result<()> {
-        interval.activity = self.probes.drain(&present.keys().copied().collect())?;
+        let Gathered { activity, stale_starts, admin_commands } =
+            self.probes.drain(&present.keys().copied().collect())?;
+        if sampling::has_stale_starts(&stale_starts, &activity) {
+            if !self.sampling.is_on_own_stamps() {
+                log::info!(
+                    "tracing every request in full until an hour after the kernel's start times were last stale"
+                );
+            }
+            self.need_stages(Need::StaleStarts);
+        }
+        (interval.activity, self.admin_commands) = (activity, admin_commands);
         let devices = &mut interval.activity.devices;
         for ((id, queue), waiting) in std::mem::take(&mut self.oldest) {
             let activity = devices.entry(id).or_default();

@@ -19,7 +19,7 @@ pub fn of(setup: &Setup, totals: &Activity, pathless: &BTreeSet<String>) -> Vec<
     }
     notes.extend(sampling(setup, totals));
     let why_untimed = if setup.sampled.is_empty() {
-        "the kernel keeps no start time for flushes, or with queue/iostats off"
+        "the kernel keeps no start time for passthrough commands, or with queue/iostats off"
     } else {
         "the kernel keeps no start time for passthrough commands, or with queue/iostats off; while such \
          reads or writes come, all requests are traced in full"
@@ -40,7 +40,7 @@ pub fn of(setup: &Setup, totals: &Activity, pathless: &BTreeSet<String>) -> Vec<
                 .into(),
         );
     }
-    // A recording of release 0.1.0 has neither waits nor tenants, and keeps the notes that it had.
+    // A recording without waits and tenants keeps the notes that it had.
     if totals.devices.values().any(|disk| !disk.waits.is_empty() || !disk.tenants.0.is_empty()) {
         notes.extend(unseen_waits(totals));
         notes.extend(held_by_limits(totals));

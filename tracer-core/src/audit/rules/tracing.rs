@@ -3,6 +3,7 @@
 use super::{ok, unknown, warning};
 use crate::audit::description::Tracing;
 use crate::audit::{Check, CheckId};
+use crate::model::Source;
 use crate::text::join;
 
 pub fn judge(tracing: &Tracing) -> [Check; 4] {
@@ -25,10 +26,14 @@ pub fn judge(tracing: &Tracing) -> [Check; 4] {
         }
         Some(mode) => ok(format!("Lockdown is {mode}.")),
     };
+    let uses_fentry = tracing.sources.as_ref().is_some_and(|sources| sources.contains_key(&Source::Fentry));
     let stages = match tracing.sources.as_ref().map(|sources| join(sources.values().flatten(), "; ")) {
         None => unknown("The probes were not attached."),
-        Some(problems) if problems.is_empty() => ok("The probes attach, and give all four stages on NVMe."),
-        Some(problems) => warning(format!("Not all can be seen: {problems}.")),
+        Some(problems) if !problems.is_empty() => warning(format!("Not all can be seen: {problems}.")),
+        Some(_) if uses_fentry => ok("The probes attach, and give all four stages on NVMe."),
+        Some(_) => {
+            ok("The probes attach. They use no fentry here, so NVMe over a fabric has no completion stage.")
+        }
     };
     [
         (CheckId::TracingBtf, btf),

@@ -6,6 +6,7 @@
 //! only once the namespace has stayed calm for a while, and its end is dated back to when the calm began.
 
 mod outcome;
+mod age;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ mod wording;
 use std::collections::BTreeMap;
 
 use self::outcome::Outcome;
+pub use self::age::KernelAge;
 pub use self::target::TargetStalls;
 use super::namespace::{Namespace, PathState};
 use crate::model::{

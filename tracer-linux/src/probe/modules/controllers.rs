@@ -78,15 +78,15 @@ impl Known {
             ..Initiator::default()
         };
         exports::place(&mut initiator, scope.flatten());
-        let lacks_addresses =
-            address.is_none() && matches!(identity.transport, transport::RDMA | transport::TCP);
+        let may_lack_layout = address.is_none()
+            && matches!(identity.transport, transport::RDMA | transport::TCP | transport::FC);
         Self {
             nqn: text::from_c(nqn),
             cntlid: identity.cntlid as u16,
             initiator: Arc::new(initiator),
             scope: scope.flatten(),
             ctrl: *ctrl,
-            again: lacks_addresses.then_some([*sq, identity.transport.into(), *subject]),
+            again: may_lack_layout.then_some([*sq, identity.transport.into(), *subject]),
             idle_intervals: 0,
             intervals_since_placed: 0,
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::{Array, MapData};
-use nvmelag_common::modules::{Modules, RdmaLayout, TargetLayout, TransportLayout, WireLayout};
+use nvmelag_common::modules::{AdminLayout, Modules, RdmaLayout, TargetLayout, TransportLayout, WireLayout};
 use nvmelag_core::model::{PollContext, Transport};
 
 use crate::probe::btf::{Btf, with_btf};
@@ -75,6 +75,23 @@ fn target_rdma(btf: &Btf) -> Result<TransportLayout> {
     })
 }
 
+fn target_fc(btf: &Btf) -> Result<TransportLayout> {
+    Ok(TransportLayout {
+        is_known: 1,
+        command_request: btf.offset("nvmet_fc_fcp_iod", "req")?,
+        command_progress: btf.offset("nvmet_fc_fcp_iod", "offset")?,
+        ..TransportLayout::default()
+    })
+}
+
+fn admin(btf: &Btf) -> Result<AdminLayout> {
+    Ok(AdminLayout {
+        request_ctrl: in_request(btf, "nvme_request", "ctrl")?,
+        ctrl_admin_queue: btf.offset("nvme_ctrl", "admin_q")?,
+        ctrl_instance: btf.offset("nvme_ctrl", "instance")?,
+    })
+}
+
 fn wire(core: &Btf, request_entry: u32, request_awaited: u32) -> Result<WireLayout> {
     Ok(WireLayout {
         cq_completions: core.offset("ib_cq", "wc")?,
@@ -105,13 +122,14 @@ impl Layout {
     pub fn learn(&mut self, subsystem: Subsystem) -> Result<()> {
         match subsystem {
             Subsystem::NvmeStatus => {
-                self.known.nvme_status =
-                    with_btf(Some("nvme_core"), |btf| in_request(btf, "nvme_request", "status"))?;
+                (self.known.nvme_status, self.known.admin) = with_btf(Some("nvme_core"), |btf| {
+                    Ok((in_request(btf, "nvme_request", "status")?, admin(btf).unwrap_or_default()))
+                })?;
             }
             Subsystem::Target => {
                 self.known.target = with_btf(Some("nvmet"), target)?;
-                (self.known.target_tcp, self.known.target_rdma) = Default::default();
-                for transport in [Transport::Tcp, Transport::Rdma] {
+                (self.known.target_tcp, self.known.target_rdma, self.known.target_fc) = Default::default();
+                for transport in [Transport::Tcp, Transport::Rdma, Transport::Fc] {
                     if Path::new(&format!("/sys/module/nvmet_{transport}")).exists() {
                         // A failure is logged when a controller needs it.
                         let _ = self.learn_transport(transport);
@@ -143,10 +161,27 @@ impl Layout {
             Transport::Rdma if self.known.target_rdma.is_known == 0 => {
                 self.known.target_rdma = with_btf(Some("nvmet_rdma"), target_rdma)?;
             }
+            Transport::Fc if self.known.target_fc.is_known == 0 => {
+                self.known.target_fc = with_btf(Some("nvmet_fc"), target_fc)?;
+            }
             _ => return Ok(()),
         }
         crate::memory::give_back();
         self.publish()
+    }
+
+    pub fn knows_admin_queues(&self) -> bool {
+        self.known.admin.request_ctrl != 0
+    }
+
+    /// Whether the probes can tell a write that waits for its data from one that waits for this host.
+    pub fn shows_data_transfers(&self, transport: Transport) -> bool {
+        match transport {
+            Transport::Tcp => self.known.target_tcp.is_known != 0,
+            Transport::Rdma => self.known.target_rdma.is_known != 0,
+            Transport::Fc => self.known.target_fc.is_known != 0,
+            other => other == Transport::Loop,
+        }
     }
 
     /// Whether the target is to do without further rows for its queues, and for its namespaces.

@@ -1,10 +1,13 @@
 //! The probes of the kernel's modules, which come and go with the modules' devices.
 
 mod controllers;
+mod kernel_memory;
 mod layout;
 mod pending;
 mod target;
+mod target_queues;
 mod target_rows;
+mod unseen;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -110,10 +113,7 @@ impl Modules {
     /// The probes get the module's layout before they can run.
     fn attach(&mut self, subsystem: Subsystem, hooks: &mut Hooks) -> Result<()> {
         self.layout.learn(subsystem)?;
-        if subsystem == Subsystem::Target {
-            self.target.prepare(hooks)?;
-        }
-        hooks.attach(subsystem)
+        if subsystem == Subsystem::Target { self.target.attach(hooks) } else { hooks.attach(subsystem) }
     }
 
     /// Each source that has devices, and what is wrong with it. All that lacks BTF is one problem.
@@ -141,14 +141,28 @@ impl Modules {
         sources
     }
 
+    fn works(&self, subsystem: Subsystem) -> bool {
+        matches!(self.states.get(&subsystem), Some(State::Attached))
+    }
+
+    /// The block layer's probe counts them, once it has the layout of NVMe's requests.
+    pub(super) fn sees_admin_commands(&self) -> bool {
+        self.works(Subsystem::NvmeStatus) && self.layout.knows_admin_queues()
+    }
+
+    /// What cannot be seen of the target, though its probes work.
+    pub(super) fn notes(&self) -> Vec<String> {
+        if self.works(Subsystem::Target) { self.target.notes() } else { Vec::new() }
+    }
+
     /// By the kernel's number for each.
     pub(super) fn poll_contexts(&self) -> [Option<PollContext>; 4] {
         self.layout.poll_contexts
     }
 
     /// Before a scan of the in-flight table.
-    pub(super) fn begin_scan(&mut self) {
-        self.target.begin_scan();
+    pub(super) fn begin_scan(&mut self, now: Moment, hooks: &Hooks) {
+        self.target.begin_scan(now, hooks);
     }
 
     /// Takes note of a busy slot that is no block request's. False if it is to be given back.

@@ -1,7 +1,7 @@
 //! Puts together what the target's probes give: rows, unanswered commands, and the names for both.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -13,11 +13,15 @@ use nvmelag_core::model::{Activity, Backing, Blindness, Moment, Nanos, Target};
 use nvmelag_core::text;
 
 use super::controllers::Controllers;
+use super::kernel_memory;
 use super::layout::Layout;
 use super::pending::{Found, Pending};
 use super::target_rows::{Served, StoredAt, TargetRows};
+use super::unseen::{self, UnseenCommands};
 use crate::host::exports;
 use crate::probe::hooks::Hooks;
+use crate::probe::shared::Shared;
+use crate::probe::subsystem::Subsystem;
 use crate::probe::take_map;
 
 /// The target's shares of the histogram rows, which leave half of them to the disks.
@@ -36,6 +40,11 @@ pub struct TargetReader {
     store: Array<MapData, [u8; size_of::<Store>()]>,
     backings: RefCell<BTreeMap<StoredAt, Arc<Backing>>>,
     intervals: u32,
+    unseen: UnseenCommands,
+    /// Why some commands from before the probes came may have been missed.
+    search_problem: Option<String>,
+    /// The transports that have had commands, and on which a write never counts as stuck.
+    opaque_transports: BTreeSet<String>,
 }
 
 impl Served {
@@ -53,21 +62,44 @@ impl TargetReader {
             store: take_map(ebpf, "STORE")?,
             backings: RefCell::default(),
             intervals: 0,
+            unseen: UnseenCommands::new(Shared::named(ebpf, "COPIED_WORDS")?),
+            search_problem: None,
+            opaque_transports: BTreeSet::new(),
         })
     }
 
-    /// Before the probes are attached.
-    pub fn prepare(&mut self, hooks: &mut Hooks) -> Result<()> {
-        for program in ["lag_target_ask", "lag_target_again"] {
+    /// Attaches the probes, and then looks for the commands that came before them.
+    pub fn attach(&mut self, hooks: &mut Hooks) -> Result<()> {
+        for program in ["lag_target_ask", "lag_target_again", unseen::PROGRAM, kernel_memory::PROGRAM] {
             hooks.load_raw(program).with_context(|| format!("cannot load {program}"))?;
         }
         self.controllers.forget_addresses();
+        hooks.attach(Subsystem::Target)?;
+        self.search_problem = self.unseen.search(hooks).err().map(|error| format!("{error:#}"));
         Ok(())
     }
 
-    pub fn begin_scan(&mut self) {
-        self.controllers.read_introductions();
+    pub fn notes(&self) -> Vec<String> {
+        let unsearched = self.search_problem.iter().map(|why| {
+            format!(
+                "commands that were stuck at this target before tracing began may have been missed: {why}"
+            )
+        });
+        let opaque = self.opaque_transports.iter().map(|transport| {
+            format!(
+                "at this target, a write over {transport} never counts as stuck: without its driver's BTF, it cannot \
+                 be told from one that waits for its data"
+            )
+        });
+        unsearched.chain(opaque).collect()
+    }
+
+    pub fn begin_scan(&mut self, now: Moment, hooks: &Hooks) {
         self.pending.begin_scan();
+        for (address, slot) in self.unseen.still_open(hooks) {
+            self.keeps(now, address, &slot, hooks);
+        }
+        self.controllers.read_introductions();
     }
 
     /// See [`Pending::keeps`]. If the kernel cannot be asked, the command is gone: doubt must not raise a stall.
@@ -128,7 +160,14 @@ impl TargetReader {
         controllers.retain(|_, served| !served.is_idle());
         self.controllers.age(|subject| controllers.contains_key(&subject));
         let has_most_queue_rows = queue_rows >= MOST_QUEUE_ROWS;
-        for target in controllers.into_iter().filter_map(|(subject, served)| self.named(subject, served)) {
+        for (subject, served) in controllers {
+            let Some(mut target) = self.named(subject, served) else { continue };
+            if let Some(transport) =
+                target.initiator.transport.filter(|&each| !layout.shows_data_transfers(each))
+            {
+                target.knows_pending = false;
+                self.opaque_transports.insert(transport.to_string());
+            }
             if has_most_queue_rows && target.unmeasured > 0 {
                 *activity.blindness.entry(Blindness::HistogramsFull).or_default() += target.unmeasured;
             }
