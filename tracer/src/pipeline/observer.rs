@@ -302,6 +302,7 @@ impl Observer {
         self.priorities.observe(activity);
         self.update_priorities();
         if let Some(io) = &mut self.io {
+            io.add_admin_commands(&mut interval.activity.context.controllers);
             io.sample_after(&interval);
         }
         Ok(Poll { interval: Some(interval), ..poll })
