@@ -192,7 +192,7 @@ fn watching_needs_no_privilege_and_changing_a_nic_needs_cap_net_admin() {
         .next("quarantine_applied");
     // A module's BTF and tracepoints need no more than the block layer's.
     let traced = run(format!("{} trace --json --duration 1ms", nobody("-all,+bpf,+perfmon"))).exits(0).json();
-    assert_eq!(traced["notes"], nvmelag_tests::json!([]));
+    assert_eq!(nvmelag_tests::items(&traced["notes"]).len(), usize::from(crate::tracing::avoids_fentry()));
 }
 
 #[test]
