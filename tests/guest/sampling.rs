@@ -123,6 +123,25 @@ fn passthrough_reads_are_timed_from_the_second_on_even_if_the_kernel_keeps_no_st
     assert!(counts()[1] <= 1.0, "{:?}", counts());
 }
 
+/// An emulated CPU takes milliseconds to submit a batch, so a cached clock goes stale even on a kernel that drops it
+/// after each batch.
+#[test]
+fn start_times_from_a_stale_clock_keep_the_stage_probes_attached() {
+    let lab = Lab::with("null_disk quick 0 irqmode=0");
+    let batches = "--rw=randwrite --bs=64k --iodepth=32 --iodepth_batch=32 --iodepth_batch_complete_min=32";
+    let _load = Fio::on_each(&lab.disks, batches);
+    wait_until("writes", || disk_stat("quick")[4] > 0);
+    let mut tracer = Tracer::start("--detail auto -d quick");
+    if sh("uname -r").starts_with("6.1.") {
+        // It caches no clock.
+        return wait_until("the first sample to end", || !tracer.process.has_stage_probes());
+    }
+    tracer.process.wait_for_log("start times were last stale");
+    tracer.wait_for_intervals(3);
+    assert!(tracer.process.has_stage_probes());
+    assert!(number(&device(&tracer.stop(), "quick")["stages"]["device"]["count"]) > 64.0);
+}
+
 /// A read that waits at the gate. fio cannot be ended meanwhile, so a test that fails must open the gate first.
 #[derive(Default)]
 pub struct ClosedGate(pub Option<Fio>);

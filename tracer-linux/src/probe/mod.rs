@@ -292,21 +292,23 @@ impl Probes {
         traced: &[(DiskId, &str)],
     ) -> Oldest {
         self.modules.begin_scan(now, &self.hooks);
-        let walk = self.tags.as_mut().map(|tags| tags.walk(now, stall_limit, traced, &self.hooks));
-        let mut walk = walk.unwrap_or_default();
-        self.is_walk_incomplete |= walk.is_incomplete && self.detail == TraceDetail::Auto;
+        let mut oldest = Oldest::new();
         if self.has_stages() {
-            for (queue, waiting) in self.scan_slots(now, thorough) {
-                let kept = walk.oldest.entry(queue).or_insert(waiting);
-                *kept = waiting.max(*kept);
-            }
+            oldest = self.scan_slots(now, thorough);
         } else if self.hooks.is_attached(Subsystem::Target) {
             // Only the target's commands have slots that can be believed.
             let missed = std::mem::take(&mut self.inflight.missed);
             self.scan_slots(now, thorough);
             self.inflight.missed = missed;
         }
-        walk.oldest
+        let Some(tags) = &mut self.tags else { return oldest };
+        let walk = tags.walk(now, stall_limit, traced, &self.hooks);
+        self.is_walk_incomplete |= walk.is_incomplete && self.detail == TraceDetail::Auto;
+        for (queue, waiting) in walk.oldest {
+            let kept = oldest.entry(queue).or_insert(waiting);
+            *kept = waiting.max(*kept);
+        }
+        oldest
     }
 
     /// See [`InFlight::scan`].
