@@ -68,7 +68,6 @@ fn on_every_transport_stages_add_up_and_injected_latency_is_device_time() {
     assert!(path["address"].as_str().unwrap().contains("traddr=10.0.2.2"));
     let context = &report["context"];
     assert_eq!(context["controllers"][path["controller"].as_str().unwrap()]["state"], "live");
-    assert_eq!(context["controllers"]["nvme0"]["temperature_celsius"], 50);
     assert_eq!(
         context["rdma_ports"]["rxe_host2/1"]["counters"].get("cnp_sent"),
         None,

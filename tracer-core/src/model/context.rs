@@ -37,6 +37,9 @@ pub enum Counter {
     Reconnects,
     ThrottleEvents,
     ThrottleSeconds,
+    /// This and the next are throttling at an unknown time since the drive's last read, which was long ago.
+    EarlierThrottleEvents,
+    EarlierThrottleSeconds,
     /// Completions that the driver found only when a request timed out.
     LostInterrupts,
     /// Admin commands that any program sent to a local drive, nvmelag included. Some drives are slow after one.

@@ -83,6 +83,11 @@ impl Incidents {
         self.diagnosis.is_troubled(wait_needs_probes)
     }
 
+    /// See [`Diagnosis::controllers_in_incident`].
+    pub fn controllers_in_incident(&self) -> std::collections::BTreeSet<String> {
+        self.diagnosis.controllers_in_incident()
+    }
+
     /// The incident in which a device suffered last, with what it went through.
     fn account_of(&self, device: &str) -> Option<(&Incident, &Affected)> {
         let all = self

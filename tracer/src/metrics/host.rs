@@ -21,12 +21,20 @@ pub fn add(out: &mut Families, totals: &Totals) {
     }
     let mut counter = |name, subjects: &[(Labels, &Tally<Counter>)], counter: Counter, help| {
         let scale = if counter.is_cpu_time() { 1000.0 } else { 1.0 };
+        let earlier = match counter {
+            Counter::ThrottleEvents => Some(Counter::EarlierThrottleEvents),
+            Counter::ThrottleSeconds => Some(Counter::EarlierThrottleSeconds),
+            _ => None,
+        };
+        let total = |tally: &Tally<Counter>| {
+            Some(tally.get(&counter)? + earlier.and_then(|earlier| tally.get(&earlier)).unwrap_or(&0))
+        };
         out.amount(
             name,
             help,
             subjects
                 .iter()
-                .filter_map(|(labels, tally)| Some((labels.clone(), *tally.get(&counter)? as f64 / scale))),
+                .filter_map(|(labels, tally)| Some((labels.clone(), total(tally)? as f64 / scale))),
         );
     };
     counter("cpu_seconds", &host, Counter::CpuMillis, "Time of all CPUs, idle included");
@@ -92,7 +100,11 @@ pub fn add(out: &mut Families, totals: &Totals) {
         .controllers
         .iter()
         .filter_map(|(name, each)| Some((labels!(controller = name), each.temperature_celsius?)));
-    out.gauge("controller_temperature_celsius", "Temperature of a local drive", heat);
+    out.gauge(
+        "controller_temperature_celsius",
+        "Temperature of a local drive, for 90 s after each read of its health",
+        heat,
+    );
     let events = context.connection_events.iter().map(|(event, &count)| (labels!(event = event), count));
     out.counter("rdma_connection_events", "RDMA connection-manager events of the whole host", events);
 }

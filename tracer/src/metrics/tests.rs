@@ -195,3 +195,20 @@ fn the_manual_lists_every_metric_and_no_other() {
     in_manual.sort();
     assert_eq!(in_manual, in_code);
 }
+
+#[test]
+fn an_old_temperature_is_withdrawn_and_throttling_of_any_time_is_counted() {
+    use nvmelag_core::model::{Controller, Counter};
+    let mut totals = Totals::default();
+    let mut page_after = |counter, temperature_celsius| {
+        let mut interval = Interval::default();
+        let drive =
+            Controller { counters: [(counter, 7)].into(), temperature_celsius, ..Controller::default() };
+        interval.activity.context.controllers.insert("nvme0".into(), drive);
+        totals.add(&interval, false, Nanos::SECOND);
+        page(&totals)
+    };
+    assert!(page_after(Counter::ThrottleSeconds, Some(70)).contains("celsius{controller=\"nvme0\"} 70"));
+    let later = page_after(Counter::EarlierThrottleSeconds, None);
+    assert!(later.contains("throttle_seconds_total{controller=\"nvme0\"} 14") && !later.contains("celsius{"));
+}

@@ -92,6 +92,8 @@ impl Totals {
         self.add_targets(interval);
         self.tenants.add(&new.devices, interval.length, self.cgroups);
         self.activity.rdma.merge_from(&new.rdma);
+        // A temperature that the interval lacks is no longer recent.
+        self.activity.context.controllers.values_mut().for_each(|each| each.temperature_celsius = None);
         self.activity.context.merge_from(&new.context);
         self.activity.blindness.merge_from(&new.blindness);
         for name in new.rdma.keys() {
