@@ -101,7 +101,8 @@ pub fn local_controllers() -> Vec<String> {
     sysfs::list(CONTROLLERS).into_iter().filter(is_local).collect()
 }
 
-fn smart_log(controller: &str) -> Result<(String, String)> {
+fn smart_log(controller: &str, config: &Config) -> Result<(String, String)> {
+    anyhow::ensure!(config.trace.drive_health, "trace.drive_health is false, so the drive was not asked");
     match attribute(controller, "state") {
         Some(state) if state == Controller::LIVE => {}
         state => bail!("the controller is {}, so it was not asked", state.unwrap_or("gone".into())),
@@ -131,7 +132,9 @@ pub fn run(what: &Gather, config: &Config) -> Result<ExitCode> {
     match what {
         Gather::Nics { apart } => nics(ports(), *apart)?,
         Gather::Rdma { apart } => rdma_ports(*apart)?,
-        Gather::Smart { controller } => give(format!("smart/{controller}.txt"), smart_log(controller))?,
+        Gather::Smart { controller } => {
+            give(format!("smart/{controller}.txt"), smart_log(controller, config))?;
+        }
         Gather::Kernel => give(KERNEL_LOG.into(), kernel_log(&ports()))?,
         Gather::Versions => {
             let own = format!("nvmelag {}", env!("CARGO_PKG_VERSION"));

@@ -196,7 +196,10 @@ fn stand_in(path: Option<&Path>) -> Result<MemoryFile> {
         Config::default()
     });
     let runtime_dir = toml::Value::String(config.runtime_dir.display().to_string());
-    Ok(MemoryFile::holding(format!("runtime_dir = {runtime_dir}\n").as_bytes())?)
+    let drive_health = config::read(path).is_ok_and(|source| config::allows_drive_health(&source));
+    Ok(MemoryFile::holding(
+        format!("runtime_dir = {runtime_dir}\ntrace.drive_health = {drive_health}\n").as_bytes(),
+    )?)
 }
 
 pub fn run(options: &cli::Bundle, config_path: Option<&Path>) -> Result<ExitCode> {
