@@ -124,7 +124,7 @@ impl Diagnosis {
         }
         for (subject, windows) in by_subject {
             let identity = Identity::of(subject, &windows[0].device);
-            let mut baseline = self.waiting.take(&identity);
+            let mut baseline = self.waiting.take(subject, &windows[0].device);
             if baseline.is_empty() {
                 warm_up::look_ahead(&mut baseline, &windows);
             }
@@ -164,13 +164,16 @@ impl Diagnosis {
         for (subject, window) in windows {
             let tracker = self.trackers.entry(subject.clone()).or_insert_with_key(|subject| {
                 let identity = Identity::of(subject, &window.device);
-                let baseline = self.waiting.take(&identity);
+                let baseline = self.waiting.take(subject, &window.device);
                 Tracker::new(&window, identity, baseline)
             });
             let (closed, reason) = tracker.observe(window, self.objective);
             if closed.is_some() || reason.is_some() {
                 changes.push((subject, closed, reason));
             }
+        }
+        if self.trackers.values().any(|tracker| tracker.device.hardware_id.is_some()) {
+            self.waiting.forget_unidentified();
         }
         // Only now has every witness seen this interval.
         for (subject, closed, reason) in changes {

@@ -16,9 +16,16 @@ const MAX_WAITING: usize = 1024;
 pub struct Identity(String);
 
 impl Identity {
-    /// NVMe names change, so a path is known by what it leads to and how. Other disks have nothing better
-    /// than their name, and the kernel's number tells a loop device from the last one of that name.
     pub fn of(subject: &Subject, device: &Device) -> Self {
+        match (subject, &device.hardware_id) {
+            (Subject::Disk(_), Some(id)) => Self(format!("drive {}", id.0)),
+            _ => Self::by_place(subject, device),
+        }
+    }
+
+    /// NVMe names change, so a path is known by what it leads to and how. Other disks have only their
+    /// name, and the kernel's number tells one from the last of that name in the same boot.
+    fn by_place(subject: &Subject, device: &Device) -> Self {
         Self(match (subject, &device.nqn) {
             (Subject::Target(nqn, None), _) => format!("target {nqn}"),
             (Subject::Target(nqn, Some(nsid)), _) => format!("target {nqn} {}", nsid.0),
@@ -47,9 +54,15 @@ impl Baselines {
         self.0.is_empty()
     }
 
-    /// Empty for a device that has none.
-    pub(in crate::analysis::diagnose) fn take(&mut self, identity: &Identity) -> Baseline {
-        self.0.remove(identity).unwrap_or_default()
+    /// Empty for a device that has none. One that was stored without a hardware id is found by its place.
+    pub(in crate::analysis::diagnose) fn take(&mut self, subject: &Subject, device: &Device) -> Baseline {
+        let by_place = self.0.remove(&Identity::by_place(subject, device));
+        self.0.remove(&Identity::of(subject, device)).or(by_place).unwrap_or_default()
+    }
+
+    /// Drops those that are known only by a disk's name, which a new drive may get.
+    pub(in crate::analysis::diagnose) fn forget_unidentified(&mut self) {
+        self.0.retain(|identity, _| !identity.0.starts_with("disk "));
     }
 
     pub(in crate::analysis::diagnose) fn insert(&mut self, identity: Identity, baseline: Baseline) {

@@ -5,6 +5,7 @@ mod admin;
 mod clock;
 mod learning;
 mod recovery;
+mod replacement;
 mod sharing;
 
 use super::*;
