@@ -127,6 +127,7 @@ impl Poller {
         self.ports.retain(|name, port| {
             let stays = chosen.contains(name) && (!port.is_watched || net::index(name) == port.index);
             if !stays {
+                self.watch.note_reading(name, None);
                 self.watch.decide(|watchdog, _| watchdog.remove(name, clock::now()));
             }
             stays
@@ -148,6 +149,7 @@ impl Poller {
         let read = port.reader.read(&mut self.ethtool);
         let cost = clock::moment() - began;
         port.note_read(&read.reading, cost);
+        self.watch.note_reading(name, Some(&read.reading));
 
         let all = self.cost_with(&port, |other| other.is_watched);
         let paused = self.cost_with(&port, |other| other.is_paused);

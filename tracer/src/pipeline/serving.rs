@@ -1,7 +1,7 @@
 //! The target's part of the pipeline: commands that are stuck, while they are stuck.
 
 use nvmelag_core::guard::stall::{self, TargetStalls};
-use nvmelag_core::model::{Device, Event, Now, Target};
+use nvmelag_core::model::{Event, Now};
 use nvmelag_core::settings::TraceConfig;
 
 use super::requests::IoObserver;
@@ -12,20 +12,12 @@ pub struct Serving {
     stalls: TargetStalls,
 }
 
-/// A subsystem is selected by its NQN, as if that were a disk's name, or by a disk under its namespaces.
-fn is_selected(target: &Target, config: &TraceConfig) -> bool {
-    let selects = |name: &String| config.selects(&Device::named(name));
-    let mut disks =
-        target.namespaces.values().flat_map(|served| &served.backing).flat_map(|backing| &backing.disks);
-    selects(&target.nqn) || (disks.any(selects) && !config.exclude.matches(&target.nqn))
-}
-
 impl Serving {
     /// Call this after [`IoObserver::poll`].
     pub fn observe(&mut self, now: Now, config: &TraceConfig, io: Option<&IoObserver>) -> Vec<Event> {
         let Some(io) = io else { return Vec::new() };
         let mut waiting = io.modules().controllers_waiting(stall::still_stalled(config.stall));
-        waiting.retain(|target| is_selected(target, config));
+        waiting.retain(|target| config.selects_target(target));
         self.stalls.observe(now, config.stall, &waiting)
     }
 

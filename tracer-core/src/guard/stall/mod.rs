@@ -237,7 +237,7 @@ impl Stalls {
         for path in paths.iter().filter(|path| path.is_traced) {
             let name = &path.device.name;
             let announced = gone.remove(name);
-            if let Some(why @ Unusable::Controller(_)) = path.unusable {
+            if let Some(why @ (Unusable::Controller(_) | Unusable::Failed(_))) = path.unusable {
                 let announced = announced.unwrap_or_else(|| {
                     let detail = Detail::PathLost { device: name.clone() };
                     let event =

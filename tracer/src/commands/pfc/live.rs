@@ -14,6 +14,7 @@ use crate::config::{Config, Live};
 use crate::daemon::{Client, Question};
 use crate::pipeline::{Purpose, Watch};
 use nvmelag_core::analysis::report::{PortReport, PriorityReport};
+use nvmelag_core::guard::selectors::SelectorReport;
 use nvmelag_core::guard::watchdog::PortSnapshot;
 use nvmelag_core::guard::watchdog::losses::Losses;
 use nvmelag_core::model::{Direction, Lane, Merge, Nanos, Pause, PauseState};
@@ -132,12 +133,15 @@ pub(super) fn answer(options: &Pfc, mut config: Config) -> Result<Answer> {
         config.watchdog.exclude = Globs::default();
     }
     let chosen = Vec::from_iter(net::chosen_ports(&config.watchdog.interfaces, &config.watchdog.exclude));
+    let words = SelectorReport::of_interfaces(&config.watchdog, &[], &net::interfaces(), net::chosen_ports);
+    words.problems.iter().for_each(|problem| log::warn!("{problem}"));
     let runtime_dir = config.runtime_dir.clone();
     let mut quarantines = Quarantines { runtime_dir: &runtime_dir, ports: &chosen, is_unanswered: false };
     let interrupts = Interrupts::catch(&[])?;
     let neighbours = Neighbours::follow();
     let watch = Watch::start(Live::new(config), Purpose::Observe, drop)?;
     watch.settle(FIRST_READ_LIMIT);
+    watch.unreadable_ports().inspect(|problem| log::warn!("{problem}"));
 
     let bound = watch.snapshot().iter().map(|port| port.bound).max();
     if bound.is_none() {
