@@ -8,6 +8,7 @@ mod between_hosts;
 mod bundle;
 mod check;
 mod dashboard;
+mod drive_health;
 mod fault_matrix;
 mod findings;
 mod hosts;

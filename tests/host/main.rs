@@ -5,6 +5,7 @@
 )]
 
 mod automation;
+mod baselines;
 #[cfg(target_arch = "x86_64")]
 mod built_in;
 mod daemon;
@@ -18,6 +19,7 @@ mod privacy;
 mod prometheus;
 mod recordings;
 mod sampling;
+mod selectors;
 mod sweep;
 mod tenants;
 mod tracing;

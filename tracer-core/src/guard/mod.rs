@@ -2,10 +2,12 @@
 
 pub mod assumptions;
 pub mod backlog;
+pub mod drive_health;
 pub mod namespace;
 pub mod quarantine;
 pub mod redundancy;
 pub mod sampling;
+pub mod selectors;
 #[cfg(test)]
 mod simulation;
 pub mod stall;

@@ -26,7 +26,7 @@ mod volume;
 pub use cause::{Cause, Confidence};
 pub use context::{Context, Controller, Counter, RdmaPort};
 pub use detail::{Sampled, TraceDetail};
-pub use device::{Device, DiskId, Transport, Unusable};
+pub use device::{Device, DiskId, HardwareId, Transport, Unusable};
 pub use event::{
     AWAIT_RECOVERY, Detail, DeviceEnd, Ending, Event, EventKind, PauseEnd, PauseEvidence, PauseStart, Place,
     Reason, Severity,
