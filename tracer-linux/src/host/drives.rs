@@ -1,41 +1,53 @@
-//! Reads the health of local drives.
+//! Reads the health of local drives, on a thread of its own.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use super::counters::Totals;
-use super::sampler::Wanted;
+use super::reader::Reader;
 use super::smart;
 use crate::clock;
-use nvmelag_core::model::{Context, Counter, Moment, Nanos, Transport};
+use nvmelag_core::guard::drive_health::{DriveHealth, Health};
+use nvmelag_core::model::Activity;
 
-/// Each read is an admin command, and may wake a sleeping drive.
-const HEALTH_PERIOD: Nanos = Nanos::secs(30);
-
-/// The health of local drives.
-#[derive(Default)]
+/// Makes the reads that [`DriveHealth`] asks for. None of its methods waits for a drive.
 pub struct Drives {
-    totals: Totals<(String, Counter)>,
-    due: Moment,
+    health: DriveHealth,
+    reader: Reader<Vec<String>, BTreeMap<String, Health>>,
 }
 
 impl Drives {
-    pub fn read(&mut self, wanted: &Wanted) -> Context {
-        let mut context = Context::default();
-        let now = clock::moment();
-        if now < self.due && !wanted.last {
-            return context;
-        }
-        self.due = now + HEALTH_PERIOD;
-        let local = wanted.devices.iter().filter(|device| device.transport == Transport::Pcie);
-        for name in local.filter_map(|device| device.controller.clone()).collect::<BTreeSet<_>>() {
-            let health = smart::read(&name);
-            let controller = context.controllers.entry(name.clone()).or_default();
-            controller.temperature_celsius = health.celsius;
-            for (counter, total) in health.counters {
-                self.totals.add(&mut controller.counters, counter, (name.clone(), counter), total);
+    pub fn start() -> Self {
+        let read = |controllers: &Vec<String>| {
+            controllers.iter().filter_map(|name| Some((name.clone(), smart::read(name)?))).collect()
+        };
+        Self { health: DriveHealth::default(), reader: Reader::start("drive-health", read) }
+    }
+
+    /// From now on, drives without an incident are read too.
+    pub fn read_hourly(&mut self) {
+        self.health.is_hourly = true;
+    }
+
+    /// Starts the reads that are due. `in_incident` names controllers, and is called only if it matters.
+    pub fn read_due(&mut self, in_incident: impl FnOnce() -> BTreeSet<String>) {
+        if self.health.has_drives() && self.reader.is_free() {
+            let due = self.health.begin_reads(clock::moment(), &in_incident());
+            if !due.is_empty() {
+                self.reader.ask(&due);
             }
         }
-        self.totals.settle();
-        context
+    }
+
+    /// Adds what is known of the drives' heat to an interval that has its disks and controllers.
+    pub fn describe(&mut self, activity: &mut Activity) {
+        let readings = self.reader.answer().unwrap_or_default();
+        let now = clock::moment();
+        self.health.observe(now, activity);
+        self.health.report(now, &readings, &mut activity.context);
+    }
+
+    /// Whether a read has been waiting for longer than `limit`.
+    pub fn is_stuck(&self, limit: Duration) -> bool {
+        self.reader.is_stuck(limit)
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::threads;
 
 /// A reader that takes longer is heard in a later interval.
-const TIMEOUT: Duration = Duration::from_millis(150);
+pub const TIMEOUT: Duration = Duration::from_millis(150);
 
 /// A thread that answers one request at a time.
 pub struct Reader<Q, T> {
@@ -38,9 +38,19 @@ impl<Q: Clone + Send + 'static, T: Send + 'static> Reader<Q, T> {
 
     /// Waits for what is left of [`TIMEOUT`] since the request.
     pub fn answer(&mut self) -> Option<T> {
-        let answer = self.answers.recv_timeout(TIMEOUT.saturating_sub(self.asked?.elapsed())).ok()?;
+        self.answer_within(TIMEOUT)
+    }
+
+    /// Waits for what is left of `limit` since the request.
+    pub fn answer_within(&mut self, limit: Duration) -> Option<T> {
+        let answer = self.answers.recv_timeout(limit.saturating_sub(self.asked?.elapsed())).ok()?;
         self.asked = None;
         Some(answer)
+    }
+
+    /// Whether it would take a request.
+    pub fn is_free(&self) -> bool {
+        self.asked.is_none()
     }
 
     pub fn is_stuck(&self, limit: Duration) -> bool {

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::counters::Network;
-use super::drives::Drives;
 use super::marking::Markings;
 use super::reader::Reader;
-use nvmelag_core::model::{Context, Device, Marking, Merge, Nanos};
+use nvmelag_core::model::{Context, Device, Marking, Nanos};
 use nvmelag_core::settings::Globs;
 
 /// What to read.
@@ -21,45 +20,33 @@ pub struct Wanted {
     pub excluded_interfaces: Globs,
     /// The age of the oldest request on a traced TCP path. `None` unless the probes can tell.
     pub oldest_on_tcp: Option<Nanos>,
-    /// Read even what was read not long ago.
-    pub last: bool,
 }
 
 /// The readers of the host. None of its methods waits for a device.
 pub struct Sampler {
-    counters: [Reader<Wanted, Context>; 2],
+    counters: Reader<Wanted, Context>,
     markings: Reader<Wanted, Option<BTreeMap<String, Marking>>>,
 }
 
 impl Sampler {
     pub fn start() -> Self {
         let mut network = Network::default();
-        let mut drives = Drives::default();
         let mut markings = Markings::default();
         Self {
-            counters: [
-                Reader::start("counters", move |wanted| network.read(wanted)),
-                Reader::start("drive-health", move |wanted| drives.read(wanted)),
-            ],
+            counters: Reader::start("counters", move |wanted| network.read(wanted)),
             markings: Reader::start("priorities", move |wanted| markings.read(wanted)),
         }
     }
 
     /// Sets every reader that is free to work.
     pub fn ask(&mut self, wanted: &Wanted) {
-        for reader in &mut self.counters {
-            reader.ask(wanted);
-        }
+        self.counters.ask(wanted);
         self.markings.ask(wanted);
     }
 
     /// The increases that have been read since the last call.
     pub fn collect(&mut self) -> Context {
-        let mut context = Context::default();
-        for answer in self.counters.iter_mut().filter_map(Reader::answer) {
-            context.merge_from(&answer);
-        }
-        context
+        self.counters.answer().unwrap_or_default()
     }
 
     /// Each fabric controller's marking, if they have been read again since the last call.
@@ -69,6 +56,6 @@ impl Sampler {
 
     /// Whether a read of counters has been waiting for longer than `limit`.
     pub fn is_stuck(&self, limit: Duration) -> bool {
-        self.counters.iter().any(|reader| reader.is_stuck(limit))
+        self.counters.is_stuck(limit)
     }
 }

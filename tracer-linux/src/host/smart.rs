@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use super::sysfs;
-use nvmelag_core::model::Counter;
+use nvmelag_core::guard::drive_health::{Health, Throttling};
 
 const NVME_IOCTL_ADMIN_CMD: libc::Ioctl = 0xc048_4e41;
 
@@ -30,24 +30,16 @@ struct Command {
     result: u32,
 }
 
-/// What a drive tells of its heat.
-#[derive(Debug, Default, PartialEq)]
-pub struct Health {
-    pub celsius: Option<i16>,
-    /// Totals over the drive's life.
-    pub counters: Vec<(Counter, u64)>,
-}
-
 fn parse(log: &[u8; 512]) -> Health {
     let word = |offset: usize| u64::from(u32::from_le_bytes(std::array::from_fn(|byte| log[offset + byte])));
     let both_kinds = |offset: usize| word(offset) + word(offset + 4);
     let kelvin = i16::from_le_bytes([log[1], log[2]]);
     Health {
         celsius: (kelvin > 0).then(|| kelvin - 273),
-        counters: vec![
-            (Counter::ThrottleEvents, both_kinds(THROTTLE_EVENTS_AT)),
-            (Counter::ThrottleSeconds, both_kinds(THROTTLE_SECONDS_AT)),
-        ],
+        throttling: Some(Throttling {
+            events: both_kinds(THROTTLE_EVENTS_AT),
+            seconds: both_kinds(THROTTLE_SECONDS_AT),
+        }),
     }
 }
 
@@ -76,18 +68,26 @@ pub fn read_log(controller: &str) -> io::Result<[u8; 512]> {
     }
 }
 
-fn hwmon_celsius(controller: &str) -> Option<i16> {
+/// The kernel sends the same admin command for each read of the sensor. `None` if there is no sensor.
+fn read_hwmon(controller: &str) -> Option<Health> {
     let folder = Path::new("/sys/class/nvme").join(controller);
     let sensor = sysfs::list(&folder).into_iter().find(|name| name.starts_with("hwmon"))?;
-    let millidegrees: i32 = sysfs::parse(folder.join(sensor).join("temp1_input"))?;
-    Some((millidegrees + 500).div_euclid(1000) as i16)
+    let millidegrees: Option<i32> = sysfs::parse(folder.join(sensor).join("temp1_input"));
+    Some(Health {
+        celsius: millidegrees.map(|milli| (milli + 500).div_euclid(1000) as i16),
+        throttling: None,
+    })
 }
 
-/// The log needs `CAP_SYS_ADMIN`. Without it, hwmon still gives the temperature.
-pub fn read(controller: &str) -> Health {
+/// Sends one admin command, or gives `None` if it cannot. The log needs `CAP_SYS_ADMIN` and `/dev`.
+/// Without those, hwmon still gives the temperature.
+pub fn read(controller: &str) -> Option<Health> {
     match read_log(controller) {
-        Ok(log) => parse(&log),
-        Err(_) => Health { celsius: hwmon_celsius(controller), counters: Vec::new() },
+        Ok(log) => Some(parse(&log)),
+        Err(error) if matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound) => {
+            read_hwmon(controller)
+        }
+        Err(_) => Some(Health::default()),
     }
 }
 
@@ -100,8 +100,8 @@ mod tests {
         let mut log = [0; 512];
         log[1..3].copy_from_slice(&351_u16.to_le_bytes());
         (log[216], log[220], log[224], log[229]) = (2, 1, 30, 1);
-        let counters = vec![(Counter::ThrottleEvents, 3), (Counter::ThrottleSeconds, 286)];
-        assert_eq!(parse(&log), Health { celsius: Some(78), counters });
+        let throttling = Some(Throttling { events: 3, seconds: 286 });
+        assert_eq!(parse(&log), Health { celsius: Some(78), throttling });
         assert_eq!(size_of::<Command>(), 72);
     }
 }

@@ -162,6 +162,7 @@ pub fn run(options: &Trace, config: Config) -> Result<ExitCode> {
         sinks.take(output);
         if has_interval {
             pipeline.observer.heed(|with_waits| sinks.analysis.is_troubled(with_waits));
+            pipeline.observer.read_drive_health(|| sinks.analysis.controllers_in_incident());
         }
     };
     sinks.take(pipeline.finish()?);

@@ -45,6 +45,13 @@ pub fn load_leniently(given: Option<&Path>) -> Result<Config> {
     })
 }
 
+/// For a file that cannot be parsed: a mistake in it must not undo `drive_health = false`.
+pub fn allows_drive_health(source: &str) -> bool {
+    let code = source.lines().filter_map(|line| line.split('#').next());
+    let mut values = code.filter_map(|code| Some(code.split_once("drive_health")?.1));
+    values.all(|value| value.trim_start_matches([' ', '\t', '=']).starts_with("true"))
+}
+
 /// An error has its line number.
 pub fn parse(source: &str) -> Result<Config, (usize, String)> {
     let has_bad_bytes =
@@ -219,6 +226,13 @@ mod tests {
         ] {
             assert_eq!(error(source), expected);
         }
+    }
+
+    #[test]
+    fn a_broken_file_still_forbids_admin_commands() {
+        let sources =
+            ["[", "[\n#drive_health = false", "[\ndrive_health = true", "trace = { drive_health=false"];
+        assert_eq!(sources.map(allows_drive_health), [true, true, true, false]);
     }
 
     #[test]

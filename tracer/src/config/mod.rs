@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 
 #[cfg(test)]
 pub use load::parse;
-pub use load::{load, load_leniently, read};
+pub use load::{allows_drive_health, load, load_leniently, read};
 use nvmelag_linux::audit::Scope;
 use serde::Deserialize;
 pub use url::Url;
