@@ -108,3 +108,39 @@ fn the_nvme_paths_of_a_dm_multipath_device_stand_in_for_each_other() {
     assert_eq!(daemon.next("redundancy_restored")["reason"], "recovered");
     assert_eq!(daemon.count("io_stalled"), 0);
 }
+
+#[test]
+fn a_path_that_only_dm_or_scsi_has_failed_is_lost() {
+    let _lab = Lab::with("");
+    let _undo = Undo(
+        "echo running | tee /sys/block/sd?/device/state; dmsetup --noudevsync remove --retry mp; rmmod scsi_debug",
+    );
+    sh(
+        "modprobe sd_mod; modprobe scsi_debug add_host=2 vpd_use_hostno=0 virtual_gb=1; wait_for test -b /dev/sda -a -b /dev/sdb",
+    );
+    sh(multipath("create mp", "0", &["/dev/sda".into(), "/dev/sdb".into()]));
+    let mut daemon = Daemon::start("trace.enabled = false\ntrace.devices = ['mp']");
+    sh("dmsetup message mp 0 fail_path /dev/sda");
+    assert_eq!(daemon.next("path_lost")["message"], "Path sda is down: failed by dm-multipath.");
+    assert_eq!(daemon.next("redundancy_lost")["live_paths"], 1);
+    sh("dmsetup message mp 0 reinstate_path /dev/sda");
+    assert_eq!(daemon.next("redundancy_restored")["reason"], "recovered");
+    sh("echo offline > /sys/block/sdb/device/state");
+    assert_eq!(daemon.next("path_lost")["message"], "Path sdb is down: SCSI device offline.");
+}
+
+#[test]
+fn a_path_on_a_stalled_file_system_selects_its_disk_and_holds_up_nothing() {
+    let _lab = Lab::with("modprobe dm-mod; null_disk data 0 irqmode=0 memory_backed=1");
+    let _undo = Undo("dmsetup --noudevsync resume stalled; umount --lazy /run/stalled");
+    sh("dmsetup --noudevsync create stalled --table '0 65536 linear /dev/data 0'
+        mkfs.ext4 -q -O ^has_journal /dev/dm-0; mkdir -p /run/stalled; mount /dev/dm-0 /run/stalled; mkdir -p /run/stalled/a/b
+        umount /run/stalled; mount -r /dev/dm-0 /run/stalled; dmsetup --noudevsync suspend --nolockfs stalled");
+    let daemon = Daemon::start("trace.enabled = false\ntrace.devices = ['/run/stalled/a/b']");
+    let lookups = || sh(format!("cat /proc/{}/task/*/comm | grep -c path-lookup", daemon.process.id()));
+    assert_eq!(names(&daemon.ask("status --json").json()), ["data"]);
+    daemon.reload("trace.enabled = false\ntrace.devices = ['/run/stalled/a/b', 'no-disk']");
+    daemon.process.wait_for_log("\"no-disk\" matches no disk");
+    assert_eq!((names(&daemon.ask("status --json").json()), &*lookups()), (vec!["data"], "1"));
+    sh("dmsetup --noudevsync resume stalled");
+}

@@ -14,6 +14,10 @@ use crate::text;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct DiskId(pub u32);
 
+/// What a disk is known by under any name: a digest of its serial number or WWID, which are themselves not kept.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct HardwareId(pub String);
+
 /// How an NVMe controller is attached. Any other disk has `Other`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -36,7 +40,7 @@ impl Transport {
     }
 }
 
-/// Why an NVMe path takes no I/O, with the state in the kernel's words.
+/// Why a path takes no I/O, with the state in the kernel's words.
 #[derive(Clone, Debug, PartialEq, Display, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Unusable {
@@ -45,6 +49,9 @@ pub enum Unusable {
     /// Normal for the standby path of an array.
     #[strum(to_string = "ANA {0}")]
     Ana(String),
+    /// A path of a dm-multipath device that SCSI or dm has failed.
+    #[strum(to_string = "{0}")]
+    Failed(String),
 }
 
 impl Unusable {
@@ -94,6 +101,9 @@ pub struct Device {
     pub members: Vec<String>,
     /// After this long the kernel gives up on a request, or looks for a lost interrupt.
     pub io_timeout_ns: Option<Nanos>,
+    /// Set by the daemon, whose baselines outlast a boot. A fabric path has none.
+    #[serde(skip)]
+    pub hardware_id: Option<HardwareId>,
 }
 
 impl Device {

@@ -109,9 +109,17 @@ fn why_unusable(name: &str) -> Option<Unusable> {
     }
 }
 
+/// The states in which SCSI sends a disk nothing because it cannot be reached.
+fn why_scsi_has_failed(name: &str) -> Option<Unusable> {
+    let state = sysfs::text(folder(name).join("device/state"))?;
+    (state.ends_with("offline") || state.ends_with("blocked"))
+        .then(|| Unusable::Failed(format!("SCSI device {state}")))
+}
+
 /// Keeps what a new description cannot know.
 fn renew(mut device: Device, earlier: &Device) -> Device {
     device.priority = earlier.priority;
+    device.hardware_id.clone_from(&earlier.hardware_id);
     // A link that is down takes its routes along, just when the path's port matters most.
     if device.interface.is_none() {
         device.interface.clone_from(&earlier.interface);
@@ -139,6 +147,7 @@ fn link_multipath(disks: &mut BTreeMap<DiskId, Disk>, has_dm: bool) {
         let head = if has_dm { stack::multipath_above(&disk.device.namespace) } else { None };
         if let Some(head) = &head {
             members.entry(head.clone()).or_default().push(disk.device.name.clone());
+            disk.unusable = disk.unusable.take().or_else(|| why_scsi_has_failed(&disk.device.name));
         }
         if head != disk.device.member_of {
             Arc::make_mut(&mut disk.device).member_of = head;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::names::Name;
 use super::{PassedOver, Shape};
-use crate::model::{self, Nanos, Priority, Transport, Volume};
+use crate::model::{self, HardwareId, Nanos, Priority, Transport, Volume};
 
 sparse! {
     /// See [`model::Device`].
@@ -33,6 +33,7 @@ sparse! {
         member_of: Option<String>,
         members: Vec<String>,
         io_timeout_ns: Option<Nanos>,
+        hardware_id: Option<HardwareId>,
     }
 }
 
@@ -69,6 +70,7 @@ impl Shape for Device {
             member_of,
             members,
             io_timeout_ns,
+            hardware_id,
         } = Arc::unwrap_or_clone(device);
         Self {
             name,
@@ -94,6 +96,7 @@ impl Shape for Device {
             member_of,
             members,
             io_timeout_ns,
+            hardware_id,
         }
     }
 
@@ -122,11 +125,12 @@ impl Shape for Device {
             member_of: self.member_of,
             members: self.members,
             io_timeout_ns: self.io_timeout_ns,
+            hardware_id: self.hardware_id,
         })
     }
 }
 
-/// Why a path takes no I/O: `{"controller": state}` or `{"ana": state}`.
+/// Why a path takes no I/O: `{"controller": state}`, `{"ana": state}` or `{"failed": reason}`.
 #[derive(PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Unusable(serde_json::Value);
 
@@ -137,6 +141,7 @@ impl Shape for Unusable {
         Self(match model {
             model::Unusable::Controller(state) => serde_json::json!({ "controller": state }),
             model::Unusable::Ana(state) => serde_json::json!({ "ana": state }),
+            model::Unusable::Failed(reason) => serde_json::json!({ "failed": reason }),
         })
     }
 
@@ -146,6 +151,9 @@ impl Shape for Unusable {
         }
         if let Some(state) = self.0["ana"].as_str() {
             return model::Unusable::Ana(state.to_owned());
+        }
+        if let Some(reason) = self.0["failed"].as_str() {
+            return model::Unusable::Failed(reason.to_owned());
         }
         let key = self.0.as_object().and_then(|object| object.keys().next());
         passed_over.add("unusable", key.map(String::as_str).or(self.0.as_str()).unwrap_or("?"));
