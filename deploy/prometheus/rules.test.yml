@@ -235,6 +235,19 @@ tests:
         eval_time: 5m
         exp_samples: [{ labels: '{instance="c"}', value: 1 }]
 
+  - name: a selector that matches nothing, or a port that could never be read, is blindness until that ends
+    interval: 1m
+    input_series:
+      - { series: 'nvmelag_source_up{instance="a",source="selectors"}', values: 0x15 1x5 }
+      - { series: 'nvmelag_source_up{instance="b",source="ports"}', values: 0x15 1x5 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="NvmelagBlind",alertstate="firing"})
+        eval_time: 12m
+        exp_samples: [{ labels: '{instance="a"}', value: 1 }, { labels: '{instance="b"}', value: 1 }]
+      - expr: count by (instance) (ALERTS{alertname="NvmelagBlind",alertstate="firing"})
+        eval_time: 18m
+        exp_samples: []
+
   - name: one burst of dropped events is blindness
     interval: 1m
     input_series:

@@ -198,8 +198,8 @@ groups:
           summary: "{{ $labels.check }} fails for {{ $labels.subject }} of {{ $labels.instance }}. nvmelag check prints the fix."
 
       # Many healthy hosts lack fentry, the wire's round trip or, under a vendor's drivers, module BTF.
-      # A port that has been unknown all day is most likely unplugged. A dropped event is gone for good,
-      # so its window outlasts `for`, and one burst is enough.
+      # A port that has been unknown all day is unplugged, unless its reads fail, which takes down the source
+      # `ports`. A dropped event is gone for good, so its window outlasts `for`, and one burst is enough.
       - alert: NvmelagBlind
         expr: |
           count by (cluster, job, instance) (

@@ -87,3 +87,16 @@ fn vlans_macvlans_bonds_bridges_and_ipv6_resolve_to_the_port_that_carries_them()
     assert_eq!(places(), json!({"stacked": ["mac0", ["host2"]], "link-local": ["br0", ["host2"]]}));
     sh("ip link set bond1 type bond active_slave pfc0");
 }
+
+#[test]
+fn a_port_that_has_a_link_and_could_never_be_read_is_a_problem() {
+    const IS_UP: &str = "nvmelag_source_up{source=\"ports\"}";
+    let _lab =
+        Lab::with("pfc_nics; ip link set pfc0 up; pfc_knob pfc0 read_errno 5; pfc_knob pfc1 read_errno 5");
+    let daemon = Daemon::start(NO_TRACE);
+    daemon.wait_for_metric(IS_UP, |is_up| is_up == 0.0);
+    let problem = &daemon.ask("status --json").json()["sources"]["ports"];
+    assert_eq!(problem, "the counters of pfc0 cannot be read: Input/output error (os error 5)");
+    sh("pfc_knob pfc0 read_errno 0");
+    daemon.wait_for_metric(IS_UP, |is_up| is_up == 1.0);
+}

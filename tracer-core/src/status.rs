@@ -107,6 +107,10 @@ pub enum Unwatched {
     NoPort,
     /// These ports' counters cannot be read or believed.
     Ports(Vec<String>),
+    /// A port has never given its counters, so it may have pause counters.
+    UnreadablePort,
+    /// A word of the configuration selects nothing.
+    Selector,
 }
 
 impl Status {
@@ -130,7 +134,15 @@ impl Status {
 
     /// Only if this is empty does the absence of trouble mean that all is well.
     pub fn unwatched(&self) -> Vec<Unwatched> {
-        [self.unwatched_io(), self.unwatched_target(), self.unwatched_pause()].into_iter().flatten().collect()
+        let selector = self.is_failing(Source::Selectors).then_some(Unwatched::Selector);
+        [self.unwatched_io(), self.unwatched_target(), self.unwatched_pause(), selector]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    fn is_failing(&self, source: Source) -> bool {
+        matches!(self.sources.get(&source), Some(Some(_)))
     }
 
     fn unwatched_io(&self) -> Option<Unwatched> {
@@ -139,9 +151,7 @@ impl Status {
         match self.sources.get(&Source::Block) {
             None => Some(Unwatched::TracingOff),
             Some(Some(_problem)) => Some(Unwatched::TracingFailed),
-            Some(None) if matches!(self.sources.get(&Source::RequestCounts), Some(Some(_))) => {
-                Some(Unwatched::RequestsMissed)
-            }
+            Some(None) if self.is_failing(Source::RequestCounts) => Some(Unwatched::RequestsMissed),
             // A target may serve files, or volumes with no disk to trace.
             Some(None) if !traces_a_disk && !self.targets.is_empty() => None,
             Some(None) if !traces_a_disk => Some(Unwatched::NoDisk),
@@ -166,8 +176,9 @@ impl Status {
             Some(Some(_problem)) => return Some(Unwatched::WatchdogFailed),
             Some(None) => {}
         }
+        let unreadable = self.is_failing(Source::Ports).then_some(Unwatched::UnreadablePort);
         if self.pfc.is_empty() {
-            return Some(Unwatched::NoPort);
+            return unreadable.or(Some(Unwatched::NoPort));
         }
         let mut ports = BTreeSet::new();
         for port in self.ports.iter().filter(|port| port.problem.is_some()) {
@@ -176,6 +187,6 @@ impl Status {
         for row in self.pfc.iter().filter(|row| row.state == Some(PauseState::Unknown)) {
             ports.extend(row.interface.clone());
         }
-        (!ports.is_empty()).then(|| Unwatched::Ports(ports.into_iter().collect()))
+        (!ports.is_empty()).then(|| Unwatched::Ports(ports.into_iter().collect())).or(unreadable)
     }
 }

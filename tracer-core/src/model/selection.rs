@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Result, bail};
 use globset::{Glob, GlobMatcher};
+use serde::Deserialize;
 
 use super::{Activity, Device, Interval, Target, Volume};
 use crate::text;
@@ -12,7 +13,7 @@ use crate::text;
 /// An error lists at most this many names of each kind.
 const MOST_LISTED: usize = 40;
 
-/// One argument of `-d`: a name, NQN, address, interface, port or mount point, or a glob of those.
+/// One word of `-d`, `trace.devices` or `trace.exclude`: a name, NQN, address, interface, port or mount point, or a glob of those.
 #[derive(Clone, Debug, Default)]
 pub struct Selector {
     given: String,
@@ -57,12 +58,11 @@ fn targets(device: &Device) -> Vec<String> {
     forms
 }
 
-/// Whether any of the words that select `device` fits.
+/// Whether any of the words that select `device` fits, apart from the names of its volumes.
 fn any_word(device: &Device, fits: impl Fn(&str) -> bool) -> bool {
     device.names().any(&fits)
         || device.nqn.as_deref().is_some_and(&fits)
         || device.hostnqn.as_deref().is_some_and(&fits)
-        || device.volumes.iter().flat_map(Volume::names).any(|name| fits(&name))
         || device.interfaces().any(&fits)
         || device.mounts.iter().any(|mount| fits(mount))
         || targets(device).iter().any(|target| fits(target))
@@ -105,6 +105,21 @@ impl Selector {
         Self { is_guess: true, ..self.for_target() }
     }
 
+    /// As the user wrote it.
+    pub fn given(&self) -> &str {
+        &self.given
+    }
+
+    /// Whether it names a subsystem that this host serves, or was taken for an initiator.
+    pub fn is_for_target(&self) -> bool {
+        self.is_for_target
+    }
+
+    /// Whether it was taken for an initiator only because it names nothing else.
+    pub fn is_guess(&self) -> bool {
+        self.is_guess
+    }
+
     pub fn fits(&self, word: &str) -> bool {
         word == self.word || self.glob.as_ref().is_some_and(|glob| glob.is_match(word))
     }
@@ -119,9 +134,22 @@ impl Selector {
             // A local drive's PCI address, or a fabric path's as `nvme list-subsys` prints it.
             || device.address.as_ref() == Some(&self.given)
             || any_word(device, |word| self.fits(word))
+            || device.volumes.iter().flat_map(Volume::names).any(|name| self.fits(&name))
     }
 
-    fn names_target(&self, target: &Target) -> bool {
+    /// As a word of `trace.exclude`. A pattern such as `dm-*`, or a dm-multipath device's own name, leaves the
+    /// disks under the volume. Any other word leaves out what it would select.
+    pub fn excludes(&self, device: &Device) -> bool {
+        let is_bare_pattern = self.glob.is_some() && !self.given.starts_with('/');
+        if is_bare_pattern || device.member_of.as_ref() == Some(&self.given) {
+            any_word(device, |word| self.fits(word))
+        } else {
+            self.names_disk(device)
+        }
+    }
+
+    /// Whether it names a controller of this host's target, by its subsystem or by either end.
+    pub fn names_target(&self, target: &Target) -> bool {
         self.fits(&target.nqn)
             || initiator_words(target).chain(listener_words(target)).any(|word| self.fits(&word))
     }
@@ -152,7 +180,8 @@ impl Selector {
 /// What `-d` was given. With nothing, it selects everything.
 ///
 /// A target is known only by its commands, so a selection must [`Self::learn`] from each interval.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(try_from = "Vec<String>")]
 pub struct Selection {
     selectors: Vec<Selector>,
     /// What an error lists of the targets so far.
@@ -163,6 +192,15 @@ pub struct Selection {
 impl FromIterator<Selector> for Selection {
     fn from_iter<T: IntoIterator<Item = Selector>>(selectors: T) -> Self {
         Self { selectors: selectors.into_iter().collect(), ..Self::default() }
+    }
+}
+
+/// From the configuration, where a bad pattern is an error. A path may have any characters.
+impl TryFrom<Vec<String>> for Selection {
+    type Error = globset::Error;
+    fn try_from(words: Vec<String>) -> Result<Self, Self::Error> {
+        words.iter().filter(|word| !word.starts_with('/')).try_for_each(|word| Glob::new(word).map(drop))?;
+        Ok(Self::new(words))
     }
 }
 
@@ -206,7 +244,13 @@ impl Selection {
         self.is_everything() || self.selectors.iter().any(|selector| selector.matches(device))
     }
 
-    fn names_target(&self, target: &Target) -> bool {
+    /// See [`Selector::excludes`]. With no word, it leaves out nothing.
+    pub fn excludes(&self, device: &Device) -> bool {
+        self.selectors.iter().any(|selector| selector.excludes(device))
+    }
+
+    /// See [`Selector::names_target`].
+    pub fn names_target(&self, target: &Target) -> bool {
         self.selectors.iter().any(|selector| selector.names_target(target))
     }
 

@@ -39,6 +39,10 @@ pub enum Source {
     TrafficCounters,
     /// The probes' counts of requests, when they drift from the kernel's.
     RequestCounts,
+    /// The disks and interfaces that the configuration names, when one of its words selects nothing.
+    Selectors,
+    /// The ports that have a link, when their counters cannot be read.
+    Ports,
 }
 
 impl Source {

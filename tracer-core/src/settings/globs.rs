@@ -6,7 +6,10 @@ use serde::Deserialize;
 /// Shell patterns for names.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(try_from = "Vec<String>")]
-pub struct Globs(GlobSet);
+pub struct Globs {
+    set: GlobSet,
+    patterns: Vec<String>,
+}
 
 impl Globs {
     /// Patterns that match these names and no others.
@@ -17,11 +20,16 @@ impl Globs {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.set.is_empty()
     }
 
     pub fn matches(&self, name: &str) -> bool {
-        self.0.is_match(name)
+        self.set.is_match(name)
+    }
+
+    /// Each pattern as it was written, and by itself.
+    pub fn each(&self) -> impl Iterator<Item = (&str, Self)> {
+        self.patterns.iter().filter_map(|pattern| Some((&**pattern, vec![pattern.clone()].try_into().ok()?)))
     }
 }
 
@@ -29,7 +37,7 @@ impl TryFrom<Vec<String>> for Globs {
     type Error = globset::Error;
     fn try_from(patterns: Vec<String>) -> Result<Self, Self::Error> {
         let globs: Result<Vec<Glob>, _> = patterns.iter().map(|pattern| Glob::new(pattern)).collect();
-        GlobSet::new(globs?).map(Self)
+        Ok(Self { set: GlobSet::new(globs?)?, patterns })
     }
 }
 

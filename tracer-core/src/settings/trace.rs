@@ -2,16 +2,16 @@
 
 use serde::Deserialize;
 
-use super::{Globs, duration, some_duration};
-use crate::model::{Device, Nanos, STALL, Selection, TraceDetail, Volume};
+use super::{duration, some_duration};
+use crate::model::{Device, Nanos, STALL, Selection, Target, TraceDetail};
 
 /// The `[trace]` table.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TraceConfig {
     pub enabled: bool,
-    pub devices: Globs,
-    pub exclude: Globs,
+    pub devices: Selection,
+    pub exclude: Selection,
     #[serde(deserialize_with = "duration")]
     pub stall: Nanos,
     pub detail: TraceDetail,
@@ -19,22 +19,21 @@ pub struct TraceConfig {
     pub totals_only: bool,
     #[serde(deserialize_with = "some_duration")]
     pub p99_objective: Option<Nanos>,
-    /// What `-d` was given. It takes the place of `devices` and `exclude`.
-    #[serde(skip)]
-    pub selection: Selection,
+    /// Whether nvmelag may send a local drive an admin command.
+    pub drive_health: bool,
 }
 
 impl Default for TraceConfig {
     fn default() -> Self {
         Self {
             enabled: true,
-            devices: Globs::default(),
-            exclude: Globs::default(),
+            devices: Selection::default(),
+            exclude: Selection::default(),
             stall: STALL,
             detail: TraceDetail::default(),
             totals_only: false,
             p99_objective: None,
-            selection: Selection::default(),
+            drive_health: true,
         }
     }
 }
@@ -47,35 +46,58 @@ impl TraceConfig {
 
     /// Whether the disk is to be traced.
     pub fn selects(&self, device: &Device) -> bool {
-        if !self.selection.is_everything() {
-            return self.selection.contains(device);
-        }
-        let is_in = |globs: &Globs| device.names().any(|name| globs.matches(name));
-        (self.devices.is_empty() || is_in(&self.devices) || self.lists_volume_of(device))
-            && !is_in(&self.exclude)
+        self.devices.contains(device) && !self.exclude.excludes(device)
     }
 
-    /// A volume only brings its members in. To exclude it leaves them, since other volumes may lie on them.
-    fn lists_volume_of(&self, device: &Device) -> bool {
-        let mut names = device.volumes.iter().flat_map(Volume::names);
-        names.any(|name| self.devices.matches(&name) || self.devices.matches(&format!("/dev/{name}")))
+    /// Whether a controller of this host's target is followed: by its own words, or by a disk under it.
+    pub fn selects_target(&self, target: &Target) -> bool {
+        let mut disks =
+            target.namespaces.values().flat_map(|served| &served.backing).flat_map(|backing| &backing.disks);
+        let is_selected = self.devices.is_everything()
+            || self.devices.names_target(target)
+            || disks.any(|name| self.selects(&Device::named(name)));
+        is_selected && !self.exclude.names_target(target)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::{Transport, Volume};
+    use crate::testing::path;
+
+    fn config(text: &str) -> TraceConfig {
+        toml::from_str(text).unwrap()
+    }
 
     #[test]
-    fn a_volume_brings_its_members_in_and_does_not_take_them_out() {
-        let volume = Volume { name: "dm-0".into(), label: Some("vg-db".into()) };
-        let member = Device { volumes: vec![volume], ..Device::named("sda") };
-        let config = |text: &str| toml::from_str::<TraceConfig>(text).unwrap();
-        for name in ["dm-0", "vg-*", "/dev/vg/db", "/dev/mapper/vg-db"] {
-            let listing = config(&format!("devices = ['{name}']"));
-            assert!(listing.selects(&member) && !listing.selects(&Device::named("sdb")), "{name}");
+    fn both_lists_take_the_words_of_the_command_line() {
+        let disk = Device {
+            address: Some("traddr=10.0.1.2,trsvcid=4420".into()),
+            mounts: vec!["/srv/db".into()],
+            volumes: vec![Volume { name: "dm-0".into(), label: Some("vg-db".into()) }],
+            ..path("nvme1c1n1", Transport::Tcp)
+        };
+        let other = Device::named("sdb");
+        for word in
+            ["/dev/nvme1n1", "nqn.*:one", "10.0.1.2:4420", "eth0", "/srv/db/", "dm-0", "/dev/vg/*", "vg-db"]
+        {
+            let [listing, excluding] =
+                ["devices", "exclude"].map(|key| config(&format!("{key} = ['{word}']")));
+            assert!(listing.selects(&disk) && !listing.selects(&other), "{word}");
+            assert!(!excluding.selects(&disk) && excluding.selects(&other), "{word}");
         }
-        assert!(config("exclude = ['dm-*']").selects(&member));
+        assert!(toml::from_str::<TraceConfig>("devices = ['nvme[']").is_err());
+    }
+
+    #[test]
+    fn excluding_dm_devices_leaves_their_members() {
+        let volume = Volume { name: "dm-0".into(), label: Some("mpatha".into()) };
+        let member = Device { volumes: vec![volume], member_of: Some("dm-0".into()), ..Device::named("sda") };
+        for word in ["dm-*", "dm-0"] {
+            let config = config(&format!("exclude = ['{word}']"));
+            assert!(config.selects(&member) && !config.selects(&Device::named("dm-0")), "{word}");
+        }
         assert!(!config("devices = ['dm-0']\nexclude = ['sda']").selects(&member));
     }
 }

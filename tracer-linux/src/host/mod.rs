@@ -4,15 +4,17 @@ mod connections;
 pub mod controllers;
 mod counters;
 pub mod disks;
-mod drives;
+pub mod drives;
 pub mod exports;
+pub mod failed_paths;
+pub mod hardware_id;
 mod kernel_log;
 mod marking;
 mod mounts;
 pub mod neighbours;
 pub mod net;
 pub mod rdma;
-mod reader;
+pub mod reader;
 pub mod sampler;
 pub mod select;
 pub mod smart;
@@ -21,6 +23,7 @@ pub mod stack;
 pub mod sysfs;
 mod tcp_waits;
 pub mod tenants;
+mod udev;
 
 /// The host name.
 pub fn name() -> String {

@@ -30,6 +30,11 @@ pub fn index(interface: &str) -> Option<u32> {
     sysfs::parse(folder(interface).join("ifindex"))
 }
 
+/// Whether an interface is up and has a carrier, as far as its driver says.
+pub fn has_link(interface: &str) -> bool {
+    matches!(sysfs::text(folder(interface).join("operstate")).as_deref(), Some("up" | "unknown"))
+}
+
 /// The interface with this index.
 pub fn name_of(wanted: u32) -> Option<String> {
     interfaces().into_iter().find(|name| index(name) == Some(wanted))

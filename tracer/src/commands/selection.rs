@@ -1,8 +1,9 @@
 //! From what `-d` was given to the disks and targets that it selects.
 
-use anyhow::{Result, bail};
-use nvmelag_core::model::{Selection, Selector};
-use nvmelag_linux::host::{exports, select};
+use anyhow::{Result, anyhow};
+use nvmelag_core::model::{Device, Selection};
+use nvmelag_linux::host::select::{self, Resolved, Resolver};
+use nvmelag_linux::host::{disks, exports};
 
 use crate::cli::Devices;
 use crate::view::names::first_few;
@@ -21,52 +22,48 @@ pub fn on_this_host(devices: &Devices) -> Selection {
 }
 
 /// What `trace` and `top` are to observe.
+#[derive(Default)]
 pub struct Chosen {
     pub traced: Selection,
     /// Everything, unless a word is about this host's target, whose commands are all traced.
     pub shown: Selection,
 }
 
+/// Fails with what is known, since `word` is none of that.
+fn refuse(word: &Resolved, present: &[&Device]) -> Result<()> {
+    let unknown = match &word.obstacle {
+        Some(obstacle) => Err(anyhow!("{obstacle}")),
+        None => Selection::from_iter([word.selector.clone()]).require(&present.iter().copied()),
+    };
+    let exported: Vec<String> = exports::backings().into_keys().collect();
+    if exported.is_empty() {
+        return unknown;
+    }
+    unknown.map_err(|unknown| anyhow!("{unknown}; this host serves {}", first_few(&exported, NQNS_NAMED)))
+}
+
 /// Fails unless each word selects a disk or a subsystem that is here now, or could be an initiator.
 pub fn to_trace(devices: &Devices) -> Result<Chosen> {
-    let exported = exports::backings();
-    let disks_under = |is_named: &dyn Fn(&str) -> bool| -> Vec<String> {
-        let namespaces = exported.iter().filter(|(nqn, _)| is_named(nqn)).flat_map(|(_, each)| each.values());
-        namespaces.flat_map(|backing| backing.disks.clone()).collect()
-    };
-    let (mut traced, mut shown) = (Vec::new(), Vec::new());
-    let mut is_for_target = false;
-    for given in &devices.names {
-        let selector = Selector::new(given);
-        let unknown = match select::devices(std::slice::from_ref(given)) {
-            Ok(disks) => {
-                traced.extend_from_slice(disks.selectors());
-                shown.extend_from_slice(disks.selectors());
-                continue;
-            }
-            Err(unknown) => unknown,
-        };
-        if exported.keys().any(|nqn| selector.fits(nqn)) {
-            let selector = selector.clone().standing_for(disks_under(&|nqn| selector.fits(nqn)));
-            traced.push(selector.clone());
-            shown.push(selector.for_target());
-        } else if exported.is_empty() {
-            return Err(unknown);
-        } else if selector.may_be_initiator() {
-            // Which subsystems an initiator uses shows only in its commands.
+    if devices.names.is_empty() {
+        return Ok(Chosen::default());
+    }
+    let disks = disks::all();
+    let present: Vec<&Device> = disks.values().map(|disk| &*disk.device).collect();
+    let words = Resolver::default().resolve(&devices.names, &present);
+    for word in &words {
+        if word.is_unknown {
+            refuse(word, &present)?;
+        } else if word.selector.is_guess() {
+            let given = word.selector.given();
             log::info!("{given} is no disk or subsystem of this host, so it is taken for an initiator");
-            traced.push(selector.clone().standing_for(disks_under(&|_| true)));
-            shown.push(selector.for_initiator());
-        } else {
-            bail!(
-                "{unknown}; this host serves {}",
-                first_few(&exported.into_keys().collect::<Vec<_>>(), NQNS_NAMED)
-            );
         }
-        is_for_target = true;
     }
-    if !is_for_target {
-        shown.clear();
-    }
-    Ok(Chosen { traced: traced.into_iter().collect(), shown: shown.into_iter().collect() })
+    let traced: Selection = words.iter().map(|word| word.selector.clone()).collect();
+    // A report finds the disks that an initiator uses in its commands.
+    let to_show = |word: Resolved| {
+        if word.selector.is_guess() { word.selector.standing_for(Vec::new()) } else { word.selector }
+    };
+    let is_for_target = words.iter().any(|word| word.selector.is_for_target());
+    let shown = if is_for_target { words.into_iter().map(to_show).collect() } else { Selection::default() };
+    Ok(Chosen { traced, shown })
 }

@@ -16,7 +16,10 @@ const FIRST_READ_TIMEOUT: Nanos = Nanos::millis(200);
 /// Its watchdog changes nothing. Devices on the command line take the place of those in the
 /// configuration. `tell` hears of each event as it happens.
 pub fn attach(mut config: Config, traced: Selection, options: Options, tell: fn(&Event)) -> Result<Pipeline> {
-    config.trace.selection = traced;
+    let is_chosen = !traced.is_everything();
+    if is_chosen {
+        (config.trace.devices, config.trace.exclude) = (traced, Selection::default());
+    }
     let config = Live::new(config);
     let journal = Journal::default();
     let for_events = journal.clone();
@@ -30,6 +33,9 @@ pub fn attach(mut config: Config, traced: Selection, options: Options, tell: fn(
         watch = Some(Watch::start(config.clone(), Purpose::Observe, move |event| announce(event))?);
     }
     let mut pipeline = Pipeline::new(config, watch.clone(), announce, journal);
+    if !is_chosen {
+        pipeline.observer.resolve_selectors();
+    }
     pipeline.observer.attach(options)?;
     if let Some(watch) = &watch {
         watch.settle(FIRST_READ_TIMEOUT);
@@ -42,5 +48,8 @@ pub fn begin(pipeline: &mut Pipeline, is_recorded: bool) -> Result<Setup> {
     let observer = &mut pipeline.observer;
     let nics = if is_recorded { observer.nic_settings() } else { BTreeMap::new() };
     observer.begin()?;
+    if let Some(problem) = observer.selector_problem() {
+        log::warn!("{problem}");
+    }
     Ok(Setup { nics, ..observer.setup() })
 }

@@ -81,6 +81,7 @@ impl Guard {
             let is_hung = watch.watchdog().is_read_hung(clock::moment());
             let problem = "a read of NIC counters has not returned, so all ports are unknown";
             health.set(Source::Nic, is_hung.then(|| problem.into()));
+            health.set(Source::Ports, watch.unreadable_ports());
             let (wrong_units, still_traffic) = {
                 let watchdog = watch.watchdog();
                 (doubts(watchdog.wrong_units()), doubts(watchdog.still_traffic()))

@@ -27,6 +27,7 @@ impl State {
         let was_failing = matches!(self.sources.get(&source), Some(Some(_)));
         match &problem {
             Some(new) if !self.sources.values().any(|known| *known == problem) => log::warn!("{new}"),
+            None if was_failing && source == Source::Selectors => log::info!("every selector matches now"),
             None if was_failing => log::info!("{source} works again"),
             _ => {}
         }
@@ -50,8 +51,10 @@ impl Health {
     /// Replaces the sources of the observing thread, which come and go with the host's devices.
     pub fn set_observed(&self, sources: Sources) {
         let mut state = lock(&self.0);
-        let is_observed =
-            |source: Source| source.is_probe() || matches!(source, Source::Counters | Source::RequestCounts);
+        let is_observed = |source: Source| {
+            source.is_probe()
+                || matches!(source, Source::Counters | Source::RequestCounts | Source::Selectors)
+        };
         state.sources.retain(|&source, _| !is_observed(source) || sources.contains_key(&source));
         for (source, problem) in sources {
             state.set(source, problem);

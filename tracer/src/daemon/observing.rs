@@ -56,6 +56,8 @@ impl<'a> Observing<'a> {
         // Attaching takes a while, and a storm's event should name its paths meanwhile.
         daemon.bus.set_devices(pipeline.observer.devices().cloned().collect());
         daemon.bus.set_neighbours(pipeline.observer.neighbours());
+        pipeline.observer.keep_history();
+        pipeline.observer.resolve_selectors();
         let detail = daemon.config.get().trace.wanted_detail();
         if matches!(probes, Probes::Wanted)
             && let Err(error) = pipeline.observer.attach(Options { detail, slow: None })
@@ -108,6 +110,7 @@ impl<'a> Observing<'a> {
             let drift = matches!(self.probes, Probes::Wanted).then(|| self.check_assumptions(&interval));
             let events = self.incidents.observe(&interval, config.trace.p99_objective);
             self.pipeline.observer.heed(|with_waits| self.incidents.is_troubled(with_waits));
+            self.pipeline.observer.read_drive_health(|| self.incidents.controllers_in_incident());
             let observer = &self.pipeline.observer;
             bus.set_devices(observer.devices().cloned().collect());
             let mut sources = observer.sources();
@@ -117,6 +120,7 @@ impl<'a> Observing<'a> {
                 Probes::Off => {}
             }
             sources.extend(drift.map(|problem| (Source::RequestCounts, problem)));
+            sources.insert(Source::Selectors, observer.selector_problem());
             observations.set_sources(sources);
             for event in events {
                 bus.emit(event);

@@ -4,6 +4,7 @@ mod journal;
 mod observer;
 mod poller;
 mod requests;
+mod selectors;
 mod serving;
 mod watch;
 

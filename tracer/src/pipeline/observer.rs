@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::Watch;
 use super::requests::IoObserver;
+use super::selectors::Selectors;
 use super::serving::Serving;
 use crate::config::Live;
 use nvmelag_core::guard::namespace::PathState;
@@ -18,10 +19,14 @@ use nvmelag_core::model::{
     Device, DeviceActivity, DiskId, Event, Interval, Merge, Nanos, NicSettings, Now, PathPriorities, Sampled,
     Setup, SlowRequest, Source, Sources, Tenants, Transport,
 };
+use nvmelag_core::settings::TraceConfig;
 use nvmelag_linux::clock;
 use nvmelag_linux::host;
 use nvmelag_linux::host::controllers::Controllers;
 use nvmelag_linux::host::disks::{self, Disk};
+use nvmelag_linux::host::drives::Drives;
+use nvmelag_linux::host::failed_paths::FailedPaths;
+use nvmelag_linux::host::hardware_id;
 use nvmelag_linux::host::neighbours::Neighbours;
 use nvmelag_linux::host::sampler::{Sampler, Wanted};
 use nvmelag_linux::host::tenants::TenantReader;
@@ -49,10 +54,17 @@ pub struct Poll {
 /// Owns the probes and the readers of the host.
 pub struct Observer {
     config: Live,
+    /// The `[trace]` table as of this interval, with its words resolved.
+    trace: TraceConfig,
+    /// `None` if `-d` has chosen the disks.
+    selectors: Option<Selectors>,
+    identifies_disks: bool,
     /// All disks, selected or not.
     disks: BTreeMap<DiskId, Disk>,
     controllers: Controllers,
+    failed_paths: FailedPaths,
     sampler: Sampler,
+    drives: Drives,
     tenants: TenantReader,
     neighbours: Neighbours,
     io: Option<IoObserver>,
@@ -69,10 +81,15 @@ impl Observer {
     /// Observes all but requests, until [`Self::attach`].
     pub fn new(config: Live, watch: Option<Watch>) -> Self {
         Self {
+            trace: config.get().trace.clone(),
             config,
+            selectors: None,
+            identifies_disks: false,
             disks: disks::all(),
             controllers: Controllers::follow(),
+            failed_paths: FailedPaths::follow(),
             sampler: Sampler::start(),
+            drives: Drives::start(),
             tenants: TenantReader::start(),
             neighbours: Neighbours::follow(),
             io: None,
@@ -86,9 +103,33 @@ impl Observer {
         }
     }
 
+    /// For the daemon, whose baselines and counters outlast a run: it identifies each disk, and reads the
+    /// health of each local drive hourly.
+    pub fn keep_history(&mut self) {
+        self.identifies_disks = true;
+        self.drives.read_hourly();
+    }
+
+    /// From now on, follows the configuration and what its words mean on this host.
+    pub fn resolve_selectors(&mut self) {
+        self.selectors = Some(Selectors::start(&self.config.get(), &self.disks));
+        self.update_selectors();
+    }
+
+    fn update_selectors(&mut self) {
+        if let Some(selectors) = &mut self.selectors {
+            self.trace = selectors.update(&self.config.get(), &self.disks);
+        }
+    }
+
+    /// The words of the configuration that select nothing, if there are any.
+    pub fn selector_problem(&self) -> Option<String> {
+        self.selectors.as_ref()?.problem()
+    }
+
     /// Attaches the probes.
     pub fn attach(&mut self, options: Options) -> Result<()> {
-        self.io = Some(IoObserver::attach(options, &self.disks, &self.config.get().trace)?);
+        self.io = Some(IoObserver::attach(options, &self.disks, &self.trace)?);
         Ok(())
     }
 
@@ -107,10 +148,17 @@ impl Observer {
         }
     }
 
+    /// Call this once an interval has been diagnosed. It may ask which controllers are in an incident.
+    pub fn read_drive_health(&mut self, in_incident: impl FnOnce() -> BTreeSet<String>) {
+        if self.config.get().trace.drive_health {
+            self.drives.read_due(in_incident);
+        }
+    }
+
     /// Starts the first interval, leaving out all that happened before.
     pub fn begin(&mut self) -> Result<()> {
         self.neighbours.settle(FIRST_LLDP_READ);
-        self.sampler.ask(&self.wanted(false));
+        self.sampler.ask(&self.wanted());
         self.sampler.collect();
         self.update_priorities();
         self.controllers.look();
@@ -119,7 +167,7 @@ impl Observer {
             watch.watchdog().take_losses();
         }
         if let Some(io) = &mut self.io {
-            io.discard(&self.disks, &self.config.get().trace)?;
+            io.discard(&self.disks, &self.trace)?;
         }
         self.began = clock::now();
         Ok(())
@@ -136,8 +184,7 @@ impl Observer {
     }
 
     fn selected(&self) -> impl Iterator<Item = (&DiskId, &Disk)> {
-        let config = self.config.get();
-        self.disks.iter().filter(move |(_, disk)| disk.is_traced(&config.trace))
+        self.disks.iter().filter(|(_, disk)| disk.is_traced(&self.trace))
     }
 
     fn oldest_on_tcp(&self) -> Option<Nanos> {
@@ -146,21 +193,20 @@ impl Observer {
         Some(on_tcp.filter_map(|(&id, _)| Some(io.waiting(id)?.age)).max().unwrap_or_default())
     }
 
-    fn wanted(&self, last: bool) -> Wanted {
+    fn wanted(&self) -> Wanted {
         let devices = self.selected().map(|(_, disk)| disk.device.clone()).collect();
         Wanted {
             devices,
             all_devices: self.devices().cloned().collect(),
             excluded_interfaces: self.config.get().watchdog.exclude.clone(),
             oldest_on_tcp: self.oldest_on_tcp(),
-            last,
         }
     }
 
     /// Each source, and what is wrong with it.
     pub fn sources(&self) -> Sources {
         let mut sources = self.io.as_ref().map(IoObserver::sources).unwrap_or_default();
-        let stuck = self.sampler.is_stuck(STUCK_READ);
+        let stuck = self.sampler.is_stuck(STUCK_READ) || self.drives.is_stuck(STUCK_READ);
         sources.insert(
             Source::Counters,
             stuck.then(|| "a read of RDMA, NIC or drive counters has not returned".into()),
@@ -181,9 +227,10 @@ impl Observer {
                 .sources()
                 .into_values()
                 .flatten()
+                .chain(self.selector_problem())
                 .chain(self.io.iter().flat_map(IoObserver::notes))
                 .collect(),
-            devices: self.wanted(false).devices,
+            devices: self.wanted().devices,
             neighbours: self.neighbours.now(),
             clock_error: clock::error(),
             p99_objective: self.config.get().trace.p99_objective,
@@ -238,7 +285,8 @@ impl Observer {
             watch.expire();
         }
         let closing = now.moment - self.began.moment >= INTERVAL;
-        let slow = self.io.as_mut().map(|io| io.poll(now, &mut self.disks, &config.trace, closing, thorough));
+        let slow = self.io.as_mut().map(|io| io.poll(now, &mut self.disks, &self.trace, closing, thorough));
+        self.failed_paths.mark(&mut self.disks);
         let paths: Vec<PathState> = self
             .disks
             .iter()
@@ -246,11 +294,11 @@ impl Observer {
                 device: &disk.device,
                 unusable: disk.unusable.as_ref(),
                 waiting: self.io.as_ref().and_then(|io| io.waiting(id)),
-                is_traced: disk.is_traced(&config.trace),
+                is_traced: disk.is_traced(&self.trace),
             })
             .collect();
-        let mut events = self.stalls.observe(now, config.trace.stall, &paths);
-        events.extend(self.serving.observe(now, &config.trace, self.io.as_ref()));
+        let mut events = self.stalls.observe(now, self.trace.stall, &paths);
+        events.extend(self.serving.observe(now, &self.trace, self.io.as_ref()));
         events.extend(self.redundancy.observe(now, &paths, &config.expect));
         Poll { events, slow: slow.unwrap_or_default(), interval: None }
     }
@@ -269,18 +317,18 @@ impl Observer {
     }
 
     fn close(&mut self, last: bool) -> Result<Poll> {
-        let config = self.config.get();
         let present = disks::scan(&self.disks, clock::moment());
         let before = std::mem::replace(&mut self.disks, present);
+        self.update_selectors();
         let poll = self.poll_requests(last);
-        self.sampler.ask(&self.wanted(last));
+        self.sampler.ask(&self.wanted());
         let now = clock::now();
         let length = now.moment - self.began.moment;
         let mut interval = Interval { start: self.began.time, length, ..Interval::default() };
         self.began = now;
         self.polls_done = 0;
         if let Some(io) = &mut self.io {
-            io.close(&mut interval, &before, &self.disks, &config.trace)?;
+            io.close(&mut interval, &before, &self.disks, &self.trace)?;
         }
         self.stalls.note_interval(&interval, config.trace.stall);
         let activity = &mut interval.activity;
@@ -288,6 +336,12 @@ impl Observer {
             let device =
                 activity.devices.entry(id).or_insert_with(|| DeviceActivity::of(disk.device.clone()));
             device.unusable.clone_from(&disk.unusable);
+        }
+        if self.identifies_disks {
+            hardware_id::assign(&mut activity.devices, &mut self.disks);
+        }
+        if let Some(selectors) = &mut self.selectors {
+            selectors.note_targets(&self.trace, activity);
         }
         Tenants::bound_interval(activity);
         self.tenants.describe(activity);
@@ -299,6 +353,7 @@ impl Observer {
         }
         // The sampler may still speak of a controller that has just gone.
         activity.context.controllers.retain(|_, controller| controller.state.is_some());
+        self.drives.describe(activity);
         self.priorities.observe(activity);
         self.update_priorities();
         if let Some(io) = &mut self.io {

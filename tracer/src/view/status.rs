@@ -140,6 +140,12 @@ fn unwatched_line(unwatched: &Unwatched) -> String {
         }
         Unwatched::WatchdogFailed => "Pause storms are not watched: the watchdog is not working.".into(),
         Unwatched::NoPort => "Pause storms are not watched: no watched port has pause counters.".into(),
+        Unwatched::UnreadablePort => {
+            "Pause storms are not watched on a port whose counters cannot be read.".into()
+        }
+        Unwatched::Selector => {
+            "A disk or interface in the configuration is not watched: see selectors below.".into()
+        }
         Unwatched::Ports(ports) => {
             format!(
                 "Pause storms are not watched on {}: the state is unknown.",
@@ -305,6 +311,8 @@ mod tests {
             ),
             ("/sources", json!({"block": null}), "the watchdog is off"),
             ("/sources/nic", json!("it hangs"), "the watchdog is not working"),
+            ("/sources", json!({"block": null, "nic": null, "ports": "eth1"}), "cannot be read"),
+            ("/sources", json!({"block": null, "nic": null, "selectors": "sdx"}), "in the configuration"),
             ("/pfc", json!([]), "no watched port has pause counters"),
             ("/pfc/0/state", json!("unknown"), "not watched on eth0"),
         ] {
