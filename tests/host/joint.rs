@@ -1,4 +1,4 @@
-//! `report` of several files and hosts, on real recordings of both ends that release 0.1.0 made. The
+//! `report` of several files and hosts, on real recordings of both ends that the first release made. The
 //! verdicts are model-labelled. A script stands in for ssh.
 
 use nvmelag_tests::{Output, ROOT, Scratch, Value, items, number, run, sh, wait_until};

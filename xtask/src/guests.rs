@@ -245,12 +245,12 @@ pub fn run_on_other_platforms(only: Option<Kernel>, filter: &[String]) -> Result
     lab::install()?;
     let programs = Programs::build()?;
     shell::all(only.map_or(Kernel::OTHERS.to_vec(), |only| vec![only]).into_iter().map(|kernel| {
-        // The tests of the probes count on fentry, which arm64 has only from Linux 6.4.
-        let has_fentry = kernel != Kernel::V6_1Arm64;
+        // The tests of the probes have never been run there.
+        let takes_probe_tests = kernel != Kernel::V6_1Arm64;
         let is_wanted = |test: &str| {
             test.starts_with(ON_OLD_KERNEL)
                 || test.starts_with(ON_ARM64)
-                || has_fentry && tests_the_probes(test)
+                || takes_probe_tests && tests_the_probes(test)
         };
         let plan = Plan { kernel: Some(kernel), is_soak: false, filter };
         run_some(&programs, &plan, is_wanted)

@@ -1,4 +1,4 @@
-//! Verdicts on recordings of real faults in a noisy emulated guest, made by release 0.1.0 and cut down.
+//! Verdicts on recordings of real faults in a noisy emulated guest, made by the first release and cut down.
 //! The verdicts are model-labelled.
 
 use nvmelag_tests::{ROOT, Value, items, run, sh};

@@ -68,7 +68,7 @@ pub struct Target {
     pub initiator: Arc<Initiator>,
     /// Service times of the commands that succeeded.
     pub queues: BTreeMap<Queue, Histogram>,
-    /// The same commands by namespace. Empty in the recordings of release 0.1.0, and on a very large
+    /// The same commands by namespace. Empty in the oldest recordings, and on a very large
     /// target it may lack some namespaces.
     pub namespaces: BTreeMap<Nsid, ServedNamespace>,
     pub errors: Tally<Queue>,

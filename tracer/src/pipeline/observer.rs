@@ -330,7 +330,7 @@ impl Observer {
         if let Some(io) = &mut self.io {
             io.close(&mut interval, &before, &self.disks, &self.trace)?;
         }
-        self.stalls.note_interval(&interval, config.trace.stall);
+        self.stalls.note_interval(&interval, self.trace.stall);
         let activity = &mut interval.activity;
         for (&id, disk) in self.selected() {
             let device =

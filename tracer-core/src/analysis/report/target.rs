@@ -44,7 +44,7 @@ pub struct TargetReport {
     pub mean_depth: f64,
     /// `None` if unanswered commands were not looked for.
     pub oldest_inflight_ns: Option<Nanos>,
-    /// `None` in the recordings of release 0.1.0.
+    /// `None` in the oldest recordings.
     pub namespaces: Option<Vec<NamespaceReport>>,
     pub queues: Vec<TargetQueue>,
     pub timeline: Vec<Point>,

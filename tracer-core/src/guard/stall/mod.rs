@@ -5,8 +5,8 @@
 //! steps all looks well for a moment, as it does between the requests of a slow run. So a stall ends
 //! only once the namespace has stayed calm for a while, and its end is dated back to when the calm began.
 
-mod outcome;
 mod age;
+mod outcome;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -14,8 +14,8 @@ mod wording;
 
 use std::collections::BTreeMap;
 
-use self::outcome::Outcome;
 pub use self::age::KernelAge;
+use self::outcome::Outcome;
 pub use self::target::TargetStalls;
 use super::namespace::{Namespace, PathState};
 use crate::model::{
