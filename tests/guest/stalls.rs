@@ -1,6 +1,8 @@
 //! Stuck I/O, while it is stuck.
 
-use nvmelag_tests::{Daemon, Fio, Tracer, Value, device, disk_stat, fio, number, sh, wait_for_reads};
+use nvmelag_tests::{
+    Daemon, Fio, Tracer, Value, device, disk_stat, fio, number, sh, wait_for_reads, wait_until,
+};
 
 use crate::{Lab, path_on};
 
@@ -87,6 +89,8 @@ fn assert_one_stall(daemon: &mut Daemon, disk: &str, fault: impl FnOnce(&mut Dae
     let before = daemon.count("io_resumed");
     fault(daemon);
     let stalled = daemon.next("io_stalled");
+    // A controller is down from the start of its reset, and gives its requests up later.
+    wait_until("the request to be parked", || disk_stat(&path_on(1))[8] == 0);
     // Longer than the calm that would end a stall.
     let tracer = Tracer::start("");
     tracer.wait_for_intervals(4);

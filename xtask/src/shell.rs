@@ -82,9 +82,15 @@ fn cannot_start(command: &Command) -> String {
     format!("cannot run {}", command.get_program().display())
 }
 
+/// Without its folder and environment, which would bury it.
+fn command_line(command: &Command) -> String {
+    let words = std::iter::once(command.get_program()).chain(command.get_args());
+    words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ")
+}
+
 pub fn run(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| cannot_start(command))?;
-    ensure!(status.success(), "{command:?} ended with {status}");
+    ensure!(status.success(), "`{}` ended with {status}", command_line(command));
     Ok(())
 }
 
@@ -99,7 +105,7 @@ pub fn all(results: impl IntoIterator<Item = Result<()>>) -> Result<()> {
 /// Runs a command and gives its standard output.
 pub fn read(command: &mut Command) -> Result<String> {
     let output = command.stderr(Stdio::inherit()).output().with_context(|| cannot_start(command))?;
-    ensure!(output.status.success(), "{command:?} ended with {}", output.status);
+    ensure!(output.status.success(), "`{}` ended with {}", command_line(command), output.status);
     Ok(String::from_utf8_lossy(&output.stdout).trim_end().to_owned())
 }
 
