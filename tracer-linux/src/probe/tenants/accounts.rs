@@ -53,6 +53,10 @@ impl Accounts {
         for (&disk, activity) in &*devices {
             unclaimed.extend(activity.ops.iter().map(|(&op, latency)| ((disk, op), Unclaimed::of(latency))));
         }
+        // A wait can come one drain after its request, when its disk has done nothing more.
+        for piece in &waits {
+            devices.entry(DiskId(piece.key.disk)).or_default();
+        }
         let mut give = |pieces: &[Piece]| {
             for pieces in pieces.chunk_by(continues) {
                 if let Some(activity) = devices.get_mut(&DiskId(pieces[0].key.disk)) {
@@ -98,5 +102,26 @@ fn add_pieces(activity: &mut DeviceActivity, cgroup: Option<Cgroup>, pieces: &[P
     if !has(Key::WAIT) {
         usage.bytes += pieces.iter().map(|piece| piece.bytes).sum::<u64>();
         usage.total.merge_from(&times);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+    use nvmelag_common::cell::Set;
+
+    use super::*;
+
+    #[test]
+    fn a_wait_that_is_drained_after_its_disks_last_request_still_counts() {
+        let key = Key { disk: 9, group: 20, flags: Key::WAIT, ..Key::zeroed() };
+        let wait = Piece { key, counts: [1, 0, 0, 0, 0, 0, 0, 0], sum: 700, bytes: 0 };
+        let mut devices = BTreeMap::new();
+        Accounts::new(Shared::anonymous(size_of::<Set>())).drain_into(
+            &mut devices,
+            Waits(vec![wait]),
+            |_| None,
+        );
+        assert_eq!(devices[&DiskId(9)].wait().count(), 1);
     }
 }
