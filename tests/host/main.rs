@@ -20,6 +20,7 @@ mod prometheus;
 mod recordings;
 mod sampling;
 mod selectors;
+mod snapshots;
 mod sweep;
 mod tenants;
 mod tracing;

@@ -96,15 +96,18 @@ struct Writer {
     scrape_seconds: usize,
     /// The labels of the target that is being scraped.
     target: String,
-    /// When it stops answering.
+    /// When it is first scraped, and when it stops answering.
+    since: u64,
     until: u64,
+    /// The seconds by which its clock is ahead.
+    ahead: f64,
 }
 
 impl Writer {
     fn series(&mut self, name: &str, labels: &str, value: impl Fn(u64) -> Option<f64>) {
         let comma = if labels.is_empty() { "" } else { "," };
         let series = format!("{name}{{{}{comma}{labels}}}", self.target);
-        for time in (0..self.until).step_by(self.scrape_seconds) {
+        for time in (self.since..self.until).step_by(self.scrape_seconds) {
             if let Some(value) = value(time) {
                 writeln!(self.out, "{series} {value} {}", START + time).unwrap();
             }
@@ -129,11 +132,13 @@ impl Writer {
 
     fn incidents(&mut self, labels: &str, all: &[Range<u64>]) {
         let latest = |time: u64| all.iter().rfind(|each| (each.start..each.end + LINGERS).contains(&time));
+        let ahead = self.ahead;
+        self.series("nvmelag_incident_ongoing", labels, |time| latest(time)?.contains(&time).then_some(1.0));
         self.series("nvmelag_incident_start_timestamp_seconds", labels, |time| {
-            Some((START + latest(time)?.start) as f64)
+            Some((START + latest(time)?.start) as f64 + ahead)
         });
         self.series("nvmelag_incident_end_timestamp_seconds", labels, |time| {
-            Some((START + latest(time)?.end.min(time)) as f64)
+            Some((START + latest(time)?.end.min(time)) as f64 + ahead)
         });
     }
 
@@ -150,7 +155,11 @@ impl Writer {
 
     fn daemon(&mut self, cluster: &str, name: &str, number: usize, first_port: usize) {
         self.target = format!(r#"cluster="{cluster}",job="nvmelag",instance="{name}:10420""#);
-        self.until = if (cluster, name) == ("b", "h0001") { minutes(0, 30).end } else { 2 * HOUR };
+        self.until = match (cluster, name) {
+            ("b", "h0001") => minutes(0, 30).end,
+            ("down", _) => minutes(0, 1).end,
+            _ => 2 * HOUR,
+        };
         self.info("nvmelag_build_info", r#"version="0.2.0""#);
         self.info("nvmelag_source_up", r#"source="block""#);
         // A relabelling rule drops this host's name.
@@ -270,21 +279,90 @@ impl Writer {
     }
 }
 
-/// A real Prometheus into which the fleet has been backfilled.
-pub fn prometheus(scrape_seconds: usize) -> Prometheus {
+fn backfilled(scrape_seconds: usize, write: impl FnOnce(&mut Writer)) -> Prometheus {
     let folder = Scratch::default();
     let out = BufWriter::new(File::create(format!("{folder}/samples")).unwrap());
-    let mut writer = Writer { out, scrape_seconds, target: String::new(), until: 0 };
-    (0..10).for_each(|host| writer.initiator("b", host));
-    (0..1000).for_each(|host| writer.initiator("a", host));
-    (0..FIRST_APPLIANCE).for_each(|target| writer.target(target));
-    (0..2 * SWITCHES_IN_A_RAIL)
-        .for_each(|number| writer.switch(&switch_name(number / SWITCHES_IN_A_RAIL, number)));
-    writer.other_switches();
+    let mut writer = Writer { out, scrape_seconds, target: String::new(), since: 0, until: 0, ahead: 0.0 };
+    write(&mut writer);
     writeln!(writer.out, "# EOF").unwrap();
     writer.out.flush().unwrap();
     sh(format!(
         "cd {folder}; TMPDIR=. promtool tsdb create-blocks-from openmetrics samples data; rm samples"
     ));
     Prometheus::serving(folder, "", "")
+}
+
+/// A real Prometheus into which the fleet has been backfilled.
+pub fn prometheus(scrape_seconds: usize) -> Prometheus {
+    backfilled(scrape_seconds, |writer| {
+        (0..10).for_each(|host| writer.initiator("b", host));
+        (0..1000).for_each(|host| writer.initiator("a", host));
+        (0..FIRST_APPLIANCE).for_each(|target| writer.target(target));
+        (0..2 * SWITCHES_IN_A_RAIL)
+            .for_each(|number| writer.switch(&switch_name(number / SWITCHES_IN_A_RAIL, number)));
+        writer.other_switches();
+    })
+}
+
+/// The end of the window in which [`pairs`] has its troubles.
+pub const PAIRS_END: &str = "--until 2024-01-01T01:10:00Z";
+
+/// Small clusters, each of the initiator `app` and the target `store`, and each named for what happens in it.
+pub fn pairs() -> Prometheus {
+    const PATH: &str = r#"device="nvme0c0n1""#;
+    const UNDECIDED: &str = r#"cause="fabric_or_target",confidence="possible""#;
+    const STORM: &str = r#"cause="pfc_storm",confidence="proven",culprit_kind="port",culprit="eth0""#;
+    let (ended, lasting) = ([minutes(6, 7)], [minutes(8, 30)]);
+    let served = format!(r#"device="{}""#, nqn(0));
+    let app = |writer: &mut Writer, cluster| {
+        writer.daemon(cluster, "app", 0, 1);
+        let path = format!(r#"{PATH},transport="rdma",address="traddr=10.0.0.1",nqn="{}""#, nqn(0));
+        writer.info("nvmelag_device_info", &path);
+        writer.info("nvmelag_device_port_info", &format!(r#"{PATH},interface="eth0""#));
+        writer.info("nvmelag_path_info", &format!(r#"{PATH},hostnqn="nqn.app""#));
+        writer.reads("nvme0c0n1", 0, 1.0);
+    };
+    let store = |writer: &mut Writer, cluster| {
+        writer.daemon(cluster, "store", 1, 1);
+        writer.info(
+            "nvmelag_target_port_info",
+            &format!(r#"nqn="{}",address="10.0.0.1",interface="eth0""#, nqn(0)),
+        );
+    };
+    backfilled(15, |writer| {
+        let loss = r#"cause="fabric_loss",confidence="likely",culprit_kind="path",culprit="nvme0c0n1""#;
+        let flood = r#"cause="interference",confidence="likely",culprit_kind="host",culprit="nqn.app""#;
+        for (cluster, at_app, at_store) in [("loss", loss, UNDECIDED), ("flood", UNDECIDED, flood)] {
+            app(writer, cluster);
+            writer.incidents(&format!("{PATH},{at_app}"), &ended);
+            store(writer, cluster);
+            writer.incidents(&format!("{served},{at_store}"), &ended);
+        }
+        // Their series begin minutes before the storm, or in it.
+        for (cluster, since) in [("young", minutes(3, 4).start), ("younger", ended[0].start + 15)] {
+            writer.since = since;
+            app(writer, cluster);
+            writer.incidents(&format!("{PATH},{STORM}"), &ended);
+            writer.storms(0, "rx", &ended);
+            store(writer, cluster);
+            writer.incidents(STORM, &ended);
+            writer.storms(0, "tx", &ended);
+        }
+        writer.since = 0;
+        // The last two do not export their clock.
+        for (cluster, ahead, when, has_clock) in [
+            ("behind", -120.0, &lasting, true),
+            ("ahead", 240.0, &ended, true),
+            ("behind-untold", -120.0, &lasting, false),
+            ("ahead-untold", 240.0, &ended, false),
+        ] {
+            writer.ahead = ahead;
+            app(writer, cluster);
+            writer.series("nvmelag_time_seconds", "", |time| {
+                has_clock.then_some((START + time) as f64 + ahead)
+            });
+            writer.incidents(&format!("{PATH},{UNDECIDED}"), when);
+        }
+        app(writer, "down");
+    })
 }
