@@ -1,6 +1,6 @@
 //! `fleet`, on a real Prometheus.
 
-use nvmelag_tests::synthetic_fleet::{self, HEALTHY_HOUR, TROUBLED_HOUR};
+use nvmelag_tests::synthetic_fleet::{self, HEALTHY_HOUR, PAIRS_END, TROUBLED_HOUR};
 use nvmelag_tests::{Daemon, Loop, Output, Prometheus, Receiver, Scratch, Value, items, run};
 
 fn lines(list: &Value, line: impl Fn(&Value) -> String) -> Vec<String> {
@@ -95,6 +95,44 @@ fn fleet(url: &str, arguments: &str) -> Output {
     run(format!("nvmelag fleet --prometheus '{url}' {arguments}"))
 }
 
+/// Each incident of one of the small clusters, as `start cause confidence culprit`.
+fn told(prometheus: &Prometheus, cluster: &str, since: &str) -> Vec<String> {
+    let arguments = format!("--json --since {since} {PAIRS_END} --match 'cluster=\"{cluster}\"'");
+    let report = fleet(&prometheus.url(), &arguments).exits(1).json();
+    lines(&report["incidents"], |each| {
+        assert!(items(&each["causes"]).iter().all(|cause| cause["share"].is_null()), "{each:#}");
+        let (start, culprit) = (&each["start"].as_str().unwrap()[11..19], &each["culprit"]);
+        let state = if each["ongoing"] == true { "ongoing" } else { "ended" };
+        format!(
+            "{start} {state} {} {}: {} of {}",
+            each["cause"], each["confidence"], culprit["name"], culprit["host"]
+        )
+    })
+}
+
+#[test]
+fn a_fleet_claims_no_more_than_its_hosts_and_depends_neither_on_the_window_nor_on_their_clocks() {
+    let prometheus = synthetic_fleet::pairs();
+    let told = |cluster, since| told(&prometheus, cluster, since);
+    assert_eq!(told("loss", "10m"), ["01:06:00 ended fabric_loss likely: nvme0c0n1 of app"]);
+    assert_eq!(told("flood", "10m"), ["01:06:00 ended interference likely: app of app"]);
+    for (cluster, since) in [("young", "10m"), ("young", "7d"), ("younger", "1h"), ("younger", "7d")] {
+        assert_eq!(
+            told(cluster, since),
+            ["01:06:00 ended pfc_storm proven: eth0 of store"],
+            "{cluster} {since}"
+        );
+    }
+    for cluster in ["behind", "behind-untold"] {
+        assert_eq!(told(cluster, "1m"), ["01:08:00 ongoing fabric_or_target possible: null of null"]);
+    }
+    for cluster in ["ahead", "ahead-untold"] {
+        assert_eq!(told(cluster, "10m"), ["01:06:00 ended fabric_or_target possible: null of null"]);
+    }
+    let down = fleet(&prometheus.url(), &format!("{PAIRS_END} --match 'cluster=\"down\"'")).exits(2);
+    assert!(down.stderr.contains("nothing could be judged"), "{down:?}");
+}
+
 #[test]
 fn a_real_daemon_is_seen_and_a_sample_limit_is_no_all_clear() {
     let disk = Loop::new("");
@@ -164,6 +202,6 @@ fn a_tenant_that_its_host_does_not_name_is_still_the_culprit() {
     let report =
         fleet(&format!("http://{}", mock.address), &format!("{HEALTHY_HOUR} --json")).exits(1).json();
     let incident = items(&report["incidents"]).iter().find(|each| each["cause"] == "interference").unwrap();
-    assert!(incident["summary"].as_str().unwrap().ends_with("lies with a tenant of db1."), "{incident}");
+    assert!(incident["summary"].as_str().unwrap().ends_with("lies with a tenant of host db1."), "{incident}");
     assert!(incident["command"].as_str().unwrap().starts_with("nvmelag report --host db1 "));
 }

@@ -188,3 +188,38 @@ fn hosts_are_asked_together_and_one_that_fails_costs_only_its_own_part() {
     report(&folder, "--config nameless --host a").refuses("{host}");
     run(format!("test -e {folder}/made")).exits(1);
 }
+
+/// The incidents of recordings in `incidents/`, as `cause: culprit`, in the order of their starts.
+fn blamed(files: &str) -> Vec<String> {
+    let report =
+        run(format!("cd {ROOT}/tests/host/incidents; nvmelag report --json {files}")).exits(0).json();
+    let mut incidents = items(&report["incidents"]).to_vec();
+    incidents.sort_by_key(|incident| incident["start"].to_string());
+    let told = |each: &Value| {
+        let culprit = &each["culprit"];
+        format!("{}: {} {} of {}", each["cause"], culprit["kind"], culprit["name"], culprit["host"])
+    };
+    incidents.iter().map(|each| told(each).replace('"', "")).collect()
+}
+
+/// In emulated guests: a slow volume, then writes from gpu2 at a depth of 48, and then a storm from gpu2.
+#[test]
+fn an_initiator_that_floods_its_target_is_named_and_the_wire_is_not_blamed() {
+    assert_eq!(
+        blamed("three-hosts.gpu1.nvmelag three-hosts.gpu2.nvmelag three-hosts.store1.nvmelag"),
+        [
+            "target: target nqn.2026-01.org.example:dataset of store1",
+            "interference: host gpu2 of gpu2",
+            "pfc_storm: port pfc0 of gpu2"
+        ]
+    );
+    assert!(blamed("three-hosts.gpu2.nvmelag").iter().all(|told| !told.starts_with("fabric:")));
+}
+
+#[test]
+fn a_tenant_stays_the_culprit_when_the_targets_recording_is_added() {
+    let expected = ["interference: tenant /system.slice/slurmstepd.scope of gpu1"];
+    assert_eq!(blamed("slurm.gpu1.nvmelag"), expected);
+    assert_eq!(blamed("slurm.gpu1.nvmelag slurm.store1.nvmelag"), expected);
+    assert_eq!(blamed("slurm.store1.nvmelag slurm.gpu1.nvmelag"), expected);
+}

@@ -1,17 +1,15 @@
 //! What other users of the host can read and block, and what a bundle gives away.
 
-use nvmelag_tests::{Background, Daemon, Loop, ROOT, Receiver, Scratch, Signal, items, run, sh, wait_until};
+use nvmelag_tests::synthetic_fleet::{self, HEALTHY_HOUR};
+use nvmelag_tests::{Background, Daemon, Loop, ROOT, Scratch, Signal, items, run, sh, wait_until};
 
 use crate::{ALONE, as_nobody};
 
 const NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
-/// A mock Prometheus gives this for every query.
-const ONE_HOST: &str =
-    r#"{"status":"success","data":{"result":[{"metric":{"instance":"a:1"},"value":[1,"1"]}]}}"#;
 
 #[test]
 fn every_output_file_is_private_and_a_hyphen_is_stdout() {
-    let (disk, folder, prometheus) = (Loop::new(""), Scratch::default(), Receiver::answering(&[], ONE_HOST));
+    let (disk, folder, prometheus) = (Loop::new(""), Scratch::default(), synthetic_fleet::pairs());
     let daemon = Daemon::start(ALONE);
     wait_until("an interval", || daemon.ask("report --json").code == Some(0));
     let recordings = format!("{ROOT}/tests/host/incidents");
@@ -21,7 +19,7 @@ fn every_output_file_is_private_and_a_hyphen_is_stdout() {
         (format!("report {recordings}/checkpoint.nvmelag --html"), "<html"),
         (format!("report {recordings}/checkpoint.nvmelag --hlog"), "#["),
         (format!("report {recordings}/checkpoint.nvmelag {recordings}/storms.nvmelag --html"), "<html"),
-        (format!("fleet --prometheus http://{} --html", prometheus.address), "<html"),
+        (format!("fleet --prometheus {} {HEALTHY_HOUR} --html", prometheus.url()), "<html"),
     ] {
         let script = format!(
             "cd {folder}; umask 0; rm -f out; echo old > out; nvmelag {command} out > /dev/null
@@ -62,7 +60,7 @@ fn another_users_locks_stop_neither_the_daemon_nor_a_release() {
 
 #[test]
 fn a_user_who_may_not_read_the_default_configuration_is_told_and_still_answered() {
-    let (folder, prometheus) = (Scratch::default(), Receiver::answering(&[], ONE_HOST));
+    let (folder, prometheus) = (Scratch::default(), synthetic_fleet::pairs());
     let program = as_nobody(&folder, "");
     let reading =
         folder.write("reading", "rx_prio3_packets: 5\ntx_prio3_pause: 10\ntx_prio3_pause_duration: 608\n");
@@ -83,7 +81,7 @@ fn a_user_who_may_not_read_the_default_configuration_is_told_and_still_answered(
     let audit = warned("check --json");
     let unknown = items(&audit["checks"]).iter().find(|check| check["subject"] == "configuration");
     assert_eq!(unknown.unwrap()["result"], "unknown");
-    let fleet = warned(&format!("fleet --json --prometheus http://{}", prometheus.address));
+    let fleet = warned(&format!("fleet --json --prometheus {} {HEALTHY_HOUR}", prometheus.url()));
     assert!(fleet["complete"] == false && fleet["notes"].to_string().contains("no switch was asked"));
     for independent in ["report recording", "compare recording recording"] {
         assert_eq!(ask(independent).exits(0).stderr, "");

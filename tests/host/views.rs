@@ -262,3 +262,29 @@ fn top_reaches_24_disks_at_80_by_24_while_the_daemon_hangs() {
     terminal.close();
     load.stop();
 }
+
+#[test]
+fn every_recorded_incident_says_what_happened_who_is_to_blame_and_what_to_do_in_five_lines() {
+    let text = sh(format!(
+        "cd {ROOT}/tests/host; for file in faults/recordings/*.nvmelag incidents/*.nvmelag; do nvmelag report $file; done
+         nvmelag report incidents/three-hosts.*; nvmelag report incidents/slurm.*"
+    ));
+    let incidents: Vec<&str> = text.split("\n\n").filter(|paragraph| paragraph.starts_with('#')).collect();
+    assert!(incidents.len() > 40, "{text}");
+    for incident in incidents {
+        let is_further = |line: &str| line.starts_with("   Also: ") || line.starts_with("   Affected: ");
+        let brief: Vec<&str> = incident.lines().take_while(|line| !is_further(line)).collect();
+        assert!(brief.len() <= 5 && brief.iter().any(|line| line.starts_with("   Next: ")), "{incident}");
+        assert!(brief.iter().all(|line| line.chars().count() <= 100 && !line.ends_with('…')), "{incident}");
+    }
+}
+
+#[test]
+fn a_page_begins_with_the_verdict_and_the_worst_devices_latency_iops_and_throughput() {
+    for files in ["three-hosts.gpu1.nvmelag", "three-hosts.*"] {
+        let page = sh(format!("cd {ROOT}/tests/host/incidents; nvmelag report {files} --html -"));
+        let marks = ["id=\"incident-1\"", "Culprit", "<svg", ">IOPS", ">Throughput", "id=\"incident-2\""];
+        let places = marks.map(|mark| page.find(mark).unwrap_or_else(|| panic!("{files} has no {mark}")));
+        assert!(places.is_sorted(), "{files}: {places:?}");
+    }
+}

@@ -162,6 +162,8 @@ impl Writer {
         };
         self.info("nvmelag_build_info", r#"version="0.2.0""#);
         self.info("nvmelag_source_up", r#"source="block""#);
+        let (ahead, has_clock) = (self.ahead, !cluster.ends_with("untold"));
+        self.series("nvmelag_time_seconds", "", |time| has_clock.then_some((START + time) as f64 + ahead));
         // A relabelling rule drops this host's name.
         if (cluster, name) != ("b", "h0002") {
             self.info("nvmelag_host_info", &format!(r#"host_name="{name}""#));
@@ -350,17 +352,14 @@ pub fn pairs() -> Prometheus {
         }
         writer.since = 0;
         // The last two do not export their clock.
-        for (cluster, ahead, when, has_clock) in [
-            ("behind", -120.0, &lasting, true),
-            ("ahead", 240.0, &ended, true),
-            ("behind-untold", -120.0, &lasting, false),
-            ("ahead-untold", 240.0, &ended, false),
+        for (cluster, ahead, when) in [
+            ("behind", -120.0, &lasting),
+            ("ahead", 240.0, &ended),
+            ("behind-untold", -120.0, &lasting),
+            ("ahead-untold", 240.0, &ended),
         ] {
             writer.ahead = ahead;
             app(writer, cluster);
-            writer.series("nvmelag_time_seconds", "", |time| {
-                has_clock.then_some((START + time) as f64 + ahead)
-            });
             writer.incidents(&format!("{PATH},{UNDECIDED}"), when);
         }
         app(writer, "down");

@@ -30,10 +30,12 @@ enum Part {
     Scale,
     /// The time and memory of `fleet` on a synthetic fleet in a real Prometheus
     Fleet,
-    /// Precision and recall of diagnosis: the next two parts, reported apart
+    /// Precision and recall of diagnosis: the next three parts, reported apart
     Diagnosis,
     /// Diagnosis of seeded synthetic cases
     DiagnosisSynthetic,
+    /// Diagnosis of seeded synthetic clusters, from their recordings and as a fleet
+    DiagnosisClusters,
     /// Diagnosis of real faults, recorded afresh in a guest
     DiagnosisLab,
     /// Diagnosis of the recordings that the last diagnosis-lab left; boots nothing
@@ -75,11 +77,16 @@ pub fn run(options: &Options) -> Result<()> {
                 Cost::build()?.on_this_kernel("fleet")?;
             }
             Part::Diagnosis => {
-                // A set that falls short does not keep the other from being reported.
-                let synthetic = score_synthetic();
-                shell::all([synthetic, record_faults(options.repeats).and_then(|()| score_recorded())])?;
+                // A set that falls short does not keep the others from being reported.
+                let (synthetic, clusters) = (score_synthetic(), score_clusters());
+                shell::all([
+                    synthetic,
+                    clusters,
+                    record_faults(options.repeats).and_then(|()| score_recorded()),
+                ])?;
             }
             Part::DiagnosisSynthetic => score_synthetic()?,
+            Part::DiagnosisClusters => score_clusters()?,
             Part::DiagnosisLab => {
                 record_faults(options.repeats)?;
                 score_recorded()?;
@@ -142,7 +149,7 @@ fn scale() -> Result<()> {
 /// The command that prints one set's score, and fails if that is below the bars.
 fn judge(test: &str) -> Result<Command> {
     let mut command =
-        Command::new(shell::test_executable("--release --package nvmelag-core --test diagnosis")?);
+        Command::new(shell::test_executable("--release --package nvmelag-diagnosis --test diagnosis")?);
     command.env("RUST_BACKTRACE", "0").args(["--ignored", "--exact", "--nocapture", "--quiet", test]);
     Ok(command)
 }
@@ -150,6 +157,11 @@ fn judge(test: &str) -> Result<Command> {
 fn score_synthetic() -> Result<()> {
     say("diagnosis of SYNTHETIC cases, model-made and model-labelled");
     shell::run(&mut judge("the_synthetic_set")?)
+}
+
+fn score_clusters() -> Result<()> {
+    say("diagnosis of SYNTHETIC clusters, model-made and model-labelled");
+    shell::run(&mut judge("the_cluster_set")?)
 }
 
 fn score_recorded() -> Result<()> {

@@ -49,7 +49,7 @@ impl Label {
         self.blaming("path", path).blaming("path", &controller).blaming("port", port)
     }
 
-    /// As `tracer-core/tests/diagnosis` reads it.
+    /// As `tracer-diagnosis/tests/diagnosis` reads it.
     pub fn lasting(self, start: Timestamp, end: Timestamp) -> Value {
         json!({
             "cause": self.cause, "devices": self.devices, "culprits": self.culprits,

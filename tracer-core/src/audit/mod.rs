@@ -1,5 +1,6 @@
 //! `check`: a description of the host, and pure rules over it.
 
+pub mod congestion;
 pub mod description;
 mod fix;
 mod fleet;

@@ -28,21 +28,6 @@ pub enum Cause {
     Unknown,
 }
 
-impl Cause {
-    /// Whether a port, a link or a switch is a place to look.
-    pub fn may_be_the_wire(self) -> bool {
-        matches!(
-            self,
-            Self::PfcStorm
-                | Self::PfcCongestion
-                | Self::FabricLoss
-                | Self::Fabric
-                | Self::FabricOrTarget
-                | Self::PathFailover
-        )
-    }
-}
-
 /// How sure a cause is, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -50,7 +35,7 @@ impl Cause {
 pub enum Confidence {
     /// It fits, and so would something else.
     Possible,
-    /// Inferred, from timing or from who else was hurt.
+    /// Inferred, from timing or from which other disks were affected.
     Likely,
     /// Measured directly.
     Proven,

@@ -45,7 +45,7 @@ pub use nic::{Buffers, DcbxOwner, Driver, Dscp, Ets, NicSettings};
 pub use nvme_status::NvmeStatus;
 pub use pause::{Direction, Lane, Pause, PauseState, Priority, PriorityMask, Role};
 pub use selection::{Selection, Selector};
-pub use setup::Setup;
+pub use setup::{Setup, StoredBaselines};
 pub use source::{Source, Sources};
 pub use target::{Backing, Initiator, Nsid, PendingCommand, ServedNamespace, Target};
 pub use tenant::{Cgroup, IoLimit, PodNames, Tenant, TenantActivity, TenantKind, Tenants, Usage};

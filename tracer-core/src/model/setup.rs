@@ -3,8 +3,38 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::RawValue;
+
 use super::{Device, Nanos, Neighbour, NicSettings, Sampled, TraceDetail};
-use crate::analysis::diagnose::Baselines;
+
+/// What a daemon has learned to be normal, as JSON text. Only `nvmelag-diagnosis` knows its shape.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StoredBaselines(Option<Arc<str>>);
+
+impl StoredBaselines {
+    pub fn from_json(json: String) -> Self {
+        Self((json != "[]").then(|| json.into()))
+    }
+
+    pub fn json(&self) -> &str {
+        self.0.as_deref().unwrap_or("[]")
+    }
+}
+
+impl Serialize for StoredBaselines {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serde_json::from_str::<&RawValue>(self.json())
+            .map_err(serde::ser::Error::custom)?
+            .serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for StoredBaselines {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self::from_json(serde_json::Value::deserialize(deserializer)?.to_string()))
+    }
+}
 
 /// What holds for a whole run, and so heads its recording.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,7 +61,7 @@ pub struct Setup {
     /// `trace.p99_objective`, so that a recording is judged as its host was.
     pub p99_objective: Option<Nanos>,
     /// What the daemon knew to be normal, which may go back further than its recording.
-    pub baselines: Arc<Baselines>,
+    pub baselines: StoredBaselines,
 }
 
 impl Setup {

@@ -9,13 +9,13 @@ use nvmelag_common::cell;
 use nvmelag_common::row::{Key, TOTAL_COLUMN};
 
 use crate::metrics::{self, Format, Totals};
-use nvmelag_core::analysis::Analysis;
-use nvmelag_core::analysis::diagnose::Diagnosis;
 use nvmelag_core::guard::sampling;
 use nvmelag_core::model::{Cgroup, Interval, Nanos, Now, Selection, Setup, Tenants, TraceDetail, Transport};
 use nvmelag_core::recording::{FlightRecorder, Reader};
 use nvmelag_core::settings::RecorderConfig;
 use nvmelag_core::testing::path;
+use nvmelag_diagnosis::sources::host::Analysis;
+use nvmelag_diagnosis::sources::host::Diagnosis;
 use nvmelag_linux::host::tenants::TenantReader;
 use nvmelag_linux::probe::made_up::Maps;
 

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use nvmelag_core::analysis::fleet::{LabelName, Matchers};
 use nvmelag_core::model::Nanos;
 use nvmelag_core::recording::When;
+use nvmelag_diagnosis::sources::prometheus::{LabelName, Matchers};
 
 use super::positive;
 

@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 use nvmelag_core::model::{Nanos, TraceDetail};
 
 use super::{Devices, positive};
-use crate::view::report::Layout;
+use crate::view::document::Layout;
 
 /// What `--by` can split a report by.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -39,6 +39,7 @@ impl Tables {
             by_cgroup: self.by.contains(&By::Cgroup),
             all: self.all,
             is_chosen: !devices.names.is_empty(),
+            is_html: false,
         }
     }
 }

@@ -6,15 +6,17 @@ use std::sync::Mutex;
 use std::thread;
 
 use anyhow::{Result, anyhow, ensure};
-use nvmelag_core::analysis::fleet::{Answers, Doubt, Query, Question, Scope, Span, Survey};
 use nvmelag_core::text;
+use nvmelag_diagnosis::sources::prometheus::{
+    Answers, DataWarning, FleetSnapshot, Query, QueryKind, Scope, window,
+};
 use nvmelag_linux::clock;
 use nvmelag_linux::threads::lock;
 
 use crate::cli::Fleet;
 use crate::config::{Config, Url};
 use crate::files::output;
-use crate::view::fleet::{self, FleetReport};
+use crate::view::fleet::FleetReport;
 use crate::web::{Answer, Client, Limit, MemoryBudget, Prometheus};
 
 /// Prometheus runs twenty queries at once, and others need it too, most of all in an incident.
@@ -31,14 +33,14 @@ struct Gathered {
 }
 
 impl Gathered {
-    fn add(&mut self, question: Question, result: Result<Answer>) {
+    fn add(&mut self, kind: QueryKind, result: Result<Answer>) {
         match result {
             Ok(Answer { series, warnings }) => {
-                self.answers.insert(question, series);
+                self.answers.insert(kind, series);
                 self.warnings.extend(warnings);
             }
             Err(error) => {
-                self.failures.entry(format!("{error:#}")).or_default().insert(question.subject());
+                self.failures.entry(format!("{error:#}")).or_default().insert(kind.subject());
             }
         }
     }
@@ -52,7 +54,7 @@ impl Gathered {
                     while let Some(query) = next() {
                         log::debug!("asking for {}", query.promql);
                         let result = prometheus.ask(query);
-                        lock(&gathered).add(query.question, result);
+                        lock(&gathered).add(query.kind, result);
                     }
                 });
             }
@@ -74,11 +76,11 @@ impl Gathered {
 
 /// `config` is `None` if this user may not read it.
 pub fn run(options: &Fleet, config: Option<Config>) -> Result<ExitCode> {
-    let config_doubt = config.is_none().then_some(Doubt::UnreadableConfiguration);
+    let config_warning = config.is_none().then_some(DataWarning::UnreadableConfiguration);
     let config = config.unwrap_or_default();
     let url: Url = options.prometheus.parse().map_err(|problem| anyhow!("--prometheus: {problem}"))?;
     let scope = Scope {
-        window: Span::window(options.since, options.until, clock::now().time)?,
+        window: window(options.since, options.until, clock::now().time)?,
         matchers: options.matchers.clone().unwrap_or_default(),
         cluster_label: options.cluster_label.clone(),
     };
@@ -97,30 +99,39 @@ pub fn run(options: &Fleet, config: Option<Config>) -> Result<ExitCode> {
         anyhow!("cannot ask Prometheus at {url}: {error:#}{advice}")
     })?;
     let mut gathered = Gathered::default();
-    gathered.add(queries[0].question, Ok(hosts));
+    gathered.add(queries[0].kind, Ok(hosts));
     gathered.ask(&prometheus, &queries[1..]);
-    gathered.ask(&prometheus, &scope.switch_queries(&config.switches, &gathered.answers));
+    let mut later = scope.switch_queries(&config.switches, &gathered.answers);
+    later.extend(
+        scope.storm_queries(&gathered.answers).into_iter().chain(scope.clock_query(&gathered.answers)),
+    );
+    gathered.ask(&prometheus, &later);
 
     let problems = gathered.problems();
-    let mut survey = Survey::new(&scope, &config.switches, &gathered.answers);
-    survey.doubts.extend(config_doubt);
+    let mut snapshot = FleetSnapshot::new(&scope, &config.switches, &gathered.answers);
+    snapshot.warnings.extend(config_warning);
     drop(gathered);
     ensure!(
-        !survey.clusters.is_empty(),
+        !snapshot.clusters.is_empty(),
         "Prometheus at {url} has no nvmelag_build_info for this time{}. {}",
         if options.matchers.is_some() { " that --match selects" } else { "" },
         problems.first().map_or("Does it scrape the daemons?", String::as_str)
     );
-    let report = FleetReport::new(&survey, scope.window, &problems);
+    let report = FleetReport::new(&snapshot, scope.window, &problems);
     if let Some(path) = &options.html {
-        output::write(path, fleet::html(&report).as_bytes())?;
+        output::write(path, report.html().as_bytes())?;
     } else {
-        output::present(&report, options.json, |report| fleet::text(report, options.all))?;
+        output::present(&report, options.json, |report| report.text(options.all))?;
     }
     let has_incident = !report.incidents.is_empty();
     ensure!(
         has_incident || problems.is_empty(),
         "Prometheus did not answer in full, so there may be an incident"
+    );
+    let mut hosts = snapshot.clusters.iter().flat_map(|cluster| &cluster.hosts);
+    ensure!(
+        has_incident || hosts.any(|host| host.is_judged),
+        "nothing could be judged: every host is down, or watches neither disks nor ports"
     );
     Ok(super::found(has_incident))
 }

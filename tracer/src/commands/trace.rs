@@ -22,9 +22,9 @@ use crate::files::output;
 use crate::logging;
 use crate::pipeline::Output;
 use crate::view;
-use nvmelag_core::analysis::Analysis;
 use nvmelag_core::model::{Histogram, Interval, Merge, Nanos, SlowRequest, TraceDetail};
 use nvmelag_core::text;
+use nvmelag_diagnosis::sources::host::Analysis;
 use nvmelag_linux::clock;
 use nvmelag_linux::probe::Options;
 

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use nvmelag_core::analysis::diagnose::Baselines;
 use nvmelag_core::model::{Moment, Nanos};
+use nvmelag_diagnosis::Baselines;
 use nvmelag_linux::clock;
 
 use crate::errand::Errand;

@@ -1,168 +1,76 @@
-//! Diagnoses each interval as it comes, and tells of the latency spikes that begin and end.
+//! Turns the daemon's diagnosis into events and reports.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use nvmelag_core::analysis::diagnose::{Affected, Baselines, Diagnosis, Incident};
 use nvmelag_core::analysis::report::IncidentReport;
-use nvmelag_core::model::{Detail, Event, Interval, Nanos, Neighbour, Reason};
+use nvmelag_core::model::{Detail, Event, Interval, Nanos};
+use nvmelag_diagnosis::Baselines;
+use nvmelag_diagnosis::sources::host::{Monitor, SpikeChange};
+use nvmelag_diagnosis::topology::Host;
 
-use crate::view;
+use crate::view::incident::{self, Wording};
 
-/// `status` lists an incident for this long after its end.
-const REMEMBERED: Nanos = Nanos::secs(3600);
-/// Throttling that has gone on for this long is how the host is set up. It would keep `status --strict`
-/// failing for ever, so from then on only reports tell of it.
-const ROUTINE_AFTER: Nanos = Nanos::secs(900);
-/// It lists no more than these. Ongoing ones come first.
-const MAX_LISTED: usize = 100;
-
-/// A device's spike that has been announced.
-struct Spike {
-    start: Event,
-    /// From when the trouble began, which is earlier than when it was certain, to the end of the last interval.
-    age: Nanos,
-}
-
-/// The daemon's diagnosis.
 pub struct Incidents {
-    /// The switch port of each interface, as last read.
-    pub neighbours: BTreeMap<String, Neighbour>,
-    diagnosis: Diagnosis,
-    /// As of the last interval.
-    latest: Vec<Incident>,
-    /// The end of that interval, by the clock that dates them.
-    latest_at: Timestamp,
-    spikes: BTreeMap<String, Spike>,
+    pub monitor: Monitor,
+    /// By device: the start of each spike that is under way.
+    starts: BTreeMap<String, Event>,
 }
 
 impl Incidents {
     pub fn new(baselines: Baselines) -> Self {
-        Self {
-            neighbours: BTreeMap::new(),
-            diagnosis: Diagnosis::new(baselines, None),
-            latest: Vec::new(),
-            latest_at: Timestamp::default(),
-            spikes: BTreeMap::new(),
+        Self { monitor: Monitor::new(baselines), starts: BTreeMap::new() }
+    }
+
+    fn event(&mut self, change: SpikeChange, now: Timestamp) -> Option<Event> {
+        match change {
+            SpikeChange::Began(device) => {
+                let (incident, affected) = self.monitor.latest_of(&device)?;
+                let detail = Detail::LatencySpike { device: device.clone(), cause: Some(incident.cause()) };
+                let start =
+                    Event::new(now, detail, incident::device_summary(incident, affected)).identified(&device);
+                self.starts.insert(device, start.clone());
+                Some(start)
+            }
+            SpikeChange::Ended { device, reason, lasted, since_last_seen } => {
+                let message = incident::spike_ended(&device, reason, lasted, since_last_seen);
+                let mut end = self.starts.remove(&device)?.end(now, lasted, reason, message)?;
+                if let Detail::LatencySpikeEnded { cause, .. } = &mut end.detail
+                    && let Some((incident, _)) = self.monitor.latest_of(&device)
+                {
+                    *cause = Some(incident.cause());
+                }
+                Some(end)
+            }
         }
     }
 
     /// Gives the events to announce.
     pub fn observe(&mut self, interval: &Interval, objective: Option<Nanos>) -> Vec<Event> {
-        self.diagnosis.objective = objective;
-        self.diagnosis.neighbours.clone_from(&self.neighbours);
-        let mut ended = self.diagnosis.observe(interval);
-        self.diagnosis.forget(REMEMBERED);
-        self.latest = self.diagnosis.incidents_by_present_clock();
-        let now = interval.end();
-        self.latest_at = now;
-        for spike in self.spikes.values_mut() {
-            spike.age = spike.age + interval.length;
-        }
-
-        // The namespaces of a subsystem that this host serves share its name, and so its spike.
-        let goes_on = |device: &str| {
-            self.diagnosis.spiking().any(|(name, age)| name == device && age > interval.length)
-        };
-        ended.retain(|end| !goes_on(&end.device));
-        let mut events: Vec<Event> =
-            ended.iter().filter_map(|end| self.end(&end.device, end.reason, now)).collect();
-        let unannounced = self.diagnosis.spiking().filter(|(device, _)| !self.spikes.contains_key(*device));
-        let begun: BTreeMap<_, _> = unannounced
-            .filter_map(|(device, age)| Some((device.to_owned(), self.begin(device, age, now)?)))
-            .collect();
-        for (device, spike) in begun {
-            events.push(spike.start.clone());
-            self.spikes.insert(device, spike);
-        }
-        events
-    }
-
-    /// See [`Diagnosis::is_troubled`].
-    pub fn is_troubled(&self, wait_needs_probes: bool) -> bool {
-        self.diagnosis.is_troubled(wait_needs_probes)
-    }
-
-    /// See [`Diagnosis::controllers_in_incident`].
-    pub fn controllers_in_incident(&self) -> std::collections::BTreeSet<String> {
-        self.diagnosis.controllers_in_incident()
-    }
-
-    /// The incident in which a device suffered last, with what it went through.
-    fn account_of(&self, device: &str) -> Option<(&Incident, &Affected)> {
-        let all = self
-            .latest
-            .iter()
-            .flat_map(|incident| incident.affected.iter().map(move |each| (incident, each)));
-        let episodes = all.filter(|(_, each)| {
-            each.device.name == device && !each.symptom.is_standing() && !each.symptom.is_ceiling()
-        });
-        episodes.max_by_key(|(_, each)| each.end)
-    }
-
-    fn begin(&self, device: &str, age: Nanos, now: Timestamp) -> Option<Spike> {
-        let (incident, affected) = self.account_of(device)?;
-        let detail = Detail::LatencySpike { device: device.to_owned(), cause: Some(incident.cause) };
-        let message = view::incident::device_summary(incident, affected);
-        Some(Spike { start: Event::new(now, detail, message).identified(device), age })
-    }
-
-    fn end(&mut self, device: &str, reason: Reason, now: Timestamp) -> Option<Event> {
-        let spike = self.spikes.remove(device)?;
-        let account = self.account_of(device);
-        let since_last_seen =
-            account.map_or(Nanos::ZERO, |(_, each)| Nanos::between(each.end, self.latest_at));
-        let lasted = spike.age - since_last_seen;
-        let message = match reason {
-            Reason::Recovered => format!("{device} is back to normal after {lasted}."),
-            Reason::NewNormal => format!(
-                "{device} has not recovered, but after a day its latency is taken for the new normal."
-            ),
-            Reason::Idle => format!(
-                "It is not known whether {device} is well: its requests were slow or failed for {lasted}, and too \
-                 few like them have come in the {} since.",
-                view::words::length(since_last_seen)
-            ),
-            Reason::Shutdown => format!("{device} had not recovered after {lasted}, when nvmelag stopped."),
-            _ => format!("{device} has gone after {lasted}, without recovering."),
-        };
-        let mut event = spike.start.end(now, lasted, reason, message)?;
-        if let Detail::LatencySpikeEnded { cause, .. } = &mut event.detail
-            && let Some((incident, _)) = account
-        {
-            *cause = Some(incident.cause);
-        }
-        Some(event)
+        self.monitor.diagnosis.objective = objective;
+        let changes = self.monitor.observe(interval);
+        changes.into_iter().filter_map(|change| self.event(change, interval.end())).collect()
     }
 
     /// Ends the spikes that are under way.
     pub fn stop(&mut self, now: Timestamp) -> Vec<Event> {
-        let devices: Vec<String> = self.spikes.keys().cloned().collect();
-        devices.iter().filter_map(|device| self.end(device, Reason::Shutdown, now)).collect()
+        self.monitor.stop().into_iter().filter_map(|change| self.event(change, now)).collect()
     }
 
     pub fn reports(&self, host: &str) -> Vec<IncidentReport> {
-        let is_routine = |incident: &Incident| {
-            incident.is_by_design() && Nanos::between(incident.start, incident.end) >= ROUTINE_AFTER
-        };
-        let (ongoing, ended): (Vec<&Incident>, Vec<&Incident>) = self
-            .latest
-            .iter()
-            .filter(|incident| !is_routine(incident))
-            .partition(|incident| incident.ongoing);
-        let listed = ongoing.into_iter().chain(ended).take(MAX_LISTED);
-        listed.map(|incident| view::incident::describe(incident, host)).collect()
+        let hosts = [Host::named(host)];
+        self.monitor.listed().map(|incident| Wording(&hosts).describe(incident)).collect()
     }
 
     pub fn baselines(&self) -> Baselines {
-        self.diagnosis.baselines()
+        self.monitor.diagnosis.baselines()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use nvmelag_core::model::{
-        Cause, Cgroup, Counter, EventKind, Op, Severity, TenantActivity, Transport, Usage,
+        Cause, Cgroup, Counter, EventKind, Op, Reason, Severity, TenantActivity, Transport, Usage,
     };
     use nvmelag_core::testing::{interval, path, requests};
 
@@ -213,7 +121,7 @@ mod tests {
         let disk = path("disk", Transport::Pcie);
         let mut incidents = Incidents::new(Baselines::default());
         let mut listed = Vec::new();
-        for second in 0..ROUTINE_AFTER.seconds() as u64 + 5 {
+        for second in 0..15 * 60 + 5 {
             let latency = requests(&[(12, [3, 1, 100, 2])]);
             let usage = Usage { bytes: latency.bytes, total: latency.total.clone(), ..Usage::default() };
             let held = TenantActivity {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 
 use anyhow::{Result, anyhow};
-use nvmelag_core::analysis::diagnose::Baselines;
 use nvmelag_core::guard::assumptions::counts::{CountCheck, KernelCounts};
 use nvmelag_core::guard::redundancy::Redundancy;
+use nvmelag_core::model::StoredBaselines;
 use nvmelag_core::model::{Interval, Reason, Setup, Source, TraceDetail};
 use nvmelag_linux::clock;
 use nvmelag_linux::host::disks::Statistics;
@@ -39,7 +39,7 @@ struct Observing<'a> {
     counts: CountCheck,
     incidents: Incidents,
     /// The copy that recordings carry, and its age in intervals.
-    baselines: Arc<Baselines>,
+    baselines: StoredBaselines,
     baselines_age: u32,
     baseline_file: BaselineFile,
     paths_file: KnownPathsFile,
@@ -78,8 +78,8 @@ impl<'a> Observing<'a> {
             pipeline,
             probes,
             counts: CountCheck::default(),
-            incidents: Incidents::new(baselines.clone()),
-            baselines: baselines.into(),
+            baselines: (&baselines).into(),
+            incidents: Incidents::new(baselines),
             baselines_age: 0,
             baseline_file,
             paths_file,
@@ -109,8 +109,12 @@ impl<'a> Observing<'a> {
             let config = config.get();
             let drift = matches!(self.probes, Probes::Wanted).then(|| self.check_assumptions(&interval));
             let events = self.incidents.observe(&interval, config.trace.p99_objective);
-            self.pipeline.observer.heed(|with_waits| self.incidents.is_troubled(with_waits));
-            self.pipeline.observer.read_drive_health(|| self.incidents.controllers_in_incident());
+            self.pipeline
+                .observer
+                .heed(|with_waits| self.incidents.monitor.diagnosis.is_troubled(with_waits));
+            self.pipeline
+                .observer
+                .read_drive_health(|| self.incidents.monitor.diagnosis.controllers_in_incident());
             let observer = &self.pipeline.observer;
             bus.set_devices(observer.devices().cloned().collect());
             let mut sources = observer.sources();
@@ -135,12 +139,13 @@ impl<'a> Observing<'a> {
             self.paths_file.save_if_changed(observer.redundancy.known_paths());
             self.baselines_age += 1;
             if self.baselines_age >= BASELINES_LAST {
-                self.baselines = self.incidents.baselines().into();
+                let baselines = Arc::new(self.incidents.baselines());
+                self.baselines = (&*baselines).into();
                 self.baselines_age = 0;
-                self.baseline_file.save_if_due(&self.baselines);
+                self.baseline_file.save_if_due(&baselines);
             }
             let setup = Setup { baselines: self.baselines.clone(), ..observer.setup() };
-            self.incidents.neighbours.clone_from(&setup.neighbours);
+            self.incidents.monitor.diagnosis.neighbours.clone_from(&setup.neighbours);
             observations.record(interval, setup, &config.recorder);
         }
         observations.beat();

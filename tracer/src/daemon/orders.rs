@@ -6,7 +6,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-/// The threads whose panic costs only their own work. After any other's, the daemon puts the NICs back
+/// The daemon keeps running if one of these threads panics. After any other's, the daemon puts the NICs back
 /// and exits, to be started again.
 const DISPENSABLE: [&str; 8] = [
     "observer",

@@ -79,6 +79,8 @@ pub fn add(
         ongoing.into_iter().map(|labels| (labels, 1)),
     );
     add_times(out, incidents, config, now);
+    let seconds = now.as_millisecond() as f64 / 1000.0;
+    out.gauge("time_seconds", "This host's clock, by which its incidents are dated", [(labels!(), seconds)]);
 
     let lost = active.iter().filter_map(|event| match &event.detail {
         Detail::RedundancyLost { device, .. } => Some((labels!(namespace_device = device), 1)),

@@ -131,12 +131,13 @@ fn an_ended_incident_keeps_its_times_for_ten_minutes() {
         String::from_utf8(encode(families, Format::Text).unwrap()).unwrap()
     };
     assert!(page_after(599).contains(&format!("\"}} {}\n", ended[0].end.as_second())));
-    assert_eq!(page_after(600), "");
+    assert!(!page_after(600).contains("nvmelag_incident"));
 }
 
 #[test]
 fn a_tenant_that_is_to_blame_is_named_only_if_tenants_are_exported() {
-    let culprit = CulpritReport { kind: CulpritKind::Tenant, name: "/payroll".into(), host: None };
+    let culprit =
+        CulpritReport { part: None, kind: CulpritKind::Tenant, name: "/payroll".into(), host: None };
     let incidents = [IncidentReport { culprit: Some(culprit), ..incident(Cause::Interference, &[1]) }];
     let page_with = |cgroups| {
         let config = MetricsConfig { cgroups, ..MetricsConfig::default() };

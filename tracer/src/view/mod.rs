@@ -2,9 +2,10 @@
 
 pub mod check;
 pub mod compare;
+pub mod document;
 pub mod fleet;
 pub mod hlog;
-pub mod html;
+mod html;
 pub mod incident;
 pub mod joint;
 pub mod names;
@@ -18,6 +19,7 @@ pub mod sweep;
 mod table;
 #[cfg(test)]
 pub mod testing;
+mod text;
 pub mod top;
 mod verdict;
 pub mod words;

@@ -144,7 +144,7 @@ impl<'a> Names<'a> {
         Self::new(&status.host, status.devices.iter().map(DiskName::from))
     }
 
-    /// Every culprit and sufferer is then told with its host.
+    /// Every culprit and affected device is then named with its host.
     pub fn of_no_host() -> Self {
         Self::new("", std::iter::empty())
     }
@@ -185,23 +185,33 @@ impl<'a> Names<'a> {
         volumes.into_iter().map(|(disk, paths)| with_paths(disk.volume(), &paths)).collect()
     }
 
-    /// This host's by namespace, and then those of other hosts.
+    /// This host's by namespace, and then one entry for each other host.
     pub fn affected(&self, affected: &'a [AffectedReport]) -> Vec<String> {
         let own = affected.iter().filter(|each| each.host == self.host);
-        let others = affected.iter().filter(|each| each.host != self.host);
+        let others = affected.chunk_by(|a, b| a.host == b.host).filter(|same| same[0].host != self.host);
         let mut all = self.volumes(own.map(|each| each.device.as_str()));
-        all.extend(others.map(|each| format!("{} of host {}", each.device, each.host)));
+        all.extend(others.map(|same| {
+            let devices: Vec<String> = same.iter().map(|each| each.device.clone()).collect();
+            format!("{} ({})", same[0].host, first_few(&devices, PATHS_NAMED))
+        }));
         all
     }
 
     /// `path nvme1c2n1 of nvme1n1 on /data`, `port eth0`.
     pub fn culprit(&self, culprit: &'a CulpritReport) -> String {
-        let CulpritReport { kind, name, host } = culprit;
+        let CulpritReport { kind, name, host, part } = culprit;
         if let Some(host) = host
             && host != self.host
             && *kind != CulpritKind::Host
         {
-            return format!("{kind} {name} of host {host}");
+            let whole = match name {
+                _ if name.is_empty() => format!("a {kind} of host {host}"),
+                _ if name == host => format!("{kind} {name}"),
+                _ => format!("{kind} {name} of host {host}"),
+            };
+            return part
+                .iter()
+                .fold(whole, |whole, part| format!("{whole}, at its {} {}", part.kind, part.name));
         }
         if *kind == CulpritKind::Tenant {
             return format!("{kind} {}", self.tenant(name));

@@ -55,7 +55,7 @@ pub fn incident_label(involvements: &[Involvement]) -> Option<String> {
 }
 
 /// A device, and what the verdict says of it.
-pub struct Standing<'a> {
+pub struct DeviceRow<'a> {
     pub report: &'a DeviceReport,
     pub involvements: Vec<Involvement>,
     is_judged: bool,
@@ -125,7 +125,7 @@ impl Rank {
     }
 }
 
-impl Standing<'_> {
+impl DeviceRow<'_> {
     pub fn name(&self) -> DiskName<'_> {
         DiskName::from(&*self.report.device)
     }
@@ -175,7 +175,7 @@ pub fn worst_first<'a>(
     report: &'a Report,
     incidents: &[IncidentReport],
     not_judged: &[String],
-) -> Vec<Standing<'a>> {
+) -> Vec<DeviceRow<'a>> {
     let involvements = involvements(&report.host, incidents);
     let not_judged: HashSet<&str> = not_judged.iter().map(String::as_str).collect();
     let of = |each: &DeviceReport| {
@@ -190,7 +190,7 @@ pub fn worst_first<'a>(
     let standings = arrange(&ranked).into_iter().map(|(index, place)| {
         let report = &report.devices[index];
         let is_judged = !not_judged.contains(&*report.device.name);
-        Standing { report, involvements: of(report), is_judged, place }
+        DeviceRow { report, involvements: of(report), is_judged, place }
     });
     standings.collect()
 }
@@ -200,7 +200,7 @@ pub fn count_or_blank(count: u64) -> String {
     if count == 0 { String::new() } else { grouped(count) }
 }
 
-pub fn device_table(standings: &[Standing]) -> Table {
+pub fn device_table(standings: &[DeviceRow]) -> Table {
     let waits = words::wait_cells(standings.iter().map(|each| each.report.wait.map(|wait| wait.p99_ns)));
     let rows = standings.iter().zip(waits).map(|(standing, wait)| {
         let report = standing.report;

@@ -1,12 +1,16 @@
 //! Pause state per priority, and the packets that a port lost.
 
+use std::collections::BTreeSet;
+
+use super::document::{Block, Blocks};
 use super::page::{Page, or_dash};
+use super::table::Table;
 use nvmelag_core::analysis::report::{PortReport, PriorityReport};
 use nvmelag_core::guard::watchdog::losses::{Discards, Losses};
 use nvmelag_core::model::{Direction, Nanos, PauseState, Priority};
 use nvmelag_core::text;
 
-pub const COLUMNS: [&str; 8] =
+const COLUMNS: [&str; 8] =
     ["interface", "priority", "pause", "state", "frames", "paused", "of time", "packets"];
 
 fn state(row: &PriorityReport) -> String {
@@ -18,7 +22,7 @@ fn state(row: &PriorityReport) -> String {
     }
 }
 
-pub fn cells(row: &PriorityReport) -> Vec<String> {
+fn cells(row: &PriorityReport) -> Vec<String> {
     let scope = if row.packets_port_wide { " (port-wide)" } else { "" };
     vec![
         or_dash(row.interface.as_ref()),
@@ -66,27 +70,31 @@ fn meaning(row: &PriorityReport) -> Option<&'static str> {
     })
 }
 
-/// The table, and what its states mean.
-pub fn table<'a>(page: &mut Page, rows: impl Iterator<Item = &'a PriorityReport> + Clone) {
-    page.table(4, COLUMNS, rows.clone().map(cells));
-    let mut meanings: Vec<&str> = rows.filter_map(meaning).collect();
-    meanings.sort_unstable();
-    meanings.dedup();
-    for meaning in meanings {
-        page.paragraph("  ", meaning);
-    }
+fn meanings<'a, 'b>(rows: impl Iterator<Item = &'a PriorityReport>) -> Blocks<'b> {
+    let meanings: BTreeSet<&str> = rows.filter_map(meaning).collect();
+    Blocks(meanings.into_iter().map(|meaning| Block::Note(meaning.into())).collect())
 }
 
-/// Only the lanes that have something to show.
-pub fn brief(page: &mut Page, rows: &[PriorityReport]) {
+pub fn table<'a>(page: &mut Page, rows: impl Iterator<Item = &'a PriorityReport> + Clone) {
+    page.table(4, COLUMNS, rows.clone().map(cells));
+    page.blocks(meanings(rows));
+}
+
+/// At most `limit` of the lanes that were paused, or one line if none was.
+pub fn brief<'b>(rows: &[PriorityReport], limit: usize) -> Blocks<'b> {
+    let mut blocks = Blocks::default();
     let mut ports: Vec<&str> = rows.iter().filter_map(|row| row.interface.as_deref()).collect();
     ports.dedup();
-    if rows.iter().any(|row| !is_quiet(row)) {
-        page.heading("Pause");
-        table(page, rows.iter().filter(|row| !is_quiet(row)));
+    let paused = rows.iter().filter(|row| !is_quiet(row));
+    if let count @ 1.. = paused.clone().count() {
+        blocks.heading("Pause");
+        blocks.table(Table::new(4, COLUMNS, paused.clone().take(limit).map(cells)));
+        blocks.left_out(count, limit, "row");
+        blocks.append(meanings(paused));
     } else if !rows.is_empty() {
-        page.heading(format!("No pause on {}.", ports.join(", ")));
+        blocks.push(Block::Statement(format!("No pause on {}.", ports.join(", "))));
     }
+    blocks
 }
 
 /// What a port's counters can be relied on to show.

@@ -1,293 +1,323 @@
-//! A report as text. It begins with the verdict and a line for each device; evidence and figures follow.
+//! The report of one host, as a document. It begins with the verdict and a line for each device.
 
 use std::collections::BTreeMap;
 
 use nvmelag_common::bucket;
 
+use super::document::{Block, Blocks, Document, INCIDENTS, Layout};
+use super::html::charts::{Charts, SMALL_HOST};
 use super::names::{DiskName, Names};
-use super::overview::{self, Standing};
-use super::page::Page;
+use super::overview::{self, DeviceRow, Involvement};
 use super::subsystems::{self, Subsystem};
-use super::verdict::{self, Headline, IncidentText};
-use super::{pfc, words};
+use super::verdict::{Headline, IncidentText};
+use super::{html, pfc, text, words};
 use nvmelag_core::analysis::report::{DeviceReport, Report};
 use nvmelag_core::model::{Histogram, Nanos};
 use nvmelag_core::text::{counted, grouped};
 
 const BAR_WIDTH: f64 = 50.0;
 const BUCKETS_PER_OCTAVE: usize = 16;
-/// So many incidents are told before the devices' lines, which they would otherwise push far down.
-const LEADING_INCIDENTS: usize = 5;
-/// A host with more busy devices or targets than this is large: only the troubled get tables, and only so many.
-const TABLES: usize = 8;
+/// On a page, devices and targets get their sections, worst first, until those take this much.
+const DEVICE_BYTES: usize = 2_600_000;
+const TARGET_BYTES: usize = 800_000;
+/// A table of more queues or tenants than this begins folded.
+const OPEN_ROWS: usize = 8;
+const CHART_LINKS: usize = 6;
 
-// How much of each list is shown without `--all`.
-const INCIDENTS: usize = 20;
-const IDLE_DEVICES: usize = 24;
-const TENANTS: usize = 20;
-const INITIATORS: usize = 16;
-const NAMESPACES: usize = 16;
-const NEIGHBOURS: usize = 8;
-const RDMA_VECTORS: usize = 8;
-const SLOWEST_REQUESTS: usize = 5;
-const EVENTS: usize = 20;
+// How much of each list is shown: in text without `--all`, and on a page.
+pub(super) const LINES: (usize, usize) = (usize::MAX, 300);
+const DEVICES: (usize, usize) = (usize::MAX, 1000);
+const IDLE_DEVICES: (usize, usize) = (24, 300);
+const QUEUES: (usize, usize) = (usize::MAX, 128);
+const TENANTS: (usize, usize) = (20, 50);
+const INITIATORS: (usize, usize) = (16, 100);
+const NAMESPACES: (usize, usize) = (16, 100);
+const NEIGHBOURS: (usize, usize) = (8, 300);
+const RDMA_VECTORS: (usize, usize) = (8, 128);
+const SLOWEST_REQUESTS: (usize, usize) = (5, 300);
+const EVENTS: (usize, usize) = (20, 299);
 
-/// How much a report's text shows.
-#[derive(Clone, Copy, Default)]
-#[expect(clippy::struct_excessive_bools, reason = "they are independent flags of the command line")]
-pub struct Layout {
-    /// `--by queue`.
-    pub by_queue: bool,
-    /// `--by cgroup`.
-    pub by_cgroup: bool,
-    /// `--all`: nothing is left out.
-    pub all: bool,
-    /// The devices were chosen with `-d`, so each has its tables.
-    pub is_chosen: bool,
+/// The sections of some disks or subsystems, given worst first with whether each is troubled. In text, a large
+/// host has them only for the troubled.
+fn sections<'a>(
+    layout: Layout,
+    troubled: &[bool],
+    most_bytes: usize,
+    section: impl Fn(usize, bool) -> Block<'a>,
+) -> Blocks<'a> {
+    let is_small = troubled.len() <= SMALL_HOST;
+    let all = (0..troubled.len()).map(|row| section(row, row < SMALL_HOST && (is_small || troubled[row])));
+    if layout.is_html {
+        return html::within(most_bytes, all);
+    }
+    let last_troubled = troubled.iter().take(SMALL_HOST).rposition(|&is_troubled| is_troubled);
+    let count = if layout.all || layout.is_chosen || is_small {
+        troubled.len()
+    } else {
+        last_troubled.map_or(0, |last| last + 1)
+    };
+    Blocks(all.take(count).collect())
 }
 
-impl Layout {
-    fn limit(self, usual: usize) -> usize {
-        if self.all { usize::MAX } else { usual }
+fn anchors(sections: &Blocks) -> Vec<String> {
+    let anchor =
+        |block: &Block| if let Block::Section { anchor, .. } = block { Some(anchor.clone()) } else { None };
+    sections.0.iter().filter_map(anchor).collect()
+}
+
+/// Says so, if only the first `shown` of `all` have sections.
+fn say_left_out(blocks: &mut Blocks, all: usize, shown: usize, noun: &str, layout: Layout) {
+    if shown < all {
+        let (rest, or) =
+            (counted((all - shown) as u64, noun), if layout.is_html { "" } else { ", or give --all" });
+        blocks.push(Block::Statement(format!("The tables of {rest} are left out: choose some with -d{or}.")));
+    }
+}
+
+fn device_section<'a>(
+    each: &DeviceRow,
+    charts: Option<&Charts>,
+    layout: Layout,
+    row: usize,
+    is_open: bool,
+) -> Block<'a> {
+    let mut blocks = Blocks::default();
+    blocks.notes(words::device_lines(each.report));
+    blocks.0.extend(charts.map(|charts| Block::Chart(charts.of_device(each))));
+    blocks.table(words::latency_table(each.report));
+    if layout.by_cgroup {
+        blocks.append(tenants(each.report, layout.limit(TENANTS)));
+    }
+    if layout.by_queue {
+        blocks.append(queues(each.report, layout.limit(QUEUES)));
+    }
+    blocks.0.extend(bars(&each.report.histograms.total).map(Block::Drawing));
+    let (title, anchor) = (DiskName::from(&*each.report.device).full(), format!("device-{}", row + 1));
+    Block::Section { title, label: each.label(), anchor, is_open, blocks }
+}
+
+fn target_section<'a>(
+    each: &Subsystem,
+    charts: Option<&Charts>,
+    layout: Layout,
+    row: usize,
+    is_open: bool,
+) -> Block<'a> {
+    let mut blocks = Blocks::default();
+    blocks.notes(words::subsystem_lines(each));
+    blocks.0.extend(charts.map(|charts| Block::Chart(charts.of_subsystem(each))));
+    blocks.append(target(each, layout));
+    let is_open = is_open && (each.is_troubled() || !each.is_used_here);
+    Block::Section {
+        title: words::subsystem_title(each),
+        label: each.label(),
+        anchor: format!("target-{}", row + 1),
+        is_open,
+        blocks,
+    }
+}
+
+pub fn document(report: &Report, layout: Layout) -> Document<'_> {
+    let names = Names::of_report(report);
+    let mut incidents = IncidentText::all(&report.verdict.incidents, &names, report.start);
+    let rows = overview::worst_first(report, &report.verdict.incidents, &report.verdict.not_judged);
+    let (idle, busy): (Vec<_>, Vec<_>) = rows.into_iter().partition(DeviceRow::is_idle);
+    let served = subsystems::of_report(report);
+    let targets_come_first = subsystems::come_first(&served, &busy);
+    let marked = incidents[..incidents.len().min(INCIDENTS.1)].to_vec();
+    let charts = layout.is_html.then(|| Charts::new(report, &marked, busy.len().max(served.len())));
+    let charts = charts.as_ref();
+
+    let troubled: Vec<bool> = busy.iter().map(DeviceRow::is_troubled).collect();
+    let mut devices = sections(layout, &troubled, DEVICE_BYTES, |row, is_open| {
+        device_section(&busy[row], charts, layout, row, is_open)
+    });
+    let active = served.iter().take_while(|each| each.is_troubled() || !each.is_idle());
+    let troubled: Vec<bool> = active.map(Subsystem::is_troubled).collect();
+    let mut targets = sections(layout, &troubled, TARGET_BYTES, |row, is_open| {
+        target_section(&served[row], charts, layout, row, is_open)
+    });
+    let (device_links, target_links) = (anchors(&devices), anchors(&targets));
+    say_left_out(&mut devices, busy.len(), device_links.len(), "device", layout);
+    say_left_out(&mut targets, troubled.len(), target_links.len(), "target", layout);
+    if layout.by_cgroup && (device_links.len() < busy.len() || layout.is_html && busy.len() > 1) {
+        devices.heading(format!("{}, of all devices", words::TENANTS_TITLE));
+        devices.append(host_tenants(report, layout.limit(TENANTS)));
     }
 
-    /// How many of some disks or subsystems get tables, given whether each is troubled, worst first.
-    fn tables_among(self, troubled: impl ExactSizeIterator<Item = bool>) -> usize {
-        if self.all || self.is_chosen || troubled.len() <= TABLES {
-            return troubled.len();
+    let of_targets = served.iter().map(|each| (each.nqn.to_owned(), &each.involvements)).zip(&target_links);
+    let of_devices = busy.iter().map(|each| (each.name().short(), &each.involvements)).zip(&device_links);
+    for ((name, involvements), anchor) in of_targets.chain(of_devices) {
+        for Involvement { incident, .. } in involvements {
+            let links = &mut incidents[incident - 1].charts;
+            links.extend((links.len() < CHART_LINKS).then(|| (name.clone(), anchor.clone())));
         }
-        let troubled = troubled.take(TABLES).enumerate().filter(|&(_, is_troubled)| is_troubled);
-        troubled.last().map_or(0, |(index, _)| index + 1)
     }
+
+    let mut kinds = [
+        (
+            overview::device_table(&busy[..busy.len().min(layout.limit(DEVICES))]),
+            busy.len(),
+            "device",
+            device_links,
+            devices,
+        ),
+        (
+            subsystems::table(&served[..served.len().min(layout.limit(LINES))]),
+            served.len(),
+            "subsystem",
+            target_links,
+            targets,
+        ),
+    ];
+    if targets_come_first {
+        kinds.reverse();
+    }
+    let (mut lines, mut details) = (Blocks::default(), Blocks::default());
+    lines.0.extend(charts.filter(|_| incidents.len() > 1).map(|charts| Block::Chart(charts.timeline())));
+    for (table, count, noun, links, sections) in kinds.into_iter().filter(|kind| kind.1 > 0) {
+        let shown = table.rows().len();
+        lines.push(Block::Table { table, spare: Some(&["p50"]), links });
+        lines.left_out(count, shown, noun);
+        details.append(sections);
+    }
+    lines.0.extend(words::idle_line(&idle, layout.limit(IDLE_DEVICES)).map(Block::Statement));
+
+    let worst = charts.and_then(|charts| match (busy.first(), served.first()) {
+        (_, Some(target)) if targets_come_first || busy.is_empty() => {
+            Some(charts.subsystem_at_a_glance(target))
+        }
+        (device, _) => device.map(|device| charts.device_at_a_glance(device)),
+    });
+    let mut blocks = Blocks::default();
+    blocks.incidents(&incidents, worst, lines, layout);
+    blocks.append(details);
+    blocks.append(surroundings(report, &names, charts, layout));
+    Document { title: words::title(report), headline: Headline::of(report, &names), blocks }
 }
 
 pub fn render(report: &Report, layout: Layout) -> String {
-    let names = Names::of_report(report);
-    let incidents = IncidentText::all(&report.verdict.incidents, &names, report.start);
-    let (leading, lesser) = incidents.split_at(incidents.len().min(LEADING_INCIDENTS));
-    let standings = overview::worst_first(report, &report.verdict.incidents, &report.verdict.not_judged);
-    let (idle, busy): (Vec<_>, Vec<_>) = standings.into_iter().partition(Standing::is_idle);
-    let served = subsystems::of_report(report);
-
-    let mut page = Page::default();
-    headline(&mut page, report, &names);
-    for incident in leading {
-        incident.write_summary(&mut page);
-        incident.write_advice(&mut page);
-    }
-    one_line_each(&mut page, &busy, &served);
-    if let Some(line) = words::idle_line(&idle, layout.limit(IDLE_DEVICES)) {
-        page.heading(line);
-    }
-    for incident in leading.iter().filter(|each| !each.incident.evidence.is_empty()) {
-        page.heading(format!("Evidence for #{}", incident.number));
-        incident.write_evidence(&mut page);
-    }
-    lesser_incidents(&mut page, report, lesser, layout);
-    if subsystems::come_first(&served, &busy) {
-        target_tables(&mut page, &served, layout);
-        device_tables(&mut page, report, &busy, layout);
-    } else {
-        device_tables(&mut page, report, &busy, layout);
-        target_tables(&mut page, &served, layout);
-    }
-    surroundings(&mut page, report, &names, layout);
-    page.finish()
+    text::render(document(report, layout))
 }
 
-fn headline(page: &mut Page, report: &Report, names: &Names) {
-    let headline = Headline::of(report, names);
-    page.paragraph("", headline.text);
-    page.paragraph("", words::title(report));
-    for caveat in headline.caveats {
-        page.paragraph("  ! ", caveat);
-    }
-}
-
-fn one_line_each(page: &mut Page, busy: &[Standing], served: &[Subsystem]) {
-    let mut tables = [overview::device_table(busy), subsystems::table(served)];
-    if subsystems::come_first(served, busy) {
-        tables.reverse();
-    }
-    for table in tables.into_iter().filter(|table| !table.rows().is_empty()) {
-        page.gap();
-        page.show(&table.fit(page.width(), &["p50"]));
-    }
-}
-
-fn lesser_incidents(page: &mut Page, report: &Report, lesser: &[IncidentText], layout: Layout) {
-    let limit = layout.limit(INCIDENTS);
-    for incident in lesser.iter().filter(|incident| incident.number <= limit) {
-        incident.write_summary(page);
-        incident.write_advice(page);
-        if layout.all {
-            incident.write_evidence(page);
-        }
-    }
-    if let Some(rest) = verdict::left_out(&report.verdict.incidents, limit) {
-        page.heading(format!("{rest} --all tells every one."));
-    }
-}
-
-fn device_tables(page: &mut Page, report: &Report, busy: &[Standing], layout: Layout) {
-    let shown = layout.tables_among(busy.iter().map(Standing::is_troubled));
-    for each in &busy[..shown] {
-        introduce(page, each.report);
-        page.gap();
-        page.show(&words::latency_table(each.report));
-        if layout.by_cgroup {
-            tenants(page, each.report, layout.limit(TENANTS));
-        }
-        if layout.by_queue {
-            queues(page, each.report);
-        }
-        bars(page, &each.report.histograms.total);
-    }
-    if shown < busy.len() {
-        let rest = counted((busy.len() - shown) as u64, "device");
-        page.heading(format!("The tables of {rest} are left out: choose some with -d, or give --all."));
-        if layout.by_cgroup {
-            page.heading(format!("{}, of all devices", words::TENANTS_TITLE));
-            host_tenants(page, report, TENANTS);
-        }
-    }
-}
-
-fn target_tables(page: &mut Page, served: &[Subsystem], layout: Layout) {
-    let busy: Vec<_> = served.iter().filter(|each| each.is_troubled() || !each.is_idle()).collect();
-    let shown = layout.tables_among(busy.iter().map(|each| each.is_troubled()));
-    for subsystem in &busy[..shown] {
-        introduce_target(page, subsystem);
-        target(page, subsystem, layout);
-    }
-    if shown < busy.len() {
-        let rest = counted((busy.len() - shown) as u64, "target");
-        page.heading(format!("The tables of {rest} are left out: choose some with -d, or give --all."));
-    }
+pub fn html(report: &Report) -> String {
+    html::render(&document(report, Layout::HTML))
 }
 
 /// What is not about one device.
-fn surroundings(page: &mut Page, report: &Report, names: &Names, layout: Layout) {
+fn surroundings<'a>(report: &Report, names: &Names, charts: Option<&Charts>, layout: Layout) -> Blocks<'a> {
+    let mut blocks = Blocks::default();
     if !report.rdma.is_empty() {
         let limit = layout.limit(RDMA_VECTORS);
-        page.heading(words::rdma_title(report, limit));
-        page.show(&words::rdma_table(report, limit));
+        blocks.heading(words::rdma_title(report, limit));
+        blocks.table(words::rdma_table(report, limit));
     }
     if !report.slowest.is_empty() {
-        page.heading(words::slowest_title(report));
-        let table = words::slowest_table(report, names, layout.limit(SLOWEST_REQUESTS));
-        page.show(&table.fit(page.width(), &["namespace"]));
+        blocks.heading(words::slowest_title(report));
+        blocks.fitted(words::slowest_table(report, names, layout.limit(SLOWEST_REQUESTS)), &["namespace"]);
     }
-    pfc::brief(page, &report.pfc);
-    let mut neighbours = words::neighbour_lines(report);
-    let all_neighbours = neighbours.len();
-    neighbours.truncate(layout.limit(NEIGHBOURS));
-    page.list("Switch ports", neighbours);
-    left_out(page, all_neighbours, layout.limit(NEIGHBOURS), "port");
-    page.list("Meanwhile", words::context_lines(&report.context));
-    page.list("Events", words::event_lines(&report.events, names, layout.limit(EVENTS)));
-    page.list("Notes", report.notes.iter().cloned());
-}
-
-/// A device's name, what it is, and how busy it was.
-pub(super) fn introduce(page: &mut Page, report: &DeviceReport) {
-    page.heading(DiskName::from(&*report.device).full());
-    for line in words::device_lines(report) {
-        page.paragraph("  ", line);
-    }
-}
-
-/// Says so, if a list of `all` rows was cut to `shown`.
-fn left_out(page: &mut Page, all: usize, shown: usize, noun: &str) {
-    if all > shown {
-        page.paragraph(
-            "  ",
-            format!("and {}, which --all lists", counted((all - shown) as u64, &format!("more {noun}"))),
-        );
-    }
-}
-
-pub(super) fn introduce_target(page: &mut Page, subsystem: &Subsystem) {
-    page.heading(words::subsystem_title(subsystem));
-    for line in words::subsystem_lines(subsystem) {
-        page.paragraph("  ", line);
-    }
+    blocks.append(pfc::brief(&report.pfc, layout.limit(LINES)));
+    blocks.0.extend(charts.map(|charts| Block::Chart(charts.of_ports())));
+    blocks.list("Switch ports", words::neighbour_lines(report), layout.limit(NEIGHBOURS));
+    blocks.list("Meanwhile", words::context_lines(&report.context), layout.limit(LINES));
+    blocks.list("Events", words::event_lines(&report.events, names, layout.limit(EVENTS)), usize::MAX);
+    blocks.list("Notes", report.notes.clone(), layout.limit(LINES));
+    blocks
 }
 
 /// A subsystem's tables.
-pub(super) fn target(page: &mut Page, subsystem: &Subsystem, layout: Layout) {
-    page.gap();
-    page.show(&words::service_table(subsystem).fit(page.width(), &["p95", "p99.9"]));
-    page.gap();
-    page.show(&words::initiator_table(subsystem, layout.limit(INITIATORS)));
-    left_out(page, subsystem.controllers.len(), layout.limit(INITIATORS), "controller");
+pub(super) fn target<'a>(subsystem: &Subsystem, layout: Layout) -> Blocks<'a> {
+    let mut blocks = Blocks::default();
+    blocks.fitted(words::service_table(subsystem), &["p95", "p99.9"]);
+    blocks.table(words::initiator_table(subsystem, layout.limit(INITIATORS)));
+    blocks.left_out(subsystem.controllers.len(), layout.limit(INITIATORS), "controller");
     let namespaces = words::namespace_sums(subsystem);
     if !namespaces.is_empty() {
-        page.gap();
-        page.show(&words::namespace_table(&namespaces, layout.limit(NAMESPACES)));
-        left_out(page, namespaces.len(), layout.limit(NAMESPACES), "namespace");
+        blocks.table(words::namespace_table(&namespaces, layout.limit(NAMESPACES)));
+        blocks.left_out(namespaces.len(), layout.limit(NAMESPACES), "namespace");
     }
     if layout.by_queue {
-        page.gap();
-        page.show(&words::target_queue_table(subsystem, usize::MAX));
+        let mut queues = Blocks::default();
+        queues.table(words::target_queue_table(subsystem, layout.limit(QUEUES)));
+        queues.left_out(
+            subsystem.controllers.iter().map(|each| each.queues.len()).sum(),
+            layout.limit(QUEUES),
+            "queue",
+        );
+        blocks.push(Block::Folded { title: "By queue", is_open: false, blocks: queues });
     }
+    blocks
 }
 
 /// The `limit` busiest tenants of one disk.
-pub(super) fn tenants(page: &mut Page, report: &DeviceReport, limit: usize) {
-    page.gap();
+pub(super) fn tenants<'a>(report: &DeviceReport, limit: usize) -> Blocks<'a> {
+    let (mut blocks, count) = (Blocks::default(), report.tenants().len());
     if report.cgroups.is_none() {
-        page.paragraph("  ", words::NO_TENANTS);
-    } else if !report.tenants().is_empty() {
-        page.paragraph("  ", words::TENANTS_TITLE);
-        page.show(&words::tenant_table(report, limit).fit(page.width(), &["kind", "max", "p50"]));
-        left_out(page, report.tenants().len(), limit, "tenant");
-        for line in words::limit_lines(report, limit) {
-            page.paragraph("  - ", line);
-        }
+        blocks.notes([words::NO_TENANTS]);
+    } else if count > 0 {
+        blocks.fitted(words::tenant_table(report, limit), &["kind", "max", "p50"]);
+        blocks.left_out(count, limit, "tenant");
+        blocks.notes(words::limit_lines(report, limit));
+        return Blocks(vec![Block::Folded {
+            title: words::TENANTS_TITLE,
+            is_open: count <= OPEN_ROWS,
+            blocks,
+        }]);
     }
+    blocks
 }
 
 /// The `limit` busiest tenants of all disks.
-pub(super) fn host_tenants(page: &mut Page, report: &Report, limit: usize) {
+pub(super) fn host_tenants<'a>(report: &Report, limit: usize) -> Blocks<'a> {
+    let mut blocks = Blocks::default();
     let (table, all) = words::host_tenant_table(report, limit);
     if all > 0 {
-        page.show(&table.fit(page.width(), &["kind", "max", "p50"]));
-        left_out(page, all, limit, "row");
-    } else if report.devices.iter().any(|each| each.cgroups.is_none()) {
-        page.paragraph("  ", words::NO_TENANTS);
+        blocks.fitted(table, &["kind", "max", "p50"]);
+        blocks.left_out(all, limit, "row");
     } else {
-        page.paragraph("  ", "No request ended.");
+        blocks.notes([if report.devices.iter().any(|each| each.cgroups.is_none()) {
+            words::NO_TENANTS
+        } else {
+            "No request ended."
+        }]);
     }
+    blocks
 }
 
-pub(super) fn queues(page: &mut Page, report: &DeviceReport) {
-    page.gap();
-    page.paragraph("  ", words::queues_title(report));
-    page.show(&words::queue_table(report, usize::MAX).fit(page.width(), &["count", "p50"]));
+pub(super) fn queues<'a>(report: &DeviceReport, limit: usize) -> Blocks<'a> {
+    let mut blocks = Blocks::default();
+    blocks.fitted(words::queue_table(report, limit), &["count", "p50"]);
+    blocks.left_out(report.queues.len(), limit, "queue");
+    Blocks(vec![Block::Folded {
+        title: words::queues_title(report),
+        is_open: report.queues.len() <= OPEN_ROWS,
+        blocks,
+    }])
 }
 
 /// One bar for each power of two.
-fn bars(page: &mut Page, total: &Histogram) {
+fn bars(total: &Histogram) -> Option<Vec<String>> {
     let mut octaves = BTreeMap::<usize, u64>::new();
     for (index, count) in total.buckets() {
         let sum = octaves.entry(index / BUCKETS_PER_OCTAVE).or_default();
         *sum = sum.saturating_add(count);
     }
-    let Some(&first) = octaves.keys().next() else { return };
+    let first = *octaves.keys().next()?;
     let last = octaves.keys().next_back().copied().unwrap_or(first);
     let most = octaves.values().copied().max().unwrap_or(1);
     let digits = grouped(most).len();
-    page.gap();
-    for octave in first..=last {
+    let lines = (first..=last).map(|octave| {
         let count = octaves.get(&octave).copied().unwrap_or(0);
         let length = (count as f64 / most as f64 * BAR_WIDTH).round() as usize;
         let bar = if length == 0 && count > 0 { "▏".into() } else { "█".repeat(length) };
         let from = Nanos(bucket::low(octave * BUCKETS_PER_OCTAVE));
         let to = Nanos(bucket::low((octave + 1) * BUCKETS_PER_OCTAVE));
-        page.line(format!("  {from:>7} - {to:<7}  {:>digits$} {bar}", grouped(count)));
-    }
+        format!("  {from:>7} - {to:<7}  {:>digits$} {bar}", grouped(count))
+    });
+    Some(lines.collect())
 }
 
+#[cfg(test)]
+mod html_tests;
 #[cfg(test)]
 mod tests;

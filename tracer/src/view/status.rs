@@ -37,9 +37,9 @@ pub fn render(status: &Status, now: Timestamp) -> String {
         page.paragraph("  ! ", unwatched_line(each));
     }
     for incident in IncidentText::all(&incidents, &names, now).iter().take(INCIDENTS) {
-        incident.write_summary(&mut page);
+        page.incident(incident);
         if incident.incident.ongoing {
-            incident.write_advice(&mut page);
+            page.summary(incident);
         }
     }
     if let Some(rest) = verdict::left_out(&incidents, INCIDENTS) {

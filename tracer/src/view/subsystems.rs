@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 
-use super::overview::{self, Involvement, Rank, STUCK, Standing};
+use super::overview::{self, DeviceRow, Involvement, Rank, STUCK};
 use super::page::or_dash;
 use super::table::Table;
 use nvmelag_core::analysis::report::{IncidentReport, Report, TargetReport};
@@ -143,7 +143,7 @@ pub fn of_report(report: &Report) -> Vec<Subsystem<'_>> {
 }
 
 /// Whether the worst of all is a subsystem, which is then told before the disks.
-pub fn come_first(subsystems: &[Subsystem], disks: &[Standing]) -> bool {
+pub fn come_first(subsystems: &[Subsystem], disks: &[DeviceRow]) -> bool {
     match (subsystems.first(), disks.first()) {
         (Some(served), Some(disk)) => !served.is_used_here && served.rank() <= disk.rank(),
         _ => false,

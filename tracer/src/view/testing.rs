@@ -1,7 +1,7 @@
 //! Synthetic reports and incidents for the views' tests.
 
 use nvmelag_core::analysis::report::{
-    AffectedReport, Builder, CauseShare, CulpritKind, CulpritReport, EvidenceReport, IncidentReport, Report,
+    AffectedReport, Builder, CauseReport, CulpritKind, CulpritReport, EvidenceReport, IncidentReport, Report,
     Verdict,
 };
 use nvmelag_core::model::{
@@ -76,7 +76,7 @@ pub fn report_of(disks: u32, seconds: u64) -> Report {
 
 /// An ongoing incident from the 10th second to the 20th, as wordy as a real one gets.
 pub fn incident(cause: Cause, disks: &[u32]) -> IncidentReport {
-    let share = |cause, share, confidence| CauseShare { cause, share, confidence };
+    let share = |cause, share, confidence| CauseReport { cause, share: Some(share), confidence };
     let evidence = (0..10).map(|line| EvidenceReport {
         kind: "note".into(),
         subject: String::new(),
@@ -92,12 +92,14 @@ pub fn incident(cause: Cause, disks: &[u32]) -> IncidentReport {
         idle: false,
         cause,
         confidence: Confidence::Likely,
+        headline: "Reads took much longer than they did.".into(),
         summary: "Reads took much longer than they did. ".repeat(8),
         advice: "Look at the link, and then at the far end. ".repeat(3),
         culprit: disks.first().map(|&disk| CulpritReport {
             kind: CulpritKind::Path,
             name: path_name(disk),
             host: Some(HOST.into()),
+            part: None,
         }),
         affected: disks
             .iter()

@@ -4,9 +4,9 @@ mod rows;
 
 use self::rows::Row;
 pub use self::rows::Subject;
-use super::names::Names;
+use super::document::Layout;
+use super::names::{DiskName, Names};
 use super::page::{Page, or_dash};
-use super::report::Layout;
 use super::subsystems::{self, Subsystem};
 use super::table::cut_end;
 use super::verdict::{self, IncidentText};
@@ -182,8 +182,7 @@ impl Live {
         for line in self.banner(width, TENANTS_BANNER) {
             page.line(line);
         }
-        page.gap();
-        report::host_tenants(&mut page, &self.recent, usize::MAX);
+        page.blocks(report::host_tenants(&self.recent, usize::MAX));
         page.finish()
     }
 
@@ -197,9 +196,8 @@ impl Live {
             page.paragraph("", notice);
         }
         for incident in self.incidents() {
-            incident.write_summary(&mut page);
-            incident.write_advice(&mut page);
-            incident.write_evidence(&mut page);
+            page.incident(&incident);
+            page.evidence(&incident);
         }
         page.finish()
     }
@@ -217,20 +215,19 @@ impl Live {
         let mut own = self.incidents();
         own.retain(|each| each.incident.affected.iter().any(|affected| affected.device == name));
         if let Some(first) = own.first() {
-            first.write_summary(page);
-            first.write_advice(page);
+            page.incident(first);
         }
         for other in own.iter().skip(1) {
-            page.paragraph(&format!("#{} ", other.number), other.heading());
+            page.paragraph(&format!("#{} ", other.number), other.short_heading());
         }
     }
 
     fn target_page(&self, nqn: &str, width: usize) -> Option<String> {
         let subsystem = self.served().into_iter().find(|each| each.nqn == nqn)?;
         let mut page = Page::of_screen(width);
-        report::introduce_target(&mut page, &subsystem);
+        introduce(&mut page, words::subsystem_title(&subsystem), words::subsystem_lines(&subsystem));
         self.write_incidents_of(&mut page, nqn);
-        report::target(&mut page, &subsystem, Layout { by_queue: true, all: true, ..Layout::default() });
+        page.blocks(report::target(&subsystem, Layout { by_queue: true, all: true, ..Layout::default() }));
         Some(page.finish())
     }
 
@@ -238,17 +235,22 @@ impl Live {
         let report = self.recent.devices.iter().find(|each| each.id == disk)?;
         let device = &report.device;
         let mut page = Page::of_screen(width);
-        report::introduce(&mut page, report);
+        introduce(&mut page, DiskName::from(&**device).full(), words::device_lines(report));
         self.write_incidents_of(&mut page, &device.name);
         page.gap();
         page.show(&words::latency_table(report).fit(width, &["p95", "p99.9"]));
         let mut pause = self.recent.pfc.clone();
         pause.retain(|row| row.interface.as_ref().is_some_and(|port| device.ports.contains(port)));
-        pfc::brief(&mut page, &pause);
-        report::queues(&mut page, report);
-        report::tenants(&mut page, report, usize::MAX);
+        page.blocks(pfc::brief(&pause, usize::MAX));
+        page.blocks(report::queues(report, usize::MAX));
+        page.blocks(report::tenants(report, usize::MAX));
         Some(page.finish())
     }
+}
+
+fn introduce(page: &mut Page, title: String, lines: Vec<String>) {
+    page.heading(title);
+    lines.into_iter().for_each(|line| page.paragraph("  ", line));
 }
 
 /// At most `height` lines, with a mark where more would follow.

@@ -7,7 +7,6 @@ use jiff::Timestamp;
 
 use super::names::{Names, first_few};
 use super::overview::has_trouble;
-use super::page::Page;
 use super::subsystems::{self, Subsystem};
 use super::words;
 use nvmelag_core::analysis::report::{DeviceReport, IncidentReport, Report};
@@ -16,7 +15,7 @@ use nvmelag_core::recording::Coverage;
 use nvmelag_core::text::{self, counted, grouped};
 
 /// A sentence names this many namespaces, and counts the rest.
-const VOLUMES_NAMED: usize = 4;
+pub const VOLUMES_NAMED: usize = 4;
 /// A few requests go unmeasured at every start. Above this share, a tail could hide among them.
 const UNMEASURED_SHARE: f64 = 0.01;
 
@@ -163,6 +162,7 @@ fn target_caveats(report: &Report, served: &[Subsystem]) -> Vec<String> {
 }
 
 /// One incident in words.
+#[derive(Clone)]
 pub struct IncidentText<'a> {
     /// Its place in the list, from 1. Tables and charts refer to it as `#1`.
     pub number: usize,
@@ -172,20 +172,32 @@ pub struct IncidentText<'a> {
     pub culprit: Option<String>,
     /// One entry for each namespace, worst first.
     pub affected: Vec<String>,
+    /// The command that gives its detail.
+    pub command: Option<&'a str>,
+    /// The names and the anchors of the charts that show it.
+    pub charts: Vec<(String, String)>,
 }
 
 impl<'a> IncidentText<'a> {
     /// Times on another day than `today` have their date.
     pub fn all(incidents: &'a [IncidentReport], names: &Names<'a>, today: Timestamp) -> Vec<Self> {
-        let numbered = incidents.iter().zip(1..);
-        let texts = numbered.map(|(incident, number)| Self {
+        incidents
+            .iter()
+            .zip(1..)
+            .map(|(incident, number)| Self::new(incident, number, names, today))
+            .collect()
+    }
+
+    pub fn new(incident: &'a IncidentReport, number: usize, names: &Names<'a>, today: Timestamp) -> Self {
+        Self {
             number,
             incident,
             when: when(incident, today),
             culprit: incident.culprit.as_ref().map(|culprit| names.culprit(culprit)),
             affected: names.affected(&incident.affected),
-        });
-        texts.collect()
+            command: None,
+            charts: Vec::new(),
+        }
     }
 
     /// `local_device (likely)`.
@@ -193,12 +205,14 @@ impl<'a> IncidentText<'a> {
         format!("{} ({})", self.incident.cause, self.incident.confidence)
     }
 
-    /// `local_device (likely), ONGOING since 17:20:30 UTC (30.0 s): device nvme0n1 on /data`.
+    /// `#1 local_device (likely), ONGOING since 17:20:30 UTC (30.0 s)`.
     pub fn heading(&self) -> String {
-        match &self.culprit {
-            Some(culprit) => format!("{}, {}: {culprit}", self.cause(), self.when),
-            None => format!("{}, {}", self.cause(), self.when),
-        }
+        format!("#{} {}, {}", self.number, self.cause(), self.when)
+    }
+
+    /// What happened. A daemon of an earlier release gives only the summary.
+    pub fn headline(&self) -> &str {
+        if self.incident.headline.is_empty() { &self.incident.summary } else { &self.incident.headline }
     }
 
     /// For one narrow line: `local_device (likely), ONGOING 30.0 s: device nvme0n1 on /data`.
@@ -211,48 +225,30 @@ impl<'a> IncidentText<'a> {
         } else {
             format!("ended {}", words::time_of_day(end, end))
         };
-        format!("{}, {when}: {}", self.cause(), self.culprit.clone().unwrap_or_else(|| self.sufferers(1)))
+        format!(
+            "{}, {when}: {}",
+            self.cause(),
+            self.culprit.clone().unwrap_or_else(|| self.affected_names(1))
+        )
     }
 
-    /// Who suffered, with at most `limit` namespaces named.
-    pub fn sufferers(&self, limit: usize) -> String {
+    /// Who was affected, with at most `limit` namespaces named.
+    pub fn affected_names(&self, limit: usize) -> String {
         if self.affected.is_empty() { "no disk".into() } else { first_few(&self.affected, limit) }
     }
 
     /// Every cause with its share of the lost time, if there is a runner-up.
     pub fn shares(&self) -> Option<String> {
         let causes = &self.incident.causes;
-        let each = causes
-            .iter()
-            .map(|each| format!("{} {} ({})", each.cause, text::percent(each.share), each.confidence));
+        let each = causes.iter().map(|each| {
+            let share = each.share.map(|share| format!(" {}", text::percent(share))).unwrap_or_default();
+            format!("{}{share} ({})", each.cause, each.confidence)
+        });
         (causes.len() > 1).then(|| text::join(each, ", "))
-    }
-
-    /// What happened, and to whom.
-    pub fn write_summary(&self, page: &mut Page) {
-        page.gap();
-        page.paragraph(&format!("#{} ", self.number), self.heading());
-        page.paragraph("   ", &self.incident.summary);
-        page.paragraph("   Affected: ", self.sufferers(VOLUMES_NAMED));
-        if let Some(shares) = self.shares() {
-            page.paragraph("   Causes: ", shares);
-        }
-    }
-
-    pub fn write_advice(&self, page: &mut Page) {
-        if !self.incident.advice.is_empty() {
-            page.paragraph("   Next: ", &self.incident.advice);
-        }
-    }
-
-    pub fn write_evidence(&self, page: &mut Page) {
-        for evidence in &self.incident.evidence {
-            page.paragraph("   - ", &evidence.text);
-        }
     }
 }
 
-pub fn when(incident: &IncidentReport, today: Timestamp) -> String {
+fn when(incident: &IncidentReport, today: Timestamp) -> String {
     let start = words::time_of_day(incident.start, today);
     let length = words::length(Nanos::between(incident.start, incident.end));
     let idle = if incident.idle { ", then idle" } else { "" };

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
-use nvmelag_core::analysis::fleet::{Query, Series};
 use nvmelag_core::model::Nanos;
+use nvmelag_diagnosis::sources::prometheus::{Query, TimeSeries};
 
 use super::Client;
 use super::series_reader::{Limit, MAX_ANSWER_MIB, MemoryBudget, ReadError, read_response};
@@ -18,7 +18,7 @@ const MAX_WARNINGS: usize = 10;
 
 /// What a query gave.
 pub struct Answer {
-    pub series: Vec<Series>,
+    pub series: Vec<TimeSeries>,
     /// Such as that a store did not answer, so that series may be missing.
     pub warnings: Vec<String>,
 }

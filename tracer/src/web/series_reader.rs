@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use jiff::Timestamp;
-use nvmelag_core::analysis::fleet::Series;
+use nvmelag_diagnosis::sources::prometheus::TimeSeries;
 use serde::de::{DeserializeSeed, Error as _, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
@@ -56,7 +56,7 @@ impl MemoryBudget {
 pub enum Limit {
     Answer,
     Memory,
-    Series,
+    TimeSeries,
     Label,
 }
 
@@ -67,7 +67,7 @@ impl fmt::Display for Limit {
             Self::Memory => {
                 write!(f, "its answers need more than the limit of {MAX_MEMORY_MIB} MiB of memory")
             }
-            Self::Series => {
+            Self::TimeSeries => {
                 write!(f, "one series or message of its answer is over the limit of {MAX_SERIES_MIB} MiB")
             }
             Self::Label => write!(f, "a label of its answer is over the limit of {MAX_LABEL_BYTES} bytes"),
@@ -87,7 +87,7 @@ pub enum ReadError {
 pub struct Response {
     pub status: Option<String>,
     /// `None` if it has no data.
-    pub series: Option<Vec<Series>>,
+    pub series: Option<Vec<TimeSeries>>,
     pub warnings: Vec<String>,
     pub error: Option<String>,
 }
@@ -126,7 +126,7 @@ impl<R: Read> Read for LimitedInput<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Progress { bytes_since_series, passed } = self.progress;
         if bytes_since_series.get() > MAX_SERIES_MIB << 20 {
-            passed.set(Some(Limit::Series));
+            passed.set(Some(Limit::TimeSeries));
         } else if self.total_bytes > MAX_ANSWER_MIB << 20 {
             passed.set(Some(Limit::Answer));
         }
@@ -182,7 +182,7 @@ impl ResponseBuilder<'_> {
         let bytes = BYTES_PER_SERIES + label_bytes + text_bytes + BYTES_PER_POINT * points.len();
         self.budget.charge(bytes, self.charged)?;
         self.charged += bytes;
-        self.response.series.get_or_insert_default().push(Series { labels, points });
+        self.response.series.get_or_insert_default().push(TimeSeries { labels, points });
         Ok(())
     }
 }
@@ -320,7 +320,7 @@ mod tests {
         for opening in [r#"{"error":""#, r#"{"other":""#, r#"{"data":{"result":[{"metric":{"a":""#] {
             assert_eq!(
                 limit_passed(opening.as_bytes().chain(io::repeat(b'x')), &budget),
-                Some(Limit::Series)
+                Some(Limit::TimeSeries)
             );
         }
         assert_eq!(

@@ -19,13 +19,16 @@ pub struct IncidentReport {
     pub idle: bool,
     pub cause: Cause,
     pub confidence: Confidence,
+    /// What happened, in one short sentence.
+    #[serde(default)]
+    pub headline: String,
     pub summary: String,
     pub advice: String,
     pub culprit: Option<CulpritReport>,
     /// Worst first. A storm that hurt no disk has none.
     pub affected: Vec<AffectedReport>,
     /// `cause`, and then the runners-up.
-    pub causes: Vec<CauseShare>,
+    pub causes: Vec<CauseReport>,
     pub evidence: Vec<EvidenceReport>,
 }
 
@@ -41,7 +44,7 @@ pub enum CulpritKind {
     Tenant,
     /// This host, or an initiator of it.
     Host,
-    /// Only `fleet` names these two.
+    /// These two take several hosts to tell.
     Switch,
     Rail,
 }
@@ -53,6 +56,16 @@ pub struct CulpritReport {
     pub name: String,
     /// The host that it is part of, if that is known.
     pub host: Option<String>,
+    /// What a target itself blames, such as its backing disk.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part: Option<CulpritPart>,
+}
+
+/// A part of a target that is to blame.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CulpritPart {
+    pub kind: CulpritKind,
+    pub name: String,
 }
 
 /// A disk that suffered. Under multipath, one path.
@@ -64,9 +77,10 @@ pub struct AffectedReport {
 
 /// A cause, and the share of the lost time that it explains.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct CauseShare {
+pub struct CauseReport {
     pub cause: Cause,
-    pub share: f64,
+    /// `None` if the hosts reported only their verdicts.
+    pub share: Option<f64>,
     pub confidence: Confidence,
 }
 

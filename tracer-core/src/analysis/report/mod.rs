@@ -19,7 +19,8 @@ use strum::IntoEnumIterator;
 use self::events::EventList;
 pub use self::events::ListedEvent;
 pub use self::incident::{
-    AffectedReport, CauseShare, CulpritKind, CulpritReport, EvidenceReport, Finding, IncidentReport, Verdict,
+    AffectedReport, CauseReport, CulpritKind, CulpritPart, CulpritReport, EvidenceReport, Finding,
+    IncidentReport, Verdict,
 };
 pub use self::pause::{PortReport, PriorityReport};
 pub use self::shape::{CabledPort, DeviceReport, LatencyReport, Report};

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::analysis::controllers::TargetId;
 use crate::model::{
-    DeviceActivity, DiskId, Histogram, Interval, Lane, Merge, Nanos, Pause, PauseState, Target,
+    DeviceActivity, DiskId, Histogram, Interval, Lane, Latency, Merge, Nanos, Pause, PauseState, Target,
 };
 
 /// Beyond this, neighbours are joined two by two.
@@ -14,15 +14,20 @@ const MAX_SLICES: usize = 600;
 /// They are also joined when they take more memory than this, as with thousands of disks.
 const MAX_BYTES: usize = 96 << 20;
 /// About what a disk, a controller or a lane takes in a slice, besides buckets.
-const ENTRY_BYTES: usize = 128;
+const ENTRY_BYTES: usize = 152;
 
 /// One or more consecutive intervals, with what a chart needs of them.
 #[derive(Clone)]
 pub struct Slice {
     pub start: Timestamp,
     pub length: Nanos,
+    /// The time that its counts are of. That is `length`, unless slices were laid over one another.
+    pub observed: Nanos,
     intervals: usize,
     pub totals: BTreeMap<DiskId, Histogram>,
+    /// The bytes that each disk moved, and that each of the target's controllers did where that is known.
+    pub moved: BTreeMap<DiskId, u64>,
+    pub moved_by_target: BTreeMap<TargetId, u64>,
     /// The oldest request in flight on each disk.
     pub oldest: BTreeMap<DiskId, Nanos>,
     /// The highest p99 that each disk's wait had in any of the intervals.
@@ -35,6 +40,10 @@ pub struct Slice {
     pub unanswered: BTreeMap<TargetId, Nanos>,
     /// Only the lanes that were paused.
     pub pause: BTreeMap<(String, Lane), Pause>,
+}
+
+fn bytes<'a>(ops: impl Iterator<Item = &'a Latency>) -> u64 {
+    ops.fold(0, |sum, latency| sum.saturating_add(latency.bytes))
 }
 
 impl Slice {
@@ -54,7 +63,16 @@ impl Slice {
         Self {
             start: interval.start,
             length: interval.length,
+            observed: interval.length,
             intervals: 1,
+            moved: devices.iter().map(|(&id, device)| (id, bytes(device.ops.values()))).collect(),
+            moved_by_target: targets
+                .iter()
+                .filter(|(_, target)| !target.namespaces.is_empty())
+                .map(|(id, target)| {
+                    (*id, bytes(target.namespaces.values().flat_map(|each| each.ops.values())))
+                })
+                .collect(),
             totals: devices.iter().map(|(&id, device)| (id, device.total())).collect(),
             oldest: of_each(|device| Some(device.oldest?.age)),
             wait_p99: of_each(|device| device.wait().quantile(0.99)),
@@ -84,7 +102,10 @@ fn keep_longest<Id: Copy + Ord>(kept: &mut BTreeMap<Id, Nanos>, later: &BTreeMap
 impl Merge for Slice {
     fn merge_from(&mut self, later: &Self) {
         self.length.merge_from(&later.length);
+        self.observed.merge_from(&later.observed);
         self.intervals += later.intervals;
+        self.moved.merge_from(&later.moved);
+        self.moved_by_target.merge_from(&later.moved_by_target);
         self.totals.merge_from(&later.totals);
         self.served.merge_from(&later.served);
         keep_longest(&mut self.oldest, &later.oldest);

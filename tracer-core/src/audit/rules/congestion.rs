@@ -1,8 +1,8 @@
 //! Whether congestion control works, from counters over a short window.
 
 use super::{Link, PortRule, Ruling, failure, ok, unknown, warning};
-use crate::analysis::diagnose::congestion::{EARLY_MARKING, Feedback, LATE_MARKING, NO_NOTIFICATION};
 use crate::audit::CheckId;
+use crate::audit::congestion::{EARLY_MARKING, Feedback, LATE_MARKING, NO_NOTIFICATION};
 use crate::audit::fix::Change;
 use crate::model::{Counter, Priority, PriorityMask};
 use crate::text::{self, counted, join, percent};

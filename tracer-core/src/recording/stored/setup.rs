@@ -1,14 +1,13 @@
 //! The stored description of the host, which opens a recording.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use super::device::Device;
 use super::names::Name;
 use super::{PassedOver, Shape};
-use crate::analysis::diagnose::Baselines;
 use crate::model::{
-    self, Buffers, DcbxOwner, Driver, Dscp, Ets, LinkSpeed, Nanos, Neighbour, Priority, PriorityMask, Sampled,
+    self, Buffers, DcbxOwner, Driver, Dscp, Ets, LinkSpeed, Nanos, Neighbour, Priority, PriorityMask,
+    Sampled, StoredBaselines,
 };
 
 sparse! {
@@ -93,7 +92,7 @@ sparse! {
         clock_error: Option<Nanos>,
         p99_objective: Option<Nanos>,
         /// These have a stored form of their own.
-        baselines: Arc<Baselines>,
+        baselines: StoredBaselines,
     }
 }
 

@@ -1,4 +1,4 @@
-//! `nvmelag bundle`: one archive for a vendor or a bug report. A part that cannot be had costs only itself.
+//! `nvmelag bundle`: one archive for a vendor or a bug report. A part that cannot be had is left out.
 
 mod archive;
 pub mod gather;

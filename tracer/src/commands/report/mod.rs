@@ -19,10 +19,10 @@ use crate::daemon::Client;
 use crate::files::input::Recording;
 use crate::files::output;
 use crate::view;
-use nvmelag_core::analysis::Analysis;
 use nvmelag_core::analysis::report::Report;
 use nvmelag_core::model::Sampled;
 use nvmelag_core::recording::{Coverage, Cut, Replay};
+use nvmelag_diagnosis::sources::host::Analysis;
 
 /// The report of a recording, or of a part of it.
 fn sum_up(input: impl BufRead + Seek, cut: Cut) -> Result<Report> {
@@ -67,7 +67,7 @@ fn show(options: &cli::Report, input: impl BufRead + Seek, cut: Cut, name: &str)
     let report = sum_up(input, cut).with_context(about)?;
     warn_of_losses(name, &report.coverage);
     match &options.html {
-        Some(path) => output::write(path, view::html::render(&report).as_bytes()),
+        Some(path) => output::write(path, view::report::html(&report).as_bytes()),
         None => output::present(&report, options.json, |report| {
             view::report::render(report, options.tables.layout(&options.devices))
         }),

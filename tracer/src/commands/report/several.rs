@@ -15,12 +15,12 @@ use crate::config::Config;
 use crate::files::output;
 use crate::view;
 use crate::view::joint::{Joint, Reading};
-use nvmelag_core::analysis::Analysis;
-use nvmelag_core::analysis::joint::{Hosts, Ledger, Run};
 use nvmelag_core::analysis::report::Report;
 use nvmelag_core::model::Selection;
 use nvmelag_core::recording::{Extent, Replay, Window};
 use nvmelag_core::text;
+use nvmelag_diagnosis::sources::host::Analysis;
+use nvmelag_diagnosis::sources::recordings::{RecordedHost, Recordings, TrafficHistory};
 
 /// The most recordings and hosts in one report. Beyond that is a fleet, and Prometheus is for those.
 const MAX_SOURCES: usize = 256;
@@ -39,7 +39,7 @@ struct Input {
 
 /// A recording that could be read, at least in part.
 struct Replayed {
-    run: Run,
+    run: RecordedHost,
     /// Fails if it has nothing in the window.
     report: Result<Report>,
     damage: Option<String>,
@@ -56,13 +56,13 @@ impl Input {
     fn replay(&mut self, window: Window, devices: &Selection, count: usize) -> Result<Replayed> {
         let (setup, mut replay) = Replay::within(&mut self.file, self.extent, window)?;
         let mut analysis = Analysis::new(setup, devices.clone());
-        let mut ledger = Ledger::one_of(count);
+        let mut traffic = TrafficHistory::one_of(count);
         let mut reached = None;
         let damage = loop {
             match replay.next_interval() {
                 Ok(Some(replayed)) => {
                     analysis.observe(&replayed.interval, replayed.is_in_window);
-                    ledger.add(&replayed.interval);
+                    traffic.add(&replayed.interval);
                     reached = Some(replayed.interval.end());
                 }
                 Ok(None) => break None,
@@ -71,7 +71,7 @@ impl Input {
             }
         };
         let report = match replay.finish() {
-            Err(error) if ledger.is_empty() => return Err(error),
+            Err(error) if traffic.is_empty() => return Err(error),
             coverage => coverage.map(|mut coverage| {
                 if damage.is_some() {
                     (coverage.complete, coverage.cut_short, coverage.cut_at) = (false, true, reached);
@@ -81,7 +81,7 @@ impl Input {
         };
         // The part before the damage has been read, so the advice on how to do that is left out.
         let damage = damage.map(|why| why.split("; `--until").next().unwrap_or_default().to_owned());
-        Ok(Replayed { run: Run::new(&analysis, ledger), report, damage })
+        Ok(Replayed { run: RecordedHost::new(&analysis, traffic), report, damage })
     }
 }
 
@@ -140,7 +140,7 @@ fn read(options: &cli::Report, names: Vec<String>, inputs: Vec<Result<Input>>) -
             Err(error) => Reading { source, host: None, report: Err(error), damage: None },
         });
     }
-    let hosts = Hosts::new(runs);
+    let hosts = Recordings::new(runs);
     let spans = readable.iter().enumerate().filter_map(|(host, (_, input))| {
         input.extent.map(|each| (hosts.clock(host).common(each.start), hosts.clock(host).common(each.end)))
     });
@@ -178,13 +178,13 @@ pub fn run(options: &cli::Report, config: impl FnOnce() -> Result<Config>) -> Re
         log::warn!("{loss}");
     }
     if let Some(path) = &options.html {
-        output::write(path, view::html::joint::render(&joint).as_bytes())
+        output::write(path, joint.html().as_bytes())
     } else if options.json {
         output::print_json(&joint.json()?)
     } else {
         let tables = &options.tables;
         let splits: &[cli::By] = &tables.by;
         let is_detailed = tables.all || !splits.is_empty() || !options.devices.names.is_empty();
-        output::print(view::joint::text::render(&joint, tables.layout(&options.devices), is_detailed))
+        output::print(joint.text(tables.layout(&options.devices), is_detailed))
     }
 }

@@ -21,9 +21,9 @@ use crate::config::Config;
 use crate::pipeline::Pipeline;
 use crate::view::incident;
 use crate::view::top::Live;
-use nvmelag_core::analysis::Analysis;
 use nvmelag_core::analysis::report::{Builder, Verdict};
 use nvmelag_core::model::{Interval, Setup};
+use nvmelag_diagnosis::sources::host::Analysis;
 use nvmelag_linux::probe::Options;
 
 /// The figures are over this many intervals.

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, PreEscaped, html};
-use nvmelag_core::analysis::fleet::{Cluster, Coverage, Findings, HostId, Incident, Server};
 use nvmelag_core::analysis::report::CulpritKind;
 use nvmelag_core::text::printable;
+use nvmelag_diagnosis::incident::Incident;
+use nvmelag_diagnosis::sources::prometheus::Cluster;
+use nvmelag_diagnosis::topology::{HostCoverage, HostId, Server, Topology, target_address};
 
 /// Up to this many hosts on a switch are all named. Past it only culprits are, and the rest are squares.
 const HOSTS_NAMED: usize = 6;
@@ -14,20 +16,20 @@ const ROWS: usize = 400;
 
 /// From best to worst.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Standing {
+enum NodeState {
     #[default]
     Fine,
     Unseen,
-    Suffered,
+    Affected,
     Culprit,
 }
 
-impl Standing {
+impl NodeState {
     fn class(self) -> &'static str {
         match self {
             Self::Fine => "ok",
             Self::Unseen => "unknown",
-            Self::Suffered => "unsure",
+            Self::Affected => "unsure",
             Self::Culprit => "trouble",
         }
     }
@@ -36,7 +38,7 @@ impl Standing {
         match self {
             Self::Fine => "no incident",
             Self::Unseen => "not seen",
-            Self::Suffered => "suffered",
+            Self::Affected => "suffered",
             Self::Culprit => "to blame",
         }
     }
@@ -45,8 +47,8 @@ impl Standing {
 /// What is plugged into one switch.
 #[derive(Default)]
 struct Row<'a> {
-    hosts: Vec<(&'a str, Standing)>,
-    targets: Vec<(&'a str, Standing)>,
+    hosts: Vec<(&'a str, NodeState)>,
+    targets: Vec<(&'a str, NodeState)>,
 }
 
 fn culprits(incidents: &[Incident], kind: CulpritKind) -> BTreeSet<&str> {
@@ -54,28 +56,35 @@ fn culprits(incidents: &[Incident], kind: CulpritKind) -> BTreeSet<&str> {
     culprits.filter(|culprit| culprit.kind == kind).map(|culprit| culprit.name.as_str()).collect()
 }
 
-/// The hosts that suffered, each with the switches by which its suffering paths leave it. `None` is all.
-fn sufferers<'a>(cluster: &'a Cluster, incidents: &'a [Incident]) -> BTreeSet<(HostId, Option<&'a str>)> {
-    let disks: BTreeMap<_, _> = cluster.disks.iter().map(|disk| ((disk.host, &disk.name), disk)).collect();
-    let mut sufferers = BTreeSet::new();
-    for (host, device) in incidents.iter().flat_map(|incident| &incident.affected) {
-        let ports = disks.get(&(*host, device)).map_or(std::slice::from_ref(device), |disk| &disk.ports);
-        let switches: Vec<_> = ports.iter().filter_map(|port| cluster.neighbour(*host, port)).collect();
+/// The affected hosts, each with the switches by which its affected paths leave it. `None` is all.
+fn affected<'a>(topology: &'a Topology, incidents: &[Incident]) -> BTreeSet<(HostId, Option<&'a str>)> {
+    let devices = incidents
+        .iter()
+        .flat_map(|incident| &incident.affected)
+        .map(|each| (each.host, &each.device.ports[..]));
+    let storms = incidents
+        .iter()
+        .flat_map(|incident| &incident.storms)
+        .map(|storm| (storm.host, std::slice::from_ref(&storm.port)));
+    let mut affected = BTreeSet::new();
+    for (host, ports) in devices.chain(storms) {
+        let switches: Vec<_> = ports.iter().filter_map(|port| topology.neighbour(host, port)).collect();
         if switches.is_empty() {
-            sufferers.insert((*host, None));
+            affected.insert((host, None));
         }
-        sufferers.extend(switches.iter().map(|neighbour| (*host, Some(neighbour.switch.as_str()))));
+        affected.extend(switches.iter().map(|neighbour| (host, Some(neighbour.switch.as_str()))));
     }
-    sufferers
+    affected
 }
 
 /// By switch. `None` has what no LLDP places.
-fn rows<'a>(findings: &'a Findings) -> BTreeMap<Option<&'a str>, Row<'a>> {
-    let Findings { cluster, incidents, .. } = findings;
-    let blamed: BTreeSet<HostId> = incidents.iter().filter_map(|incident| incident.culprit_host).collect();
-    let sufferers = sufferers(cluster, incidents);
+fn rows<'a>(cluster: &'a Cluster, incidents: &[Incident]) -> BTreeMap<Option<&'a str>, Row<'a>> {
+    let topology = &cluster.topology;
+    let blamed: BTreeSet<HostId> =
+        incidents.iter().filter_map(|incident| incident.culprit.as_ref()?.host).collect();
+    let affected = affected(topology, incidents);
     let mut rows: BTreeMap<_, Row> = BTreeMap::new();
-    for (index, host) in cluster.hosts.iter().enumerate() {
+    for (index, host) in topology.hosts.iter().enumerate() {
         let id = HostId(index);
         let mut switches: BTreeSet<_> =
             host.neighbours.values().map(|each| Some(each.switch.as_str())).collect();
@@ -83,28 +92,33 @@ fn rows<'a>(findings: &'a Findings) -> BTreeMap<Option<&'a str>, Row<'a>> {
             switches.insert(None);
         }
         for switch in switches {
-            let standing = if blamed.contains(&id) {
-                Standing::Culprit
-            } else if sufferers.contains(&(id, switch)) || sufferers.contains(&(id, None)) {
-                Standing::Suffered
-            } else if host.coverage == Coverage::Whole {
-                Standing::Fine
+            let state = if blamed.contains(&id) {
+                NodeState::Culprit
+            } else if affected.contains(&(id, switch)) || affected.contains(&(id, None)) {
+                NodeState::Affected
+            } else if host.coverage == Some(HostCoverage::Whole) {
+                NodeState::Fine
             } else {
-                Standing::Unseen
+                NodeState::Unseen
             };
             let row = rows.entry(switch).or_default();
-            let side = if host.exports.is_empty() { &mut row.hosts } else { &mut row.targets };
-            side.push((&host.name, standing));
+            let side =
+                if cluster.hosts[index].exports.is_empty() { &mut row.hosts } else { &mut row.targets };
+            side.push((&host.name, state));
         }
     }
     let blamed: BTreeSet<&str> =
         [CulpritKind::Target, CulpritKind::Port].iter().flat_map(|&kind| culprits(incidents, kind)).collect();
-    let mut appliances: BTreeMap<&str, Standing> = BTreeMap::new();
-    for far in cluster.disks.iter().filter_map(|disk| disk.far_end.as_ref()) {
-        if let Server::Appliance(name) = &far.server {
-            let standing = appliances.entry(name).or_insert(Standing::Unseen);
-            if [name, &far.nqn, &far.address].iter().any(|each| blamed.contains(each.as_str())) {
-                *standing = Standing::Culprit;
+    let mut appliances: BTreeMap<&str, NodeState> = BTreeMap::new();
+    for path in topology.paths() {
+        if let Some(Server::Appliance(name)) = topology.server_of(path.host, &path.device) {
+            let state = appliances.entry(name).or_insert(NodeState::Unseen);
+            if [Some(name), path.device.nqn.as_deref(), target_address(&path.device)]
+                .into_iter()
+                .flatten()
+                .any(|each| blamed.contains(each))
+            {
+                *state = NodeState::Culprit;
             }
         }
     }
@@ -114,39 +128,40 @@ fn rows<'a>(findings: &'a Findings) -> BTreeMap<Option<&'a str>, Row<'a>> {
     rows
 }
 
-fn side(members: &[(&str, Standing)]) -> Markup {
+fn side(members: &[(&str, NodeState)]) -> Markup {
     let mut worst_first = members.to_vec();
-    worst_first.sort_by_key(|&(_, standing)| std::cmp::Reverse(standing));
+    worst_first.sort_by_key(|&(_, state)| std::cmp::Reverse(state));
     html! {
-        @for (name, standing) in worst_first {
-            @let title = format!("{}: {}", printable(name), standing.text());
-            @if members.len() <= HOSTS_NAMED || standing == Standing::Culprit {
-                b.(standing.class()) title=(title) { (printable(name)) }
+        @for (name, state) in worst_first {
+            @let title = format!("{}: {}", printable(name), state.text());
+            @if members.len() <= HOSTS_NAMED || state == NodeState::Culprit {
+                b.(state.class()) title=(title) { (printable(name)) }
             } @else {
-                i.(standing.class()) title=(title) {}
+                i.(state.class()) title=(title) {}
             }
         }
     }
 }
 
-fn of_cluster(findings: &Findings) -> Markup {
-    let blamed = culprits(&findings.incidents, CulpritKind::Switch);
-    let own_standing = |switch: Option<&str>| match switch {
-        None => Standing::Unseen,
-        Some(name) if blamed.contains(name) => Standing::Culprit,
-        Some(name) if findings.switches.iter().any(|finding| finding.switch == name) => Standing::Suffered,
-        Some(_) => Standing::Fine,
+fn of_cluster(cluster: &Cluster, incidents: &[Incident]) -> Markup {
+    let blamed = culprits(incidents, CulpritKind::Switch);
+    let own_state = |switch: Option<&str>| match switch {
+        None => NodeState::Unseen,
+        Some(name) if blamed.contains(name) => NodeState::Culprit,
+        Some(name) if cluster.switch_findings().iter().any(|finding| finding.switch == name) => {
+            NodeState::Affected
+        }
+        Some(_) => NodeState::Fine,
     };
     let mut rows: Vec<_> =
-        rows(findings).into_iter().map(|(switch, row)| (switch, own_standing(switch), row)).collect();
-    let worst = |row: &Row| {
-        row.hosts.iter().chain(&row.targets).map(|&(_, standing)| standing).max().unwrap_or_default()
-    };
+        rows(cluster, incidents).into_iter().map(|(switch, row)| (switch, own_state(switch), row)).collect();
+    let worst =
+        |row: &Row| row.hosts.iter().chain(&row.targets).map(|&(_, state)| state).max().unwrap_or_default();
     rows.sort_by_cached_key(|(_, own, row)| {
-        std::cmp::Reverse((*own == Standing::Culprit, worst(row).max(*own)))
+        std::cmp::Reverse((*own == NodeState::Culprit, worst(row).max(*own)))
     });
     html! {
-        @if let Some(name) = &findings.cluster.name { h3 { "Cluster " (printable(name)) } }
+        @if let Some(name) = &cluster.name { h3 { "Cluster " (printable(name)) } }
         div.rack.titles { span { "Hosts" } span {} span { "Switch" } span {} span { "Targets" } }
         @for (switch, own, row) in rows.iter().take(ROWS) {
             div.rack {
@@ -161,16 +176,16 @@ fn of_cluster(findings: &Findings) -> Markup {
     }
 }
 
-pub fn render(clusters: &[Findings]) -> Markup {
+pub fn render(clusters: &[(&Cluster, Vec<Incident>)]) -> Markup {
     html! {
         style { (PreEscaped(include_str!("picture.css"))) }
         h2 { "Hosts, switches and targets" }
         p {
             span.faint { "The worst come first. Point at a square for its host." }
-            @for standing in [Standing::Culprit, Standing::Suffered, Standing::Unseen, Standing::Fine] {
-                span.key.(standing.class()) { (standing.text()) }
+            @for state in [NodeState::Culprit, NodeState::Affected, NodeState::Unseen, NodeState::Fine] {
+                span.key.(state.class()) { (state.text()) }
             }
         }
-        @for findings in clusters { (of_cluster(findings)) }
+        @for (cluster, incidents) in clusters { (of_cluster(cluster, incidents)) }
     }
 }

@@ -10,17 +10,35 @@ use super::axis::Axis;
 use super::frame::Frame;
 use super::marks::{self, IncidentMark, QuarantineMark};
 use super::plots::{self, Latencies};
-use crate::view::overview::{Involvement, Standing};
+use crate::view::overview::{DeviceRow, Involvement};
 use crate::view::subsystems::Subsystem;
 use crate::view::verdict::IncidentText;
 use nvmelag_core::analysis::report::{CulpritKind, DeviceReport, Report};
 use nvmelag_core::model::{Cause, Lane, PauseState, Priority, Stage};
 use nvmelag_core::text::{self, printable};
 
+/// Up to this many devices, targets or hosts, each has an open section, and charts are finest.
+pub const SMALL_HOST: usize = 8;
+const FINE_COLUMNS: usize = 300;
+const COARSE_COLUMNS: usize = 150;
 /// Under one device, so many of its ports' paused lanes are drawn, the worst.
 const LANES_PER_DEVICE: usize = 2;
 /// In the section on pause, so many.
 const LANES: usize = 16;
+
+/// How many columns the charts of so many devices, targets or hosts have.
+pub(super) fn columns(count: usize) -> usize {
+    if count <= SMALL_HOST { FINE_COLUMNS } else { COARSE_COLUMNS }
+}
+
+/// Latency, with IOPS and throughput under it on the same time axis.
+pub(super) fn latency_and_rates(title: &str, frame: &Frame, latencies: &Latencies) -> Markup {
+    html! {
+        h3 { (printable(title)) @for (class, label) in latencies.legend() { (key(class, label)) } (quarantine_key(frame)) }
+        (frame.around(&latencies.percentiles()))
+        @for plot in latencies.rates() { h3 { (plot.name) } (frame.under(&plot)) }
+    }
+}
 
 /// What all of a report's charts share.
 pub struct Charts<'a> {
@@ -33,8 +51,9 @@ pub struct Charts<'a> {
 }
 
 impl<'a> Charts<'a> {
-    pub fn new(report: &'a Report, incidents: &'a [IncidentText<'a>], max_columns: usize) -> Self {
-        let axis = Axis::new(&report.slices, max_columns);
+    /// `count` is the number of devices or targets.
+    pub fn new(report: &'a Report, incidents: &'a [IncidentText<'a>], count: usize) -> Self {
+        let axis = Axis::new(&report.slices, columns(count));
         let mut worst = BTreeMap::new();
         for (lane, pause) in report.slices.iter().flat_map(|slice| &slice.pause) {
             let state = worst.entry(lane).or_insert(PauseState::Ok);
@@ -74,27 +93,28 @@ impl<'a> Charts<'a> {
         }
     }
 
-    /// The charts of what has these incidents, and whose traffic has this priority on these ports.
+    /// The charts of what has these incidents, and whose traffic has this priority on these ports. With
+    /// `glance`, which is its name, only the first of them.
     fn of_latencies(
         &self,
         latencies: &Latencies,
         involvements: &[Involvement],
         has_port: &dyn Fn(&String) -> bool,
         priority: Option<Priority>,
+        glance: Option<&str>,
     ) -> Markup {
         let is_involved = |text: &IncidentText| involvements.iter().any(|each| each.incident == text.number);
         let frame = self.frame(is_involved, has_port);
+        if let Some(name) = glance {
+            return latency_and_rates(&format!("Latency of {name}"), &frame, latencies);
+        }
         let is_used = |(port, lane): &(String, Lane)| {
             let is_other_priority =
                 matches!((priority, lane.priority), (Some(own), Some(paused)) if own != paused);
             has_port(port) && !is_other_priority
         };
         html! {
-            h3 {
-                "Percentiles" @for (class, label) in latencies.legend() { (key(class, label)) }
-                (quarantine_key(&frame))
-            }
-            (frame.around(&latencies.percentiles()))
+            (latency_and_rates("Percentiles", &frame, latencies))
             h3 { "Requests by latency" (key("p50", "stronger is more")) }
             (frame.around(&latencies.heatmap()))
             @for lane in self.paused.iter().filter(|lane| is_used(lane)).take(LANES_PER_DEVICE) {
@@ -103,22 +123,40 @@ impl<'a> Charts<'a> {
         }
     }
 
-    pub fn of_device(&self, standing: &Standing) -> Markup {
-        let device = &standing.report.device;
-        let latencies = Latencies::of(&self.axis, standing.report.id);
-        let has_port = |port: &String| device.ports.contains(port);
-        html! {
-            (self.of_latencies(&latencies, &standing.involvements, &has_port, device.priority))
-            (stage_bar(standing.report))
-        }
+    fn device(&self, row: &DeviceRow, glance: Option<&str>) -> Markup {
+        let device = &row.report.device;
+        let latencies = Latencies::of(&self.axis, row.report.id);
+        self.of_latencies(
+            &latencies,
+            &row.involvements,
+            &|port| device.ports.contains(port),
+            device.priority,
+            glance,
+        )
+    }
+
+    pub fn of_device(&self, row: &DeviceRow) -> Markup {
+        html! { (self.device(row, None)) (stage_bar(row.report)) }
+    }
+
+    pub fn device_at_a_glance(&self, row: &DeviceRow) -> Markup {
+        self.device(row, Some(&row.name().full()))
     }
 
     pub fn of_subsystem(&self, subsystem: &Subsystem) -> Markup {
+        self.subsystem(subsystem, None)
+    }
+
+    pub fn subsystem_at_a_glance(&self, subsystem: &Subsystem) -> Markup {
+        self.subsystem(subsystem, Some(subsystem.nqn))
+    }
+
+    fn subsystem(&self, subsystem: &Subsystem, glance: Option<&str>) -> Markup {
         let ids: Vec<_> = subsystem.controllers.iter().map(|each| each.id).collect();
         let ports: BTreeSet<_> =
             subsystem.controllers.iter().flat_map(|each| &each.initiator.ports).collect();
         let latencies = Latencies::of_controllers(&self.axis, &ids);
-        self.of_latencies(&latencies, &subsystem.involvements, &|port| ports.contains(port), None)
+        self.of_latencies(&latencies, &subsystem.involvements, &|port| ports.contains(port), None, glance)
     }
 
     /// Whether an incident blames `port`, or is about pause and hurt a disk behind it.
@@ -148,7 +186,7 @@ impl<'a> Charts<'a> {
                 @let frame = self.frame(|text| self.is_on_port(text, &lane.0), |port| *port == lane.0);
                 (pause_chart(&frame, lane))
             }
-            (super::parts::more(self.paused.len(), LANES, "paused priority"))
+            @if self.paused.len() > LANES { p.faint { "Only the " (LANES) " worst priorities are drawn." } }
         }
     }
 }

@@ -88,6 +88,11 @@ impl Frame<'_> {
         self.draw(plot, LABEL_ROWS)
     }
 
+    /// For a chart that stands under another, which has the labels.
+    pub fn under(&self, plot: &Plot) -> Markup {
+        self.draw(plot, 0)
+    }
+
     /// Only the marks, each with its label.
     pub fn timeline(&self) -> Markup {
         let plot = Plot { name: "Incidents over time", height: 6.0, levels: Vec::new(), drawing: html! {} };

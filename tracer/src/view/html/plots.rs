@@ -11,9 +11,11 @@ use super::frame::{Level, Plot};
 use nvmelag_core::analysis::controllers::TargetId;
 use nvmelag_core::analysis::report::Slice;
 use nvmelag_core::model::{DiskId, Histogram, Lane, Merge, Nanos, Pause, PauseState};
+use nvmelag_core::text;
 
 const LATENCY_HEIGHT: f64 = 140.0;
 const PAUSE_HEIGHT: f64 = 50.0;
+const RATE_HEIGHT: f64 = 40.0;
 /// A cell of the heatmap is this many buckets high, or a multiple of it where the scale is long.
 const BUCKETS_PER_CELL: usize = 4;
 const SHADES: f64 = 8.0;
@@ -36,6 +38,9 @@ struct Sample {
     span: Span,
     seconds: f64,
     total: Histogram,
+    /// `None` if nothing was recorded, as is the next.
+    iops: Option<f64>,
+    bytes_per_second: Option<f64>,
     /// The age of a request in flight, where it is older than any that ended.
     stuck: Option<Nanos>,
     wait_p99: Option<Nanos>,
@@ -44,8 +49,9 @@ struct Sample {
 
 /// What some slices hold of one disk or subsystem.
 #[derive(Default)]
-struct Seen {
+struct ColumnSums {
     total: Histogram,
+    bytes: Option<u64>,
     oldest: Option<Nanos>,
     wait_p99: Option<Nanos>,
     wire_p99: Option<Nanos>,
@@ -68,8 +74,12 @@ impl Latencies {
             let longest = |times: fn(&Slice) -> &BTreeMap<DiskId, Nanos>| {
                 slices.iter().filter_map(|slice| times(slice).get(&disk).copied()).max()
             };
-            Seen {
+            ColumnSums {
                 total,
+                bytes: slices
+                    .iter()
+                    .filter_map(|slice| slice.moved.get(&disk).copied())
+                    .reduce(u64::saturating_add),
                 oldest: longest(|slice| &slice.oldest),
                 wait_p99: longest(|slice| &slice.wait_p99).filter(|&wait| wait >= LEAST_WAIT),
                 wire_p99: longest(|slice| &slice.wire_p99),
@@ -80,11 +90,13 @@ impl Latencies {
     /// The service times of some of the target's controllers together.
     pub fn of_controllers(axis: &Axis, controllers: &[TargetId]) -> Self {
         Self::new(axis, |slices| {
-            let mut seen = Seen::default();
+            let mut seen = ColumnSums::default();
             for slice in slices {
                 for histogram in controllers.iter().filter_map(|id| slice.served.get(id)) {
                     seen.total.merge_from(histogram);
                 }
+                let moved = controllers.iter().filter_map(|id| slice.moved_by_target.get(id).copied());
+                seen.bytes = moved.chain(seen.bytes).reduce(u64::saturating_add);
                 let ages = controllers.iter().filter_map(|id| slice.unanswered.get(id).copied());
                 seen.oldest = ages.chain(seen.oldest).max();
             }
@@ -92,18 +104,31 @@ impl Latencies {
         })
     }
 
-    fn new(axis: &Axis, seen_in: impl Fn(&[Slice]) -> Seen) -> Self {
+    fn new(axis: &Axis, seen_in: impl Fn(&[Slice]) -> ColumnSums) -> Self {
         let mut samples = Vec::new();
         let mut powers = Vec::new();
         for column in &axis.columns {
-            let Seen { total, oldest, wait_p99, wire_p99 } = seen_in(column.slices);
+            let ColumnSums { total, bytes, oldest, wait_p99, wire_p99 } = seen_in(column.slices);
             let slowest = total.slowest(1);
             let stuck = oldest.filter(|&age| age >= OLD_REQUEST && age > slowest.unwrap_or_default());
             for time in [total.quantile(0.0), slowest, stuck, wait_p99, wire_p99].into_iter().flatten() {
                 powers.push(time.0.max(1).ilog10());
             }
             let seconds = column.length.seconds().max(SHORTEST_SECONDS);
-            samples.push(Sample { span: column.span, seconds, total, stuck, wait_p99, wire_p99 });
+            let observed: f64 = column.slices.iter().map(|slice| slice.observed.seconds()).sum();
+            let per_second = |amount: u64| (observed >= SHORTEST_SECONDS).then(|| amount as f64 / observed);
+            let (iops, bytes_per_second) =
+                (per_second(total.count()), bytes.or(total.is_empty().then_some(0)).and_then(per_second));
+            samples.push(Sample {
+                span: column.span,
+                seconds,
+                iops,
+                bytes_per_second,
+                total,
+                stuck,
+                wait_p99,
+                wire_p99,
+            });
         }
         let lowest_power = powers.iter().copied().min().unwrap_or(4);
         let highest_power = powers.iter().copied().max().unwrap_or(lowest_power) + 1;
@@ -156,18 +181,49 @@ impl Latencies {
 
     /// A line through the samples that have a value. One that stands alone is a dot.
     fn line(&self, value: impl Fn(&Sample) -> Option<Nanos>) -> String {
+        self.line_at(|sample| Some(self.y(value(sample)?.0)))
+    }
+
+    fn line_at(&self, height: impl Fn(&Sample) -> Option<f64>) -> String {
         let mut path = String::new();
         let mut is_joined = false;
         for sample in &self.samples {
-            let time = value(sample);
-            if let Some(time) = time {
+            let y = height(sample).map(f64::round);
+            if let Some(y) = y {
                 let x = f64::midpoint(sample.span.left, sample.span.right).round();
-                let y = self.y(time.0).round();
+
                 let _ = if is_joined { write!(path, "L{x} {y}") } else { write!(path, "M{x} {y}h0") };
             }
-            is_joined = time.is_some();
+            is_joined = y.is_some();
         }
         path
+    }
+
+    /// A rate over time, from zero to its peak. `None` if it is zero or unknown throughout.
+    fn rate(
+        &self,
+        name: &'static str,
+        class: &str,
+        value: fn(&Sample) -> Option<f64>,
+        label: fn(u64) -> String,
+    ) -> Option<Plot> {
+        let peak = self.samples.iter().filter_map(value).reduce(f64::max).filter(|&peak| peak > 0.0)?;
+        let line = self.line_at(|sample| Some(RATE_HEIGHT * (1.0 - value(sample)? / peak)));
+        let levels = vec![
+            Level { y: 0.0, label: label(peak.ceil() as u64) },
+            Level { y: RATE_HEIGHT, label: "0".into() },
+        ];
+        Some(Plot { name, height: RATE_HEIGHT, levels, drawing: html! { path.line.(class) d=(line) {} } })
+    }
+
+    pub fn rates(&self) -> impl Iterator<Item = Plot> {
+        let iops = self.rate("IOPS", "iops", |sample| sample.iops, text::grouped);
+        iops.into_iter().chain(self.rate(
+            "Throughput, in bytes a second",
+            "bytes",
+            |sample| sample.bytes_per_second,
+            text::bytes,
+        ))
     }
 
     pub fn has_stuck_request(&self) -> bool {

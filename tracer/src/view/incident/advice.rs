@@ -1,20 +1,25 @@
-//! What to do next about an incident.
+//! What to do next about an incident. The first sentence is the step to take, and is short enough to be
+//! pasted into a chat. Reasons and further steps follow it.
 
-use nvmelag_core::analysis::diagnose::{Evidence, Incident, Layer, Symptom, User};
 use nvmelag_core::analysis::report::CulpritKind;
 use nvmelag_core::model::{Cause, Confidence, Direction, Op, Transport};
 use nvmelag_core::text;
+use nvmelag_diagnosis::finding::{BackingLayer, Caveat, Evidence, SwitchFault, Symptom, Unjoined};
+use nvmelag_diagnosis::incident::Incident;
+use nvmelag_diagnosis::topology::HostId;
 
-use super::names;
+use super::{Wording, names, switch_advice};
 
-const SETTLE: &str =
-    "If nvmelag runs on both hosts, `nvmelag report --host INITIATOR --host TARGET` settles it.";
+const SETTLE: &str = "Run `nvmelag report --host INITIATOR --host TARGET`, if nvmelag runs on both hosts.";
 
 /// The facts of an incident that its advice depends on.
 struct Case<'a> {
+    wording: Wording<'a>,
     incident: &'a Incident,
+    /// The part of the host that knows the most.
+    lead: &'a Incident,
     symptom: Option<&'a Symptom>,
-    /// The incident's own, and then its worst device's.
+    /// The incident's, the lead's, and that of the lead's worst device.
     evidence: Vec<&'a Evidence>,
 }
 
@@ -23,57 +28,111 @@ impl Case<'_> {
         self.evidence.iter().any(|evidence| is_it(evidence))
     }
 
-    /// The paused port or else the path's, and whether this host sent the pause.
-    fn port(&self) -> (&str, bool) {
-        let paused = self.evidence.iter().find_map(|evidence| match evidence {
-            Evidence::Pause { port, lane, .. } => Some((&**port, lane.direction == Direction::Tx)),
-            _ => None,
-        });
-        let of_path = self.incident.affected.first().and_then(|worst| worst.device.ports.first());
-        paused.unwrap_or((of_path.map_or("the port", String::as_str), false))
+    fn blames(&self, kind: CulpritKind) -> bool {
+        self.incident.culprit.as_ref().is_some_and(|culprit| culprit.kind == kind)
     }
 
-    fn pause(&self) -> String {
-        let (port, is_source) = self.port();
-        let is_storm = self.incident.cause == Cause::PfcStorm;
-        match (is_storm, is_source) {
-            (true, true) if self.incident.quarantined => format!(
-                "This host is the source, and nvmelag has quarantined the priority on {port}, so it can drop packets until the \
-                 release. Drain the host, and look for NIC, PCIe or firmware errors in dmesg."
+    /// Says on which host to take a step, if there are several.
+    fn on(&self, host: HostId, step: &str) -> String {
+        if self.wording.names_hosts() {
+            format!("On host {}: {step}", self.wording.name(host))
+        } else {
+            step.into()
+        }
+    }
+
+    fn here(&self, step: &str) -> String {
+        self.on(self.lead.host(), step)
+    }
+
+    fn port(&self) -> &str {
+        self.lead.ports().first().copied().unwrap_or("the port")
+    }
+
+    /// `eth0 of host a`, or `the port of host a` if it is unknown.
+    fn ports_of(&self, host: HostId, ports: &[String]) -> String {
+        let ports = if ports.is_empty() { "the port".into() } else { names::list(ports.to_vec()) };
+        format!("{ports} of host {}", self.wording.name(host))
+    }
+
+    fn storm(&self) -> String {
+        let port = self.port();
+        match self.incident.storm_source() {
+            Some(source) => {
+                let port = &source.port;
+                let more = if self.lead.storms.iter().any(|storm| storm.quarantined) {
+                    "nvmelag has quarantined the priority, so the port can drop packets until the release."
+                } else {
+                    "`nvmelag quarantine` stops the pause, but interrupts the port."
+                };
+                let step = format!("Drain this host, and look for NIC, PCIe or firmware errors in dmesg. It is the source: {port} has stopped taking packets, and its pause spreads through the fabric. {more}");
+                self.on(source.host, &step)
+            }
+            None if self.has(|each| matches!(each, Evidence::PausedSwitchPort { .. })) => {
+                "Find what is plugged into that switch port, and shut the port if the storm goes on.".into()
+            }
+            None if self.has(|each| matches!(each, Evidence::NoStormSource { .. })) => {
+                "Look at the hosts that are down, and follow the pause counters from the victims' switches. With `[switches]`, `fleet` does that. Changing the victims will not help.".into()
+            }
+            None if self.wording.names_hosts() => format!(
+                "Follow the pause counters from the switch of {}. None of these hosts sent the pause at that time, so changing them will not help.",
+                self.ports_of(self.lead.host(), &[port.into()])
             ),
-            (true, true) => format!(
-                "This host is the source: {port} has stopped taking packets, and its pause spreads through the fabric. Look for \
-                 NIC, PCIe or firmware errors in dmesg, and drain the host. `nvmelag quarantine` stops the pause, but interrupts the port."
-            ),
-            (true, false) => format!(
-                "This host is a victim, so changing {port} will not help. Find the host that sends pause (its storm has role \
-                 \"source\"), or follow the pause counters from this port's switch."
-            ),
-            (false, true) => format!(
-                "{port} cannot take packets as fast as they come. Check its PCIe link, NUMA placement and CPU load with `nvmelag check`."
-            ),
-            (false, false) => format!(
-                "The fabric is holding {port} back. Look for an oversubscribed link or a slow receiver beyond its switch."
+            None => format!(
+                "Find the host that sends pause (its storm has role \"source\"), or follow the pause counters from this port's switch. This host is a victim, so changing {port} will not help."
             ),
         }
     }
 
-    fn fabric(&self) -> String {
-        let (port, _) = self.port();
-        match &self.incident.culprit {
-            Some(culprit) if culprit.kind == CulpritKind::Target => {
-                format!("The time is spent on the way to {}. Look at that port of the target, and at its link and switch port.", culprit.name)
+    fn congestion(&self) -> String {
+        let culprit = self.incident.culprit.as_ref().filter(|culprit| culprit.kind == CulpritKind::Port);
+        let host = culprit.and_then(|culprit| culprit.host).unwrap_or(self.lead.host());
+        let port = culprit.map_or(self.port(), |culprit| &culprit.name);
+        let has_sent =
+            self.has(|each| matches!(each, Evidence::Pause { lane, .. } if lane.direction == Direction::Tx));
+        if has_sent || host != self.lead.host() {
+            self.on(host, &format!("Check the PCIe link, NUMA placement and CPU load of {port} with `nvmelag check`. It cannot take packets as fast as they come."))
+        } else {
+            self.here(&format!("Look for an oversubscribed link or a slow receiver beyond the switch of {port}. The fabric is holding that port back."))
+        }
+    }
+
+    fn wire(&self) -> String {
+        let (look, what) = if self.incident.cause() == Cause::FabricLoss {
+            ("Run `nvmelag check`, and look for errors and discards on", "Packets are being lost")
+        } else {
+            ("Look at the queues and links of", "The time is spent")
+        };
+        let culprit = self.incident.culprit.as_ref();
+        let is_at_target = culprit.is_some_and(|culprit| {
+            culprit.kind == CulpritKind::Target || culprit.host.is_some_and(|host| host != self.lead.host())
+        });
+        match (culprit, self.lead.measurement()) {
+            (Some(culprit), _) if is_at_target => {
+                format!("{look} {} and its switch. {what} on the way to the target.", self.wording.culprit_text(culprit))
             }
-            Some(_) => format!("The time is spent between this host and the target. Look at {port}, its switch's queues, and the links on to the target's port."),
-            None => "The time is spent between this host and its targets, through several ports. Look at the switches that they share.".into(),
+            (_, Some((path, endpoint))) => format!(
+                "{look} {}, {} and the switches between them. {what} between the hosts.",
+                self.ports_of(path.host, &path.device.ports),
+                self.ports_of(endpoint.host, &endpoint.ports)
+            ),
+            (Some(culprit), _) if culprit.kind != CulpritKind::Host => {
+                self.here(&format!("{look} {}, its switch, and the way on to the target's port. {what} between this host and the target.", self.port()))
+            }
+            _ => self.here(&format!("{look} this host's ports, and the switches that they share. {what} between it and its targets, through several ports.")),
         }
     }
 
     fn is_served(&self) -> bool {
-        self.incident.affected.iter().any(|each| each.is_target)
+        self.lead.affected.iter().any(|each| each.is_target)
     }
 
     fn fabric_or_target(&self) -> String {
+        match self.lead.affected.iter().find_map(|each| each.far_end.as_ref()?.as_ref().err()) {
+            Some(Unjoined::Clocks(_)) => return "Bring the two hosts' clocks into step, and record both ends again. These recordings do not tell the wire from the target.".into(),
+            Some(Unjoined::NoTarget) | None => {}
+            Some(_) => return "Record both ends at the same time, with this release. These recordings do not tell the wire from the target.".into(),
+        }
         let doubt = if self.has(|evidence| *evidence == Evidence::FetchesData) {
             "A target fetches a write's data within its service time, so the wire or the initiator may be what is slow."
         } else if self.has(|evidence| *evidence == Evidence::OnlyDataInDoubt) {
@@ -86,117 +145,126 @@ impl Case<'_> {
         } else {
             " Otherwise ask the target for its service time: if that is normal, it is the fabric."
         };
-        format!("{doubt} {SETTLE}{otherwise}")
+        format!("{SETTLE}{otherwise} {doubt}")
     }
 
     fn interference(&self) -> String {
-        let all = self.incident.affected.iter().flat_map(|each| &each.evidence);
-        let named = self.incident.culprit.as_ref().map(|culprit| culprit.name.clone());
-        match all.filter_map(Evidence::greedy).find(|user| user.id() == named) {
-            Some(User::Tenant(cgroup)) => format!(
-                "The I/O of {cgroup} is in the way, and nothing shows a fault of the device. Give that cgroup an io.max or a lower \
-                 io.weight, or move its I/O to another disk or time."
+        const NO_FAULT: &str = "Its I/O is in the way, and nothing shows a fault of the device.";
+        match self.incident.culprit.as_ref().map(|culprit| (culprit.kind, &*culprit.name, culprit.host)) {
+            Some((CulpritKind::Tenant, "", _)) => self.here("Run `nvmelag report`, which names the tenant whose I/O is in the way."),
+            Some((CulpritKind::Tenant, cgroup, _)) => {
+                self.here(&format!("Give {cgroup} an io.max or a lower io.weight, or move its I/O to another disk or time. {NO_FAULT}"))
+            }
+            Some((CulpritKind::Host, hostnqn, host)) => format!(
+                "Find the job on {} with `nvmelag trace --by cgroup`, and limit it. Or move that host's namespace to other disks. {NO_FAULT}",
+                host.map_or(hostnqn, |host| self.wording.name(host))
             ),
-            Some(initiator) => format!(
-                "The I/O of {} is in the way, and nothing shows a fault of the target. Find the job on that host with \
-                 `nvmelag trace --by cgroup` and limit it, or move its namespace to other disks.",
-                names::user(initiator)
-            ),
-            None => "Other I/O is in the way, and nothing shows a fault of the device. Limit or move that I/O: a cgroup's io.max, smaller requests, or another disk.".into(),
+            _ => self.here("Limit or move the other I/O: a cgroup's io.max, smaller requests, or another disk. It is in the way, and nothing shows a fault of the device."),
         }
     }
 
     fn throttled(&self) -> String {
-        match self.symptom.and_then(Symptom::limited) {
+        match self.incident.culprit.as_ref().filter(|culprit| culprit.kind == CulpritKind::Tenant) {
             Some(owner) => format!(
-                "The device is not the limit. If this one is not meant, raise it in the io.max of {}, or in whatever sets that: \
-                 the unit, the container runtime or the job scheduler.",
-                names::user(owner)
+                "If the limit is not meant, raise it in the io.max of {}. The unit, the container runtime or the job scheduler may set that. The device is not the limit.",
+                if owner.name.is_empty() { "the tenant that `nvmelag report` names" } else { &owner.name }
             ),
-            None => "The kernel holds I/O back before the device sees it. Look at queue/wbt_lat_usec, and at io.cost.qos in the root \
-                     cgroup. One long wait is a frozen queue: look at dmesg for a reset, a rescan or a change of scheduler.".into(),
+            None => "Look at queue/wbt_lat_usec, and at io.cost.qos in the root cgroup. The kernel holds I/O back before the device sees it. One long wait is a frozen queue: look at dmesg for a reset, a rescan or a change of scheduler.".into(),
         }
     }
 
     fn target(&self) -> String {
-        if let Some((backing, layer)) = self.incident.affected.iter().find_map(|each| each.backing()) {
-            let path = &backing.path;
-            return match layer {
-                Layer::Disk(disk) => format!(
-                    "The target waits for its disk {}. Look at that disk's health (`nvme smart-log`) and at dmesg.",
-                    disk.name
-                ),
-                Layer::AboveDisks => format!(
-                    "The disks are quick, and the time is spent above them, in {path}. Look at its device-mapper, md or file system \
-                     layers (`lsblk -s`, `dmsetup info`, /proc/mdstat), and then at this host's CPU."
-                ),
-                Layer::NotDisks => format!(
-                    "{path} is quick, so the target itself is slow. Look at this host's CPU load and interrupts."
-                ),
-                Layer::Unknown => format!(
-                    "The target is slow to serve {path}. Trace without `-d`, so that the disks under it are timed too."
-                ),
-            };
+        let measured = self.lead.measurement().map(|(_, endpoint)| endpoint);
+        let backing = measured.and_then(|endpoint| endpoint.backing.as_ref());
+        let backing = backing.map_or("the namespace's backing device", |backing| &backing.path);
+        if let Some(endpoint) = measured.filter(|endpoint| endpoint.split.caveat == Some(Caveat::Fetching)) {
+            return self.on(endpoint.host, &format!("Look at {backing} first, and then at the wire. Some reads on this path would tell the two apart."));
         }
-        let is_here = self.has(|evidence| matches!(evidence, Evidence::TargetTime(_)))
-            || self.incident.affected.iter().any(|each| each.is_target);
-        if is_here {
-            "The target on this host is slow to serve. Look at its backing device, which `nvmelag trace` lists under its own name.".into()
-        } else {
-            "Look at that target: its backing disks and its CPU, and then its own link. If it runs Linux, `nvmelag trace` there gives its service time.".into()
+        let own = self.incident.affected.iter().find_map(|each| each.backing());
+        let culprit = self.incident.culprit.as_ref();
+        let inside = culprit.and_then(|culprit| {
+            culprit
+                .part
+                .as_ref()
+                .map(|(_, name)| name)
+                .or((culprit.kind == CulpritKind::Device).then_some(&culprit.name))
+        });
+        let step = match (own.map(|(backing, layer)| (&backing.path, layer)), inside) {
+            (Some((_, BackingLayer::Disk(disk))), _) => {
+                format!(
+                    "Look at the health of {} (`nvme smart-log`) and at dmesg. The target waits for that disk.",
+                    disk.name
+                )
+            }
+            (Some((path, BackingLayer::AboveDisks)), _) => format!(
+                "Look at the device-mapper, md or file system layers of {path} (`lsblk -s`, `dmsetup info`, /proc/mdstat), and then at the CPUs. The disks are quick, and the time is spent above them."
+            ),
+            (Some((path, BackingLayer::NotDisks)), _) => format!(
+                "Look at this host's CPU load and interrupts. {path} is quick, so the target itself is slow."
+            ),
+            (Some((path, BackingLayer::Unknown)), _) => format!(
+                "Trace without `-d`, so that the disks under {path} are timed too. The target is slow to serve it."
+            ),
+            (None, Some(name)) => format!("Look at {name}, which the target itself blames, and at dmesg."),
+            (None, None) => format!("Look at {backing}, the layers above it and the CPUs."),
+        };
+        match culprit.and_then(|culprit| culprit.host) {
+            Some(host) if measured.is_some() => self.on(host, &format!("{step} The fabric is not at fault.")),
+            Some(host) => self.on(host, &step),
+            None => "Look at that target: its backing disks and its CPU, and then its own link. If it runs Linux, `nvmelag trace` there gives its service time.".into(),
         }
     }
 
     fn local_device(&self) -> &'static str {
         match self.symptom {
             _ if self.has(|evidence| matches!(evidence, Evidence::Heat { is_throttled: true, .. })) => {
-                "The drive throttled itself because of heat. Check its cooling."
+                "Check the drive's cooling. It throttled itself because of heat."
             }
             Some(Symptom::Stall { op: Some(Op::Discard), .. }) => {
-                "The device is slow to discard. Trim in a quiet hour instead of mounting with `discard`, or lower queue/discard_max_bytes."
+                "Trim in a quiet hour instead of mounting with `discard`, or lower queue/discard_max_bytes. The device is slow to discard."
             }
             Some(Symptom::SlowerThanPeers { .. }) => {
                 "Compare its firmware, PCIe link, wear and temperature (`nvme smart-log`) with its peers'. A drive can stay like this for months without failing."
             }
             Some(Symptom::PathDown { .. } | Symptom::Outage) => {
-                "The controller was reset. Look at dmesg for why, and at the drive's health (`nvme smart-log`)."
+                "Look at dmesg for why the controller was reset, and at the drive's health (`nvme smart-log`)."
             }
             _ => {
-                "The device itself is slow. Look at its health (`nvme smart-log`) and at dmesg; a virtual disk may be rate-limited."
+                "Look at the device's health (`nvme smart-log`) and at dmesg. The device itself is slow; a virtual disk may be rate-limited."
             }
         }
     }
 
     /// `None` unless an admin command may be all that there is to it.
     fn admin_command(&self) -> Option<&'static str> {
-        let is_open = matches!(self.incident.cause, Cause::LocalDevice | Cause::Unknown)
-            && self.incident.confidence == Confidence::Possible;
+        let is_open = matches!(self.incident.cause(), Cause::LocalDevice | Cause::Unknown)
+            && self.incident.confidence() == Confidence::Possible;
         self.evidence.iter().filter(|_| is_open).find_map(|evidence| match evidence {
             Evidence::AdminCommand { is_own: true } => Some(
-                "nvmelag's own read of the drive's health may have caused this, so do not replace the drive for it. If it \
-                 happens after each read, set `trace.drive_health = false`, and ask the vendor for newer firmware.",
+                "If this happens after each read of the drive's health, set `trace.drive_health = false`, and ask the vendor for newer firmware. \
+                 nvmelag's own read may have caused it, so do not replace the drive for it.",
             ),
             Evidence::AdminCommand { is_own: false } => Some(
-                "The admin command may have caused this, so do not replace the drive for it. Find what sent it (smartd, \
-                 nvme-cli, a monitoring agent, or a read of the drive's hwmon temperature), and see whether the spikes stop without it.",
+                "Find what sent the admin command (smartd, nvme-cli, a monitoring agent, or a read of the drive's hwmon temperature), and see \
+                 whether the spikes stop without it. It may have caused this, so do not replace the drive for it.",
             ),
             _ => None,
         })
     }
 
     fn failover(&self) -> String {
-        let (port, _) = self.port();
+        let port = self.port();
         match self.symptom {
             Some(Symptom::PathDown { is_gone: true, .. }) => format!(
-                "The namespace has one path fewer, and this one will not come back by itself. Repair the link of {port} or the target's \
-                 port, and run `nvme connect` again; `--ctrl-loss-tmo=-1` keeps a path trying."
+                "Repair the link of {port} or the target's port, and run `nvme connect` again; `--ctrl-loss-tmo=-1` keeps a path trying. \
+                 The namespace has one path fewer, and this one will not come back by itself."
             ),
             _ if self.has(|evidence| {
                 matches!(evidence, Evidence::Reconnects(2..) | Evidence::Recurrence { .. })
             }) =>
             {
                 format!(
-                    "The path is flapping. Look at dmesg, at the link of {port} and at the target, and disconnect the path until it is stable."
+                    "Look at dmesg, at the link of {port} and at the target, and disconnect the path until it is stable. It is flapping."
                 )
             }
             _ => format!(
@@ -206,58 +274,86 @@ impl Case<'_> {
     }
 
     fn first_step(&self) -> String {
-        if let Some(step) = self.admin_command() {
-            return step.into();
-        }
         let is_local =
-            self.incident.affected.first().is_some_and(|worst| worst.device.transport == Transport::Pcie);
-        match self.incident.cause {
+            self.lead.affected.first().is_some_and(|worst| worst.device.transport == Transport::Pcie);
+        if let Some(step) = self.admin_command() {
+            return self.here(step);
+        }
+        match self.incident.cause() {
+            _ if self.blames(CulpritKind::Switch) => "Look at that switch's uplinks, errors and buffers.".into(),
+            _ if self.blames(CulpritKind::Rail) => "Look at what joins that rail's switches: its spines and their links.".into(),
             Cause::LocalDevice | Cause::FabricOrTarget if matches!(self.symptom, Some(Symptom::SlowQueue { .. })) => {
-                "Look at the interrupt and the CPUs of that queue with `nvmelag check`; on a fabric, its connection may take a route of its own.".into()
+                self.here("Look at the interrupt and the CPUs of that queue with `nvmelag check`. On a fabric, its connection may take a route of its own.")
             }
-            Cause::PfcStorm | Cause::PfcCongestion => self.pause(),
-            Cause::FabricLoss => format!("Packets are being lost. Look for errors and discards on {} and its switch ports, and run `nvmelag check`.", self.port().0),
-            Cause::Fabric | Cause::FabricOrTarget if self.is_served() => self.fabric_or_target(),
-            Cause::Fabric => self.fabric(),
+            Cause::PfcStorm => self.storm(),
+            Cause::PfcCongestion => self.congestion(),
+            Cause::Fabric if self.is_served() => self.fabric_or_target(),
+            Cause::Fabric | Cause::FabricLoss => self.wire(),
             Cause::Target => self.target(),
             Cause::FabricOrTarget => self.fabric_or_target(),
-            Cause::LocalDevice => self.local_device().into(),
-            Cause::HostQueueing => "Requests wait behind one another, and once a queue is full, senders also wait for a tag, before \
-                                    the total begins. Lower the depth, spread the work over more CPUs or devices, or check the I/O scheduler.".into(),
-            Cause::HostDriver => "The driver is slow to hand requests over. Look at IOMMU mapping costs and at CPU contention.".into(),
-            Cause::HostCompletion => "Completions wait for a CPU. Check interrupt placement with `nvmelag check`, and look at softirq load and CPU steal.".into(),
-            Cause::PathFailover => self.failover(),
-            Cause::IoErrors if is_local => "Look at dmesg and at the drive's `nvme error-log` and `nvme smart-log`, and make sure that its data has another copy.".into(),
-            Cause::IoErrors => "Look at dmesg for the failed requests, and then at the log of what serves this device.".into(),
-            Cause::Throttled => self.throttled(),
+            Cause::LocalDevice => self.here(self.local_device()),
+            Cause::HostQueueing => self.here(
+                "Lower the depth, spread the work over more CPUs or devices, or check the I/O scheduler. Requests wait behind one \
+                 another, and once a queue is full, senders also wait for a tag, before the total begins.",
+            ),
+            Cause::HostDriver => self.here("Look at IOMMU mapping costs and at CPU contention. The driver is slow to hand requests over."),
+            Cause::HostCompletion => self.here("Check interrupt placement with `nvmelag check`, and look at softirq load and CPU steal. Completions wait for a CPU."),
+            Cause::PathFailover => self.here(&self.failover()),
+            Cause::IoErrors if is_local => self.here("Look at dmesg and at the drive's `nvme error-log` and `nvme smart-log`, and make sure that its data has another copy."),
+            Cause::IoErrors => self.here("Look at dmesg for the failed requests, and then at the log of what serves this device."),
+            Cause::Throttled => self.here(&self.throttled()),
             Cause::Interference => self.interference(),
-            Cause::LostInterrupt => "The drive had answered, but its interrupt did not arrive. Look for \"completion polled\" in dmesg, and at MSI-X, \
-                                     interrupt remapping and the firmware of the drive and the board.".into(),
-            Cause::Unknown => "Nothing that was traced explains it. Record a longer trace with all stages, and compare the queues with `--by queue`.".into(),
+            Cause::LostInterrupt => self.here(
+                "Look for \"completion polled\" in dmesg, and at MSI-X, interrupt remapping and the firmware of the drive and the board. \
+                 The drive had answered, but its interrupt did not arrive.",
+            ),
+            Cause::Unknown => self.here("Record a longer trace with all stages, and compare the queues with `--by queue`. Nothing that was traced explains it."),
         }
     }
 }
 
-pub fn of(incident: &Incident) -> String {
-    let worst = incident.affected.first();
-    let evidence =
-        incident.evidence.iter().chain(worst.into_iter().flat_map(|worst| &worst.evidence)).collect();
-    let case = Case { incident, symptom: worst.map(|worst| &worst.symptom), evidence };
+pub fn of(wording: Wording, incident: &Incident) -> String {
+    let lead = &incident.by_host()[0];
+    let worst = lead.affected.first();
+    let evidence = incident
+        .evidence
+        .iter()
+        .chain(&lead.evidence)
+        .chain(worst.into_iter().flat_map(|worst| &worst.evidence));
+    let case = Case {
+        wording,
+        incident,
+        lead,
+        symptom: worst.map(|worst| &worst.symptom),
+        evidence: evidence.collect(),
+    };
     let mut steps = vec![case.first_step()];
-    let is_open = matches!(incident.cause, Cause::Fabric | Cause::Target)
-        && incident.confidence == Confidence::Possible;
-    if is_open && !case.is_served() {
+    let is_open = matches!(incident.cause(), Cause::Fabric | Cause::Target)
+        && incident.confidence() == Confidence::Possible;
+    if is_open && !case.is_served() && lead.measurement().is_none() {
         steps.push(format!("The other side is not ruled out. {SETTLE}"));
     }
+    let is_lead_at_fault = incident
+        .culprit
+        .as_ref()
+        .is_none_or(|culprit| culprit.host == Some(lead.host()) || !wording.names_hosts());
     for evidence in &case.evidence {
-        if let Evidence::Marking(marking) = evidence
-            && matches!(incident.cause, Cause::PfcCongestion | Cause::FabricLoss)
-            && !steps.iter().any(|step| step == marking.advice())
-        {
-            steps.push(marking.advice().into());
-        }
-        if let Evidence::SwitchPort { port, neighbour } = evidence {
-            steps.push(format!("{port} is connected to {}.", names::switch_port(neighbour)));
+        let step = match evidence {
+            Evidence::Marking(marking)
+                if matches!(incident.cause(), Cause::PfcCongestion | Cause::FabricLoss) =>
+            {
+                marking.advice().into()
+            }
+            Evidence::Switch(finding) if finding.fault != SwitchFault::Watchdog => {
+                switch_advice(finding.fault).into()
+            }
+            Evidence::SwitchPort { port, neighbour } if is_lead_at_fault => {
+                format!("{port} is connected to {}.", names::switch_port(neighbour))
+            }
+            _ => continue,
+        };
+        if !steps.contains(&step) {
+            steps.push(step);
         }
     }
     text::join(steps, " ")

@@ -1,9 +1,9 @@
 //! Each piece of evidence as a line of text, and as a figure for scripts. `docs/formats.md` lists the kinds.
 
-use nvmelag_core::analysis::diagnose::{Change, Evidence, Layer, Party, Relation, Unit, User};
 use nvmelag_core::analysis::report::EvidenceReport;
 use nvmelag_core::model::{Device, Lane, Nanos, Pause};
 use nvmelag_core::text::{self, counted, grouped, percent};
+use nvmelag_diagnosis::finding::{BackingLayer, Change, Evidence, LimitUnit, Party, Relation, Storm, User};
 
 use super::names;
 
@@ -55,7 +55,7 @@ fn pause_line(port: &str, lane: Lane, pause: &Pause, share: Option<Change<f64>>)
     }
 }
 
-fn unhurt_line(relation: Relation, count: usize, example: &Device) -> Line {
+fn healthy_peers_line(relation: Relation, count: usize, example: &Device) -> Line {
     let what = match relation {
         Relation::SameConnection => "other namespaces over the same link",
         Relation::OtherPath => "other paths to the same namespace",
@@ -164,9 +164,9 @@ fn side_line(evidence: &Evidence) -> Option<Line> {
         }
         Evidence::Backing { backing, layer, mean: None } => {
             let state = match layer {
-                Layer::Disk(disk) => format!("a request was stuck on {} too", disk.name),
-                Layer::AboveDisks | Layer::NotDisks => "no request was stuck on a disk".into(),
-                Layer::Unknown => "no disk under it is traced".into(),
+                BackingLayer::Disk(disk) => format!("a request was stuck on {} too", disk.name),
+                BackingLayer::AboveDisks | BackingLayer::NotDisks => "no request was stuck on a disk".into(),
+                BackingLayer::Unknown => "no disk under it is traced".into(),
             };
             line("backing_mean_ns", None, format!("the namespace is on {}, and {state}", backing.path))
         }
@@ -195,7 +195,7 @@ fn users_line(evidence: &Evidence) -> Option<Line> {
             timed("wait_mean_ns", &lead, *mean)
         }
         Evidence::Limit { owner, limit, rate } => Line {
-            kind: if limit.unit == Unit::Bytes { "limit_bytes_per_second" } else { "limit_iops" },
+            kind: if limit.unit == LimitUnit::Bytes { "limit_bytes_per_second" } else { "limit_iops" },
             value: Some(rate.value),
             normal: rate.normal,
             text: format!(
@@ -208,7 +208,7 @@ fn users_line(evidence: &Evidence) -> Option<Line> {
         Evidence::HeldByLimit(count) => {
             line("held_by_limit", *count as f64, format!("io.max held back {}", counted(*count, "bio")))
         }
-        Evidence::Sufferer { party, op, mean } => {
+        Evidence::AffectedUser { party, op, mean } => {
             let lead = format!("mean latency of the {} of {}", names::requests(*op), names::party(party));
             timed(kind_for(Some(party), "tenant_latency_ns", "initiator_latency_ns"), &lead, *mean)
         }
@@ -289,9 +289,19 @@ fn line_of(evidence: &Evidence, device: &Device) -> Option<Line> {
             typical.0 as f64,
             format!("under like load, {count} of {} typically took {typical}", names::peers(*group)),
         ),
-        Evidence::Unhurt { relation, count, example } => unhurt_line(*relation, *count, example),
+        Evidence::HealthyPeers { relation, count, example } => healthy_peers_line(*relation, *count, example),
         other => return fault_line(other).or_else(|| side_line(other)).or_else(|| users_line(other)),
     })
+}
+
+/// `None` for a storm that was only counted.
+pub fn of_storm(storm: &Storm) -> Option<EvidenceReport> {
+    let pause = storm.pause?;
+    let share = pause
+        .paused
+        .map(|paused| Change { value: paused.share_of(storm.span.length()).min(1.0), normal: None });
+    let Line { kind, value, normal, text } = pause_line(&storm.port, storm.lane, &pause, share);
+    Some(EvidenceReport { kind: kind.into(), subject: storm.port.clone(), value, normal, text })
 }
 
 /// `None` for what the summary or the advice already says in full. `device` is what it is about.
@@ -299,12 +309,12 @@ pub fn report(evidence: &Evidence, device: &Device) -> Option<EvidenceReport> {
     let Line { kind, value, normal, text } = line_of(evidence, device)?;
     let subject = match evidence {
         Evidence::Pause { port, .. } | Evidence::SwitchPort { port, .. } => port,
-        Evidence::BusyNeighbour(other) | Evidence::Unhurt { example: other, .. } => &other.name,
+        Evidence::BusyNeighbour(other) | Evidence::HealthyPeers { example: other, .. } => &other.name,
         _ => &device.name,
     };
     let user = match evidence {
-        Evidence::Sufferer { party, .. } | Evidence::Limit { owner: party, .. } => party.user.id(),
-        _ => evidence.greedy().and_then(User::id),
+        Evidence::AffectedUser { party, .. } | Evidence::Limit { owner: party, .. } => party.user.id(),
+        _ => evidence.surging_user().and_then(User::id),
     };
     Some(EvidenceReport { kind: kind.into(), subject: user.unwrap_or(subject.clone()), value, normal, text })
 }

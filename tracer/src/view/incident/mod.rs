@@ -1,128 +1,210 @@
-//! Incidents in words. Diagnosis gives data, and all of its English is made here.
+//! Incidents in words, for one host, several hosts and a fleet. Diagnosis gives data, and all of the English
+//! of an incident and of a latency spike is made here.
 
 mod advice;
 mod evidence;
+mod hosts;
 pub mod names;
+mod spike;
 mod summary;
 
-use nvmelag_core::analysis::Analysis;
-use nvmelag_core::analysis::diagnose::{Affected, Culprit, Evidence, Incident, Symptom, User};
 use nvmelag_core::analysis::report::{
-    AffectedReport, CulpritKind, CulpritReport, EvidenceReport, Finding, IncidentReport, Report, Verdict,
+    AffectedReport, CauseReport, CulpritKind, CulpritPart, CulpritReport, EvidenceReport, Finding,
+    IncidentReport, Report, Verdict,
 };
-use nvmelag_core::model::Device;
+use nvmelag_core::model::{Device, Direction, Selection};
+use nvmelag_diagnosis::finding::{Culprit, Evidence, Symptom, User};
+use nvmelag_diagnosis::incident::Incident;
+use nvmelag_diagnosis::sources::host::Analysis;
+use nvmelag_diagnosis::topology::{Host, HostId};
 
+pub use self::hosts::{coverage_text, switch_advice, switch_text, unjoined};
+pub use self::spike::ended as spike_ended;
 pub use self::summary::of_device as device_summary;
 
-/// The same for every account of an incident that starts at the same time with the same first device.
-fn id(incident: &Incident) -> String {
-    let earliest = incident.affected.iter().min_by_key(|each| (each.start, &each.device.name));
-    let subject =
-        earliest.map(|each| &each.device.name).or(incident.culprit.as_ref().map(|culprit| &culprit.name));
-    let symptom = earliest.map(|each| &each.symptom);
-    let limited = symptom.and_then(Symptom::limited).and_then(User::id);
-    let served = earliest.filter(|each| each.is_target).and_then(|each| each.device.nsid);
-    let kind = match (symptom, limited, served) {
-        (_, Some(cgroup), _) => format!("limit-{cgroup}"),
-        (Some(Symptom::AlwaysWaits { .. }), ..) => "wait".into(),
-        (Some(symptom), ..) if symptom.is_standing() => format!("always-{}", incident.cause),
-        (.., Some(nsid)) => format!("incident-{nsid}"),
-        _ => "incident".into(),
-    };
-    format!("{kind}-{}-{}", subject.map_or("host", String::as_str), incident.start.as_millisecond())
-}
+/// Puts incidents into words. It knows the hosts by their numbers in the topology.
+#[derive(Clone, Copy)]
+pub struct Wording<'a>(pub &'a [Host]);
 
-fn culprit(culprit: &Culprit, incident: &Incident, host: &str) -> CulpritReport {
-    let is_measured_here = |each: &Affected| {
-        each.is_target || each.evidence.iter().any(|evidence| matches!(evidence, Evidence::TargetTime(_)))
-    };
-    let is_here = match culprit.kind {
-        CulpritKind::Target => incident.affected.iter().any(is_measured_here),
-        // One with a name is an initiator.
-        CulpritKind::Host => culprit.name.is_empty(),
-        _ => true,
-    };
-    let name = if culprit.name.is_empty() { host } else { &culprit.name };
-    CulpritReport { kind: culprit.kind, name: name.to_owned(), host: is_here.then(|| host.to_owned()) }
-}
+impl<'a> Wording<'a> {
+    fn name(self, host: HostId) -> &'a str {
+        &self.0[host.0].name
+    }
 
-/// What speaks for the cause comes first, then who was not hurt, and then the figures.
-fn evidence_of(incident: &Incident) -> Vec<EvidenceReport> {
-    let Some(worst) = incident.affected.first() else {
-        return incident
-            .evidence
+    /// Whether a reader has to be told which host is meant.
+    fn names_hosts(self) -> bool {
+        self.0.len() > 1 || self.0.iter().any(|host| host.coverage.is_some())
+    }
+
+    /// The same for every account of an incident that starts at the same time with the same first device.
+    fn id(self, incident: &Incident) -> String {
+        let earliest = incident.affected.iter().min_by_key(|each| (each.start, each.host, &each.device.name));
+        let subject =
+            earliest.map(|each| &each.device.name).or(incident.storms.first().map(|storm| &storm.port));
+        let symptom = earliest.map(|each| &each.symptom);
+        let limited = symptom.and_then(Symptom::limited).and_then(User::id);
+        let served = earliest.filter(|each| each.is_target).and_then(|each| each.device.nsid);
+        let kind = match (symptom, limited, served) {
+            (_, Some(cgroup), _) => format!("limit-{cgroup}"),
+            (Some(Symptom::AlwaysWaits { .. }), ..) => "wait".into(),
+            (Some(symptom), ..) if symptom.is_standing() => format!("always-{}", incident.cause()),
+            (.., Some(nsid)) => format!("incident-{nsid}"),
+            _ => "incident".into(),
+        };
+        let id =
+            format!("{kind}-{}-{}", subject.map_or("host", String::as_str), incident.start.as_millisecond());
+        if self.names_hosts() {
+            format!("{}-{id}", self.name(earliest.map_or(incident.host(), |each| each.host)))
+        } else {
+            id
+        }
+    }
+
+    fn culprit(self, culprit: &Culprit) -> CulpritReport {
+        let host = culprit.host.map(|host| self.name(host).to_owned());
+        let is_itself = culprit.kind == CulpritKind::Host && culprit.name.is_empty();
+        CulpritReport {
+            kind: culprit.kind,
+            name: host.clone().filter(|_| is_itself).unwrap_or(culprit.name.clone()),
+            host,
+            part: culprit.part.clone().map(|(kind, name)| CulpritPart { kind, name }),
+        }
+    }
+
+    /// One host's evidence. What speaks for the cause comes first, then who stayed healthy, and then the figures.
+    fn own_evidence(self, own: &Incident) -> Vec<EvidenceReport> {
+        let worst = own.affected.first();
+        // A storm's lanes are listed for the whole incident.
+        let of_worst = worst.into_iter().flat_map(|worst| &worst.evidence);
+        let of_worst =
+            of_worst.filter(|each| own.storms.is_empty() || !matches!(each, Evidence::Pause { .. }));
+        let mut all: Vec<&Evidence> = of_worst.chain(&own.evidence).collect();
+        all.sort_by_key(|each| {
+            matches!(
+                each,
+                Evidence::Stage { .. }
+                    | Evidence::Latency(_)
+                    | Evidence::Rate(..)
+                    | Evidence::Longest(_)
+                    | Evidence::StagesSampled(_)
+            )
+        });
+        let device = worst.map_or_else(|| Device::default().into(), |worst| worst.device.clone());
+        let lines = all
+            .into_iter()
+            .filter_map(|each| evidence::report(each, &device).or_else(|| self.shared_evidence(each)));
+        own.storms.iter().filter_map(evidence::of_storm).chain(lines).collect()
+    }
+
+    /// What took several hosts comes first. Then come the accounts of the hosts that know the most.
+    fn evidence(self, incident: &Incident) -> Vec<EvidenceReport> {
+        if !self.names_hosts() {
+            return self.own_evidence(incident);
+        }
+        let mut lines = self.comparisons(incident);
+        if !incident.parts.is_empty() {
+            lines.extend(incident.evidence.iter().filter_map(|each| self.shared_evidence(each)));
+        }
+        let parts = incident.by_host();
+        let at_target = parts.iter().position(|part| !part.has_paths());
+        let worst = parts.iter().position(|part| part.host() == incident.host());
+        for (_, part) in
+            parts.iter().enumerate().filter(|(index, _)| [Some(0), at_target, worst].contains(&Some(*index)))
+        {
+            let host = self.name(part.host());
+            lines.extend(
+                self.own_evidence(part)
+                    .into_iter()
+                    .map(|each| EvidenceReport { text: format!("{host}: {}", each.text), ..each }),
+            );
+        }
+        lines
+    }
+
+    fn affected(self, incident: &Incident) -> Vec<AffectedReport> {
+        let devices = incident.affected.iter().map(|each| (each.host, &each.device.name));
+        // Prometheus may know no more of a victim than its port.
+        let hosts = incident.hosts();
+        let victims = incident
+            .storms
             .iter()
-            .filter_map(|each| evidence::report(each, &Device::default()))
+            .filter(|storm| storm.lane.direction == Direction::Rx && storm.pause.is_none());
+        let ports =
+            victims.filter(|storm| !hosts.contains(&storm.host)).map(|storm| (storm.host, &storm.port));
+        let mut all: Vec<_> = devices
+            .chain(ports)
+            .map(|(host, device)| AffectedReport { host: self.name(host).into(), device: device.clone() })
             .collect();
-    };
-    // A storm's lanes are listed for the whole incident.
-    let has_lanes = incident.evidence.iter().any(|each| matches!(each, Evidence::Pause { .. }));
-    let own = worst.evidence.iter().filter(|each| !(has_lanes && matches!(each, Evidence::Pause { .. })));
-    let mut all: Vec<&Evidence> = own.chain(&incident.evidence).collect();
-    all.sort_by_key(|each| {
-        matches!(
-            each,
-            Evidence::Stage { .. }
-                | Evidence::Latency(_)
-                | Evidence::Rate(..)
-                | Evidence::Longest(_)
-                | Evidence::StagesSampled(_)
-        )
-    });
-    all.into_iter().filter_map(|each| evidence::report(each, &worst.device)).collect()
-}
+        all.dedup();
+        all
+    }
 
-/// `host` is the one that saw it.
-pub fn describe(incident: &Incident, host: &str) -> IncidentReport {
-    let affected = incident
-        .affected
-        .iter()
-        .map(|each| AffectedReport { host: host.to_owned(), device: each.device.name.clone() });
-    IncidentReport {
-        id: id(incident),
-        start: incident.start,
-        end: incident.end,
-        ongoing: incident.ongoing,
-        idle: incident.is_idle(),
-        cause: incident.cause,
-        confidence: incident.confidence,
-        summary: summary::of_incident(incident),
-        advice: advice::of(incident),
-        culprit: incident.culprit.as_ref().map(|each| culprit(each, incident, host)),
-        affected: affected.collect(),
-        causes: incident.causes.clone(),
-        evidence: evidence_of(incident),
+    pub fn describe(self, incident: &Incident) -> IncidentReport {
+        let is_reported = incident.is_reported();
+        let causes = incident.causes.iter().map(|each| CauseReport {
+            cause: each.cause,
+            share: (!is_reported).then_some(each.share),
+            confidence: each.confidence,
+        });
+        IncidentReport {
+            id: self.id(incident),
+            start: incident.start,
+            end: incident.end,
+            ongoing: incident.ongoing,
+            idle: incident.is_idle(),
+            cause: incident.cause(),
+            confidence: incident.confidence(),
+            headline: self.headline(incident),
+            summary: self.summary(incident),
+            advice: advice::of(self, incident),
+            culprit: incident.culprit.as_ref().map(|each| self.culprit(each)),
+            affected: self.affected(incident),
+            causes: causes.collect(),
+            evidence: self.evidence(incident),
+        }
+    }
+
+    /// The incidents, and a finding for each chosen disk that they affected.
+    pub fn verdict(self, incidents: &[Incident], selection: &Selection) -> Verdict {
+        let mut verdict = Verdict::default();
+        for incident in incidents {
+            let told = self.describe(incident);
+            for affected in incident.affected.iter().filter(|each| selection.contains(&each.device)) {
+                let own =
+                    incident.by_host().iter().find(|part| part.host() == affected.host).unwrap_or(incident);
+                let lines =
+                    affected.evidence.iter().filter_map(|each| evidence::report(each, &affected.device));
+                verdict.findings.push(Finding {
+                    cause: incident.cause(),
+                    device: affected.device.name.clone(),
+                    host: self.name(affected.host).to_owned(),
+                    incident: told.id.clone(),
+                    start: affected.start,
+                    end: affected.end,
+                    summary: summary::of_device(own, affected),
+                    evidence: self
+                        .comparison(affected)
+                        .into_iter()
+                        .chain(lines)
+                        .map(|line| line.text)
+                        .collect(),
+                    advice: told.advice.clone(),
+                });
+            }
+            verdict.incidents.push(told);
+        }
+        verdict
     }
 }
 
-/// `told` is the incident as [`describe`] gave it.
-pub fn finding(incident: &Incident, told: &IncidentReport, affected: &Affected, host: &str) -> Finding {
-    let lines = affected.evidence.iter().filter_map(|each| evidence::report(each, &affected.device));
-    Finding {
-        cause: incident.cause,
-        device: affected.device.name.clone(),
-        host: host.to_owned(),
-        incident: told.id.clone(),
-        start: affected.start,
-        end: affected.end,
-        summary: summary::of_device(incident, affected),
-        evidence: lines.map(|line| line.text).collect(),
-        advice: told.advice.clone(),
-    }
-}
-
-/// The incidents of an analysis, and a finding for each chosen disk that they affected.
+/// The verdict on one host.
 pub fn verdict(analysis: &Analysis) -> Verdict {
-    let host = &analysis.builder().setup().host;
+    let hosts = [Host::named(&analysis.builder().setup().host)];
     let conclusion = analysis.conclusion();
-    let mut verdict = Verdict { not_judged: conclusion.not_judged, ..Verdict::default() };
-    for incident in &conclusion.incidents {
-        let told = describe(incident, host);
-        let chosen = incident.affected.iter().filter(|each| analysis.selection().contains(&each.device));
-        verdict.findings.extend(chosen.map(|each| finding(incident, &told, each, host)));
-        verdict.incidents.push(told);
+    Verdict {
+        not_judged: conclusion.not_judged,
+        ..Wording(&hosts).verdict(&conclusion.incidents, analysis.selection())
     }
-    verdict
 }
 
 /// The figures of an analysis together with its verdict.

@@ -1,8 +1,8 @@
 //! What the things in an incident are called.
 
-use nvmelag_core::analysis::diagnose::{Affected, Limit, Party, PeerGroup, Series, Unit, User, WaitFor};
 use nvmelag_core::model::{Backing, Device, Neighbour, Op, SizeClass};
 use nvmelag_core::text::{self, grouped};
+use nvmelag_diagnosis::finding::{HostFinding, Limit, LimitUnit, Party, PeerGroup, Series, User, WaitFor};
 
 use crate::view::names::DiskName;
 
@@ -13,7 +13,7 @@ pub fn device(device: &Device) -> String {
     DiskName::from(device).full()
 }
 
-pub fn subject(affected: &Affected) -> String {
+pub fn subject(affected: &HostFinding) -> String {
     let name = &affected.device.name;
     match affected.device.nsid {
         _ if !affected.is_target => device(&affected.device),
@@ -53,15 +53,15 @@ pub fn disks(backing: &Backing) -> String {
 pub fn rate(limit: Limit, per_second: f64) -> String {
     let amount = per_second.round() as u64;
     match limit.unit {
-        Unit::Requests => format!("{} {} a second", grouped(amount), requests(limit.op)),
-        Unit::Bytes => format!("{} of {} a second", text::bytes(amount), requests(limit.op)),
+        LimitUnit::Requests => format!("{} {} a second", grouped(amount), requests(limit.op)),
+        LimitUnit::Bytes => format!("{} of {} a second", text::bytes(amount), requests(limit.op)),
     }
 }
 
 /// `riops=100`, as `io.max` has it.
 pub fn setting(limit: Limit) -> String {
     let direction = if limit.op == Op::Read { "r" } else { "w" };
-    let unit = if limit.unit == Unit::Bytes { "bps" } else { "iops" };
+    let unit = if limit.unit == LimitUnit::Bytes { "bps" } else { "iops" };
     format!("{direction}{unit}={}", limit.per_second)
 }
 

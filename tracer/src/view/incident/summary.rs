@@ -1,10 +1,16 @@
 //! An incident in a sentence or two: what happened, where the time went, and what happened meanwhile.
 
-use nvmelag_core::analysis::diagnose::{Affected, Evidence, Incident, Layer, Relation, Symptom};
-use nvmelag_core::model::{Cause, Direction, Nanos, Op};
+use nvmelag_diagnosis::finding::{BackingLayer, Evidence, HostFinding, Relation, Symptom};
+use nvmelag_diagnosis::incident::Incident;
+use std::collections::BTreeSet;
+
+use nvmelag_core::model::{Cause, Direction, Lane, Nanos, Op};
 use nvmelag_core::text::{self, counted, percent};
 
-use super::names;
+use super::{Wording, names};
+
+/// A headline has the fact that names the cause only if it stays within this many characters: two lines.
+const HEADLINE_LENGTH: usize = 180;
 
 /// `for 5.00 s`, or `for 5.00 s so far`.
 fn duration(length: Nanos, ongoing: bool) -> String {
@@ -17,24 +23,27 @@ fn duration(length: Nanos, ongoing: bool) -> String {
     format!("for {length}{}", if ongoing { " so far" } else { "" })
 }
 
-fn recurrence(affected: &Affected) -> Option<usize> {
+fn recurrence(affected: &HostFinding) -> Option<usize> {
     affected.evidence.iter().find_map(|evidence| match evidence {
         Evidence::Recurrence { count, .. } => Some(*count),
         _ => None,
     })
 }
 
-/// What happened, as the start of a sentence.
-fn happening(affected: &Affected) -> String {
-    let name = names::subject(affected);
-    let at = text::clock_time(affected.start);
-    let lasted = duration(affected.length(), affected.is_seen_now());
-    let when = match recurrence(affected) {
-        Some(count) => format!("{count} times from {at} to {}", text::clock_time(affected.end)),
-        None => format!("at {at}, {lasted}"),
+/// What happened to `name`, as the start of a sentence. A headline stands beside its times, and so has none.
+fn happening(affected: &HostFinding, name: &str, has_times: bool) -> String {
+    let [start, end] = [affected.start, affected.end].map(text::clock_time);
+    let at = if has_times { format!(" at {start}") } else { String::new() };
+    let when = match (recurrence(affected), has_times) {
+        (Some(count), true) => format!(" {count} times from {start} to {end}"),
+        (Some(count), false) => format!(" on {count} occasions"),
+        (None, true) => format!("{at}, {}", duration(affected.length(), affected.is_seen_now())),
+        (None, false) => String::new(),
     };
+    let comma = if when.is_empty() { "" } else { "," };
     match &affected.symptom {
-        Symptom::Outage => format!("I/O on {name} stopped {when}: the namespace had no usable path"),
+        Symptom::Reported => format!("I/O on {name} was in trouble{when}"),
+        Symptom::Outage => format!("I/O on {name} stopped{when}: the namespace had no usable path"),
         Symptom::PathDown { state, failovers, is_gone } => {
             let how = state
                 .as_ref()
@@ -45,12 +54,12 @@ fn happening(affected: &Affected) -> String {
             } else {
                 String::new()
             };
-            format!("{name} {how} {when}{moved}{gone}")
+            format!("{name} {how}{when}{moved}{gone}")
         }
         Symptom::Errors { errors: 0, retries } => {
-            format!("{name} needed {} {when}", counted(*retries, "retry"))
+            format!("{name} needed {}{when}", counted(*retries, "retry"))
         }
-        Symptom::Errors { errors, .. } => format!("{} failed on {name} {when}", counted(*errors, "request")),
+        Symptom::Errors { errors, .. } => format!("{} failed on {name}{when}", counted(*errors, "request")),
         Symptom::Stall { longest, op, is_unfinished } => {
             let what = match op {
                 Some(op @ (Op::Flush | Op::Discard)) => format!("a {op}"),
@@ -60,33 +69,33 @@ fn happening(affected: &Affected) -> String {
             let is_one_stall =
                 recurrence(affected).is_none() && affected.length() <= *longest + Nanos::secs(2);
             if is_one_stall {
-                format!("I/O on {name} stalled at {at}: {what} {verb} {longest}")
+                format!("I/O on {name} stalled{at}: {what} {verb} {longest}")
             } else {
-                format!("I/O on {name} stalled {when}: {what} {verb} up to {longest}")
+                format!("I/O on {name} stalled{when}: {what} {verb} up to {longest}")
             }
         }
         Symptom::Slower(rise) => {
             let requests = names::requests(rise.series.op);
             format!(
-                "{} of {requests} on {name} rose from {} to {} {when}",
+                "{} of {requests} on {name} rose from {} to {}{when}",
                 rise.percentile, rise.normal, rise.value
             )
         }
         Symptom::MissedObjective { p99, objective } => {
-            format!("p99 on {name} was {p99}, over its objective of {objective}, {when}")
+            format!("p99 on {name} was {p99}, over its objective of {objective}{comma}{when}")
         }
-        Symptom::QueueFull => format!("A queue of {name} was full {when}"),
+        Symptom::QueueFull => format!("A queue of {name} was full{when}"),
         Symptom::Waited { op, mean, longest, reason } => {
             let normal = mean.normal.map(|normal| format!(" (normally {normal})")).unwrap_or_default();
             format!(
-                "The wait of {} on {name} {} rose to {} on average{normal} and {longest} at most, {when}",
+                "The wait of {} on {name} {} rose to {} on average{normal} and {longest} at most{comma}{when}",
                 names::requests(*op),
                 names::wait_for(*reason, *op),
                 mean.value
             )
         }
         Symptom::AlwaysWaits { op, wait, reason } => format!(
-            "On {name}, {} waited {wait} on average {}, before they became requests, {when}",
+            "On {name}, {} waited {wait} on average {}, before they became requests{comma}{when}",
             names::requests(*op),
             names::wait_for(*reason, *op)
         ),
@@ -95,12 +104,12 @@ fn happening(affected: &Affected) -> String {
                 format!(" of {} ({})", names::rate(limit, limit.per_second as f64), names::setting(limit))
             });
             format!(
-                "On {name}, {} was held at its io.max{} {when}",
+                "On {name}, {} was held at its io.max{}{when}",
                 names::party(owner),
                 figure.unwrap_or_default()
             )
         }
-        Symptom::CutOff => format!("No command reached {name} {when}"),
+        Symptom::CutOff => format!("No command reached {name}{when}"),
         Symptom::SlowerThanPeers { series, typical, peers, group } => format!(
             "{name} is always {:.1} times slower than {}: {} typically take {typical}, against {peers}",
             typical.share_of(*peers),
@@ -115,7 +124,7 @@ fn happening(affected: &Affected) -> String {
 }
 
 /// Where the time went.
-fn stages(affected: &Affected) -> String {
+fn stages(affected: &HostFinding) -> String {
     let mut shares = Vec::new();
     for evidence in &affected.evidence {
         if let Evidence::Stage { stage, share, .. } = evidence {
@@ -142,17 +151,18 @@ fn stages(affected: &Affected) -> String {
 }
 
 /// `pfc0 was paused on priority 3 for 3.11 s`.
-fn pause_clause(evidence: &Evidence) -> Option<String> {
-    let Evidence::Pause { port, lane, pause, .. } = evidence else { return None };
+fn pause_clause(port: &str, lane: Lane, paused: Option<Nanos>) -> String {
     let how = if lane.direction == Direction::Tx { "was sending pause" } else { "was paused" };
-    let amount = pause.paused.map(|paused| format!(" for {paused}")).unwrap_or_default();
-    Some(format!("{port} {how} on {}{amount}", lane.priority_phrase()))
+    let amount = paused.map(|paused| format!(" for {paused}")).unwrap_or_default();
+    format!("{port} {how} on {}{amount}", lane.priority_phrase())
 }
 
 /// The one fact that names the cause, as a clause.
 fn clause(cause: Cause, evidence: &Evidence) -> Option<String> {
     Some(match (cause, evidence) {
-        (Cause::PfcStorm | Cause::PfcCongestion, _) => format!("while {}", pause_clause(evidence)?),
+        (Cause::PfcStorm | Cause::PfcCongestion, Evidence::Pause { port, lane, pause, .. }) => {
+            format!("while {}", pause_clause(port, *lane, pause.paused))
+        }
         (Cause::FabricLoss, Evidence::Loss { events, .. }) => {
             format!(
                 "while its path had {} or sequence errors",
@@ -160,12 +170,12 @@ fn clause(cause: Cause, evidence: &Evidence) -> Option<String> {
             )
         }
         (Cause::Target, Evidence::Backing { backing, layer, .. }) => match layer {
-            Layer::Disk(disk) => format!("and the time went to its backing disk {}", disk.name),
-            Layer::AboveDisks => {
+            BackingLayer::Disk(disk) => format!("and the time went to its backing disk {}", disk.name),
+            BackingLayer::AboveDisks => {
                 format!("and the time went to {}, above disks that stayed quick", backing.path)
             }
-            Layer::NotDisks => format!("while its backing disk {} stayed quick", backing.path),
-            Layer::Unknown => format!("on {}", backing.path),
+            BackingLayer::NotDisks => format!("while its backing disk {} stayed quick", backing.path),
+            BackingLayer::Unknown => format!("on {}", backing.path),
         },
         (Cause::Target, Evidence::RoundTrip { .. } | Evidence::Unacknowledged(_)) => {
             "while the target acknowledged commands in time".into()
@@ -198,13 +208,13 @@ fn clause(cause: Cause, evidence: &Evidence) -> Option<String> {
         (Cause::Fabric, Evidence::TargetTime(_)) => {
             "while the target on this host was as quick as before".into()
         }
-        (Cause::Target, Evidence::Unhurt { relation: Relation::SameConnection, example, .. }) => {
+        (Cause::Target, Evidence::HealthyPeers { relation: Relation::SameConnection, example, .. }) => {
             format!("while {} stayed quick over the same link", example.namespace)
         }
-        (Cause::Target, Evidence::Unhurt { relation: Relation::SamePort, .. }) => {
+        (Cause::Target, Evidence::HealthyPeers { relation: Relation::SamePort, .. }) => {
             "while other targets through the same port stayed quick".into()
         }
-        (Cause::Fabric, Evidence::Unhurt { relation: Relation::OtherPath, example, .. }) => {
+        (Cause::Fabric, Evidence::HealthyPeers { relation: Relation::OtherPath, example, .. }) => {
             format!("while its other path {} stayed quick", example.name)
         }
         (Cause::Interference, Evidence::Newcomer { series, .. }) => {
@@ -226,31 +236,36 @@ fn clause(cause: Cause, evidence: &Evidence) -> Option<String> {
     })
 }
 
-/// The incident as one device felt it.
-pub fn of_device(incident: &Incident, affected: &Affected) -> String {
-    // The incident's witnesses are those of its worst device.
+/// The clause that names the cause, with its comma. Empty if there is none.
+fn why(incident: &Incident, affected: &HostFinding) -> String {
+    // The incident's healthy peers are those of its worst device.
     let is_worst = incident.affected.first().is_some_and(|worst| worst.device == affected.device);
     let shared = incident.evidence.iter().filter(|_| is_worst);
-    let why = affected.evidence.iter().chain(shared).find_map(|evidence| clause(incident.cause, evidence));
-    let why = why.map(|clause| format!(", {clause}")).unwrap_or_default();
+    let why = affected.evidence.iter().chain(shared).find_map(|evidence| clause(incident.cause(), evidence));
+    why.map(|clause| format!(", {clause}")).unwrap_or_default()
+}
+
+/// The incident of one host, as one of its devices went through it.
+pub fn of_device(incident: &Incident, affected: &HostFinding) -> String {
     let idle = if affected.is_idle {
         " Too few such requests followed to tell whether it has recovered."
     } else {
         ""
     };
-    format!("{}{}{why}.{}{idle}", happening(affected), stages(affected), sufferers(affected))
+    let happening = happening(affected, &names::subject(affected), true);
+    format!("{happening}{}{}.{}{idle}", stages(affected), why(incident, affected), affected_users(affected))
 }
 
 /// A sentence about the tenants or initiators that suffered, unless the one at its limit is the only one.
-fn sufferers(affected: &Affected) -> String {
+fn affected_users(affected: &HostFinding) -> String {
     let mut named = Vec::new();
     let mut has_more = false;
     for evidence in &affected.evidence {
         match evidence {
-            Evidence::Sufferer { party, .. } if Some(&party.user) != affected.symptom.limited() => {
+            Evidence::AffectedUser { party, .. } if Some(&party.user) != affected.symptom.limited() => {
                 named.push(names::party(party));
             }
-            Evidence::MoreSufferers => has_more = true,
+            Evidence::MoreAffectedUsers => has_more = true,
             _ => {}
         }
     }
@@ -261,6 +276,14 @@ fn sufferers(affected: &Affected) -> String {
     } else {
         format!(" It slowed {}.", names::list(named))
     }
+}
+
+fn storm_clause(incident: &Incident) -> String {
+    let clause = incident
+        .storms
+        .first()
+        .map(|storm| pause_clause(&storm.port, storm.lane, storm.pause.and_then(|pause| pause.paused)));
+    clause.unwrap_or_default()
 }
 
 /// A sentence about the initiators that this host serves through a storming port.
@@ -275,9 +298,10 @@ fn initiators(incident: &Incident) -> Option<String> {
     })
 }
 
-pub fn of_incident(incident: &Incident) -> String {
+/// The incident of one host.
+fn of_host(incident: &Incident) -> String {
     let Some((worst, others)) = incident.affected.split_first() else {
-        let pause = incident.evidence.iter().find_map(pause_clause).unwrap_or_default();
+        let pause = storm_clause(incident);
         let lasted = duration(Nanos::between(incident.start, incident.end), incident.ongoing);
         return format!(
             "A pause storm began at {} and lasted {lasted}: {pause}.{}",
@@ -291,4 +315,89 @@ pub fn of_incident(incident: &Incident) -> String {
     }
     let others = others.iter().map(|each| each.device.name.clone()).collect();
     format!("{first} It also hit {}.", names::list(others))
+}
+
+/// The part that the incident's worst device is in.
+fn part_of(incident: &Incident) -> &Incident {
+    incident.by_host().iter().find(|part| part.host() == incident.host()).unwrap_or(incident)
+}
+
+impl Wording<'_> {
+    /// `gpu1`, or `24 hosts`.
+    fn place(self, incident: &Incident) -> Option<String> {
+        let victims = incident.storms.iter().filter(|storm| storm.lane.direction == Direction::Rx);
+        let mut hosts = incident.hosts();
+        hosts.extend(victims.map(|storm| storm.host));
+        let first = *hosts.first()?;
+        Some(if hosts.len() == 1 { self.name(first).to_owned() } else { counted(hosts.len() as u64, "host") })
+    }
+
+    /// What happened, with no times and no advice.
+    pub(super) fn headline(self, incident: &Incident) -> String {
+        let place = self.place(incident);
+        let Some(worst) = incident.affected.first().filter(|worst| !worst.is_reported()) else {
+            return match place {
+                _ if !self.names_hosts() => {
+                    format!("A pause storm hurt no disk that was traced: {}.", storm_clause(incident))
+                }
+                None => "A pause storm had no known victim.".into(),
+                Some(place) if incident.cause() == Cause::PfcStorm => {
+                    format!("A pause storm stopped traffic on {place}.")
+                }
+                Some(place) => format!(
+                    "I/O was in trouble on {} of {place}.",
+                    counted(incident.affected.len() as u64, "device")
+                ),
+            };
+        };
+        let host = if self.names_hosts() { format!(" of {}", self.name(worst.host)) } else { String::new() };
+        let mut headline = happening(worst, &(names::subject(worst) + &host), false);
+        let why = why(part_of(incident), worst);
+        if headline.chars().count() + why.chars().count() <= HEADLINE_LENGTH {
+            headline += &why;
+        }
+        headline + "."
+    }
+
+    /// The account of the worst host, and then what the other hosts add.
+    pub(super) fn summary(self, incident: &Incident) -> String {
+        if !self.names_hosts() {
+            return of_host(incident);
+        }
+        if self.0[incident.host().0].coverage.is_some() {
+            let blamed = incident
+                .culprit
+                .as_ref()
+                .map(|culprit| format!("The trouble lies with {}.", self.culprit_text(culprit)));
+            return format!(
+                "{} {}",
+                self.headline(incident),
+                blamed.unwrap_or("Nothing shows what is to blame.".into())
+            );
+        }
+        let worst = part_of(incident);
+        // Only the target knows what it was waiting for.
+        let is_its_fault = matches!(incident.cause(), Cause::Target | Cause::Interference | Cause::IoErrors);
+        let at_target = incident
+            .parts
+            .iter()
+            .find(|part| is_its_fault && !part.has_paths() && part.host() != worst.host());
+        let account = |part: &Incident| format!("On {}: {}", self.name(part.host()), of_host(part));
+        let mut sentences = vec![account(worst)];
+        sentences.extend(self.far_end_sentences(incident));
+        sentences.extend(at_target.map(account));
+        let victims = incident
+            .parts
+            .iter()
+            .filter(|part| part.storm_source().is_none() && (part.has_paths() || !part.storms.is_empty()));
+        let others: BTreeSet<_> = victims.map(Incident::host).filter(|&host| host != worst.host()).collect();
+        if !others.is_empty() {
+            let noun = if others.len() == 1 { "host" } else { "hosts" };
+            sentences.push(format!(
+                "It also reached {noun} {}.",
+                names::list(others.into_iter().map(|host| self.name(host).into()).collect())
+            ));
+        }
+        text::join(sentences, " ")
+    }
 }

@@ -1,9 +1,7 @@
 //! A report of several hosts: one verdict, and each host's own report.
 
-mod advice;
-mod incident;
+mod document;
 mod notes;
-pub mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,16 +10,18 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::incident::Wording;
 use super::names::Names;
 use super::page::or_dash;
 use super::table::Table;
 use super::verdict::{self, Headline, IncidentText, Tone};
 use super::words;
-use nvmelag_core::analysis::joint::{Clock, Hosts, JoinedBy, JoinedPath};
-use nvmelag_core::analysis::report::{Finding, IncidentReport, Report};
+use nvmelag_core::analysis::report::{Finding, IncidentReport, Report, Verdict};
 use nvmelag_core::model::{DiskId, Histogram, Merge, Nanos, Selection};
 use nvmelag_core::recording::Window;
 use nvmelag_core::text::{counted, grouped, join};
+use nvmelag_diagnosis::finding::JoinedBy;
+use nvmelag_diagnosis::sources::recordings::{ClockOffset, JoinedPath, Recordings};
 
 /// The disks that [`condense`] leaves in a report's slices, each the sum of a kind.
 pub const FABRIC_PATHS: DiskId = DiskId(0);
@@ -47,6 +47,12 @@ pub fn condense(mut report: Report) -> Report {
             let oldest = slice.oldest.entry(kind).or_default();
             *oldest = age.max(*oldest);
         }
+        let moved = std::mem::take(&mut slice.moved).into_iter().map(|(id, bytes)| (kind(id), bytes));
+        for (kind, bytes) in
+            moved.chain(std::mem::take(&mut slice.moved_by_target).into_values().map(|bytes| (SERVED, bytes)))
+        {
+            slice.moved.entry(kind).or_default().merge_from(&bytes);
+        }
         slice.wait_p99.clear();
         slice.wire_p99.clear();
     }
@@ -57,7 +63,7 @@ pub fn condense(mut report: Report) -> Report {
 pub struct Reading {
     /// What messages call it.
     pub source: String,
-    /// Its number among the [`Hosts`], if it could be read.
+    /// Its number among the [`Recordings`], if it could be read.
     pub host: Option<usize>,
     pub report: Result<Report>,
     /// Why it could be read only in part.
@@ -75,7 +81,7 @@ impl Reading {
 pub struct Member {
     pub label: String,
     pub source: String,
-    pub clock: Clock,
+    pub clock: ClockOffset,
     /// By its own clock.
     pub report: Report,
 }
@@ -131,7 +137,7 @@ struct PathReport {
 }
 
 impl PathReport {
-    fn new(hosts: &Hosts, path: &JoinedPath) -> Self {
+    fn new(hosts: &Recordings, path: &JoinedPath) -> Self {
         let target = path.target.as_ref().ok();
         Self {
             host: hosts.label(path.host).to_owned(),
@@ -156,7 +162,7 @@ pub struct Joint {
     /// What was asked for and is missing.
     pub losses: Vec<String>,
     /// What else the verdict does not cover.
-    doubts: Vec<String>,
+    caveats_of_join: Vec<String>,
     pub notes: Vec<String>,
 }
 
@@ -174,25 +180,23 @@ struct Json<'a> {
 }
 
 impl Joint {
-    pub fn new(hosts: &Hosts, readings: Vec<Reading>, window: Window, devices: &Selection) -> Self {
-        let found = hosts.incidents(window, devices);
+    pub fn new(hosts: &Recordings, readings: Vec<Reading>, window: Window, devices: &Selection) -> Self {
+        let (topology, found) = hosts.diagnose(window, devices);
+        let wording = Wording(&topology.hosts);
+        let Verdict { incidents, findings, .. } = wording.verdict(&found, devices);
         let paths = hosts.paths(window, devices);
-        let (doubts, notes) = notes::of(hosts, &readings, &found, &paths, window);
+        let (caveats_of_join, notes) = notes::of(hosts, wording, &readings, &found, &paths, window);
         let mut joint = Self {
             members: Vec::new(),
-            incidents: Vec::new(),
-            findings: Vec::new(),
+            incidents,
+            findings,
             sources: Vec::new(),
             paths: paths.iter().map(|path| PathReport::new(hosts, path)).collect(),
             losses: notes::losses(&readings),
-            doubts,
+            caveats_of_join,
             notes,
         };
-        for each in &found {
-            let told = incident::describe(hosts, each);
-            joint.findings.extend(incident::findings(hosts, each, &told, devices));
-            joint.incidents.push(told);
-        }
+
         for Reading { source, host, report, .. } in readings {
             joint.sources.push(SourceReport {
                 source: source.clone(),
@@ -216,7 +220,13 @@ impl Joint {
         Ok(Json {
             incidents: &self.incidents,
             findings: &self.findings,
-            notes: self.losses.iter().chain(&self.doubts).chain(&self.notes).chain(&report.notes).collect(),
+            notes: self
+                .losses
+                .iter()
+                .chain(&self.caveats_of_join)
+                .chain(&self.notes)
+                .chain(&report.notes)
+                .collect(),
             sources: &self.sources,
             paths: &self.paths,
             first,
@@ -250,7 +260,7 @@ impl Joint {
     }
 
     pub fn headline(&self) -> Headline {
-        let mut caveats: Vec<String> = self.losses.iter().chain(&self.doubts).cloned().collect();
+        let mut caveats: Vec<String> = self.losses.iter().chain(&self.caveats_of_join).cloned().collect();
         let mut clear = BTreeSet::new();
         for member in &self.members {
             let own = Headline::of(&member.report, &Names::of_report(&member.report));
@@ -339,7 +349,3 @@ impl Joint {
         (Table::new(5, header, rows), joined.len())
     }
 }
-
-/// What heads [`Joint::path_table`].
-pub const PATHS_TITLE: &str =
-    "Each path's mean device stage, the target's service time within it, and the rest";

@@ -2,7 +2,7 @@
 
 use strum::IntoEnumIterator;
 
-use crate::view::overview::{Rank, Standing};
+use crate::view::overview::{DeviceRow, Rank};
 use crate::view::page::or_dash;
 use crate::view::subsystems::Subsystem;
 use crate::view::table::{Table, cut_middle};
@@ -40,7 +40,7 @@ pub enum Subject {
 }
 
 pub(super) enum Row<'a> {
-    Disk(Standing<'a>),
+    Disk(DeviceRow<'a>),
     Target(Subsystem<'a>),
 }
 
@@ -103,7 +103,7 @@ impl Row<'_> {
 
     fn figures(&self) -> Figures {
         match self {
-            Self::Disk(Standing { report, .. }) => Figures {
+            Self::Disk(DeviceRow { report, .. }) => Figures {
                 iops: report.iops,
                 depth: report.mean_depth,
                 total: report.latency.total,

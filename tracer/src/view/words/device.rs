@@ -2,7 +2,7 @@
 
 use super::tenant::tenants_line;
 use crate::view::names::first_few;
-use crate::view::overview::Standing;
+use crate::view::overview::DeviceRow;
 use nvmelag_core::analysis::report::{DeviceReport, Report};
 use nvmelag_core::model::{Device, Nanos, Transport};
 use nvmelag_core::text::{self, counted, grouped};
@@ -22,7 +22,7 @@ pub fn device_lines(report: &DeviceReport) -> Vec<String> {
 
 /// Names at most `limit` of the devices that did nothing. A path comes before its namespace here, which
 /// may well have been busy on another.
-pub fn idle_line(idle: &[Standing], limit: usize) -> Option<String> {
+pub fn idle_line(idle: &[DeviceRow], limit: usize) -> Option<String> {
     let names: Vec<String> = idle.iter().map(|each| each.name().path_first()).collect();
     (!names.is_empty()).then(|| format!("No I/O on {}.", first_few(&names, limit)))
 }

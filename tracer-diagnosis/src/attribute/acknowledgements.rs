@@ -1,0 +1,150 @@
+//! Whether the fabric or the target took the time, from how long the target's NIC took to acknowledge.
+//!
+//! A late acknowledgement convicts the way to the target. A prompt one clears only the command's way: data
+//! may be held back by itself, and a wire may fail after it has delivered a command. No physical NIC has
+//! confirmed any of this, so nothing here is `proven`.
+
+use nvmelag_core::model::{Cause, Confidence, Counter, Nanos, Op, SizeClass, Transport};
+
+use super::against_baseline::{AgainstBaseline, time_beyond};
+use super::fabric;
+use super::service_time::is_fetched;
+use crate::finding::{Evidence, SideVerdict};
+use crate::measure::Metric;
+use crate::params::attribute::{
+    ENOUGH_SAMPLES, LARGE_BYTES, SOME_SAMPLES, SURELY_COUNTED, WIRE_BLAMED, WIRE_CLEARED,
+};
+
+/// What the acknowledgements say, with the evidence, which is worth telling even if they leave it open.
+#[derive(Default)]
+pub struct SideEvidence {
+    pub side: Option<SideVerdict>,
+    pub evidence: Vec<Evidence>,
+}
+
+impl SideEvidence {
+    fn new(cause: Cause, confidence: Confidence, evidence: Evidence) -> Self {
+        Self { side: Some((cause, confidence)), evidence: vec![evidence] }
+    }
+}
+
+fn has_large_transfers(against: &AgainstBaseline) -> bool {
+    let transfers = against.window.ops.iter().filter(|(op, _)| matches!(op, Op::Read | Op::Write));
+    let bytes: f64 = transfers.map(|(_, latency)| latency.bytes as f64).sum();
+    bytes > LARGE_BYTES * against.window.requests() as f64
+}
+
+/// The commands arrived in time. That convicts the target, unless the data may have been late.
+fn target(against: &AgainstBaseline, confidence: Confidence, evidence: Evidence) -> SideEvidence {
+    let is_standstill = against.episode.is_one_standstill();
+    let is_large = !is_standstill && has_large_transfers(against);
+    let are_small_ones_slow = against.losses.iter().any(|loss| {
+        loss.series.size <= SizeClass::UpTo32K || !matches!(loss.series.op, Op::Read | Op::Write)
+    });
+    if fabric::shows_congestion(against) || is_large && !are_small_ones_slow {
+        return SideEvidence { side: None, evidence: vec![evidence, Evidence::OnlyDataInDoubt] };
+    }
+    // With nothing getting through, the wire may as well have failed after the acknowledgement.
+    let most = if is_large || is_standstill { Confidence::Possible } else { Confidence::Likely };
+    SideEvidence::new(Cause::Target, confidence.min(most), evidence)
+}
+
+fn of_stuck_request(against: &AgainstBaseline) -> Option<SideEvidence> {
+    let window = against.window;
+    let half = window.longest().times(0.5);
+    let acknowledged = window.oldest.filter(|waiting| waiting.age >= half)?.acknowledged?;
+    // The oldest may have got through just before the wire stopped, and the later ones not.
+    if acknowledged && window.round_trips.slowest(1).is_some_and(|slowest| slowest >= half) {
+        return Some(SideEvidence::new(Cause::Fabric, Confidence::Likely, Evidence::Acknowledged(false)));
+    }
+    let evidence = Evidence::Acknowledged(acknowledged);
+    Some(if acknowledged {
+        target(against, Confidence::Likely, evidence)
+    } else {
+        SideEvidence::new(Cause::Fabric, Confidence::Likely, evidence)
+    })
+}
+
+/// `lost` is the device stage's, in seconds.
+fn of_round_trips(against: &AgainstBaseline, lost: f64) -> Option<SideEvidence> {
+    let window = against.window;
+    let mean = against.metric(Metric::RoundTrip)?.in_nanos();
+    let samples = window.round_trips.count() as f64;
+    let usual = mean.normal.unwrap_or_default();
+    // The mean wanders by more than a thin tail adds to it, so a tail is taken from where the totals' begins.
+    let worst = against.losses.first();
+    let limit = worst
+        .filter(|loss| !loss.degraded.is_shifted)
+        .map(|loss| usual + (loss.degraded.normal.p99 - loss.degraded.normal.p50));
+    let added = match limit {
+        Some(limit) => time_beyond(&window.round_trips, limit) / samples,
+        None => against.increase(Metric::RoundTrip) / 1e9,
+    };
+    let degraded_ops = window.ops.iter().filter(|(op, _)| worst.is_none() || against.loss_of(**op).is_some());
+    let requests: f64 = degraded_ops.map(|(_, latency)| latency.total.count() as f64).sum();
+    let share = (added * requests / lost.max(1e-9)).min(1.0);
+    let evidence = Evidence::RoundTrip { mean, share };
+
+    if share > WIRE_CLEARED {
+        // A write that does not fit in its command takes a second round trip, and data takes its own time.
+        let fetches = worst.is_some_and(|loss| is_fetched(loss.series));
+        let is_all = share >= WIRE_BLAMED
+            || fetches
+            || has_large_transfers(against)
+            || fabric::shows_congestion(against);
+        let slow_samples = window.round_trips.count_above(limit.unwrap_or(usual)) as f64;
+        let is_sure = is_all && (slow_samples >= SOME_SAMPLES || against.is_stalled());
+        let cause =
+            if is_all || share >= 0.5 || against.is_stalled() { Cause::Fabric } else { Cause::Target };
+        return Some(SideEvidence::new(
+            cause,
+            if is_sure { Confidence::Likely } else { Confidence::Possible },
+            evidence,
+        ));
+    }
+    let slow_in_sample = samples * against.slow_requests() / window.requests().max(1) as f64;
+    let has_them_all = samples >= window.requests() as f64;
+    if slow_in_sample >= ENOUGH_SAMPLES || has_them_all {
+        Some(target(against, Confidence::Likely, evidence))
+    } else {
+        (slow_in_sample >= SOME_SAMPLES).then(|| target(against, Confidence::Possible, evidence))
+    }
+}
+
+/// An acknowledgement may wait for the answer, so the counters hold only the waits that are longer than that.
+/// They say nothing about a shorter delay.
+fn of_tcp(against: &AgainstBaseline) -> Option<SideEvidence> {
+    let window = against.window;
+    let unacknowledged = Nanos::millis(*window.counters.get(&Counter::TcpUnacknowledgedMillis)?);
+    // A lost answer makes a tail of which this end sees nothing.
+    let are_all_late = against.episode.floor() >= SURELY_COUNTED;
+    if !against.is_stalled() && !are_all_late {
+        return None;
+    }
+    let half = window.longest().times(0.5);
+    let shut = Nanos::millis(window.counter(Counter::TcpWindowLimitedMillis));
+    if shut >= half {
+        return Some(SideEvidence::new(Cause::Target, Confidence::Likely, Evidence::WindowLimited(shut)));
+    }
+    let evidence = Evidence::Unacknowledged(unacknowledged);
+    if unacknowledged == Nanos::ZERO {
+        Some(target(against, Confidence::Likely, evidence))
+    } else {
+        // The target's whole kernel may stand still, or hold its own port paused.
+        (unacknowledged >= half).then(|| SideEvidence::new(Cause::Fabric, Confidence::Possible, evidence))
+    }
+}
+
+/// `lost` is the device stage's, in seconds.
+pub fn of(against: &AgainstBaseline, lost: f64) -> SideEvidence {
+    let verdict = match against.window.device.transport {
+        Transport::Rdma if against.is_unfinished() => of_stuck_request(against),
+        Transport::Rdma if against.is_stalled() => {
+            of_stuck_request(against).or_else(|| of_round_trips(against, lost))
+        }
+        Transport::Rdma => of_round_trips(against, lost),
+        Transport::Tcp => of_tcp(against),
+        _ => None,
+    };
+    verdict.unwrap_or_default()
+}

@@ -1,0 +1,35 @@
+//! Why a device was in trouble, as far as its own measurements go. `causes` has each cause's properties and
+//! its rule. `peers`, `queues`, `waits` and `limits` find what is wrong all the time, and so has no episode.
+
+mod acknowledgements;
+mod added_wait;
+mod affected_users;
+mod against_baseline;
+mod both_ends;
+mod case;
+mod causes;
+mod episode;
+mod fabric;
+mod faults;
+mod host;
+mod hypothesis;
+mod limits;
+mod lost_paths;
+mod neighbours;
+mod peers;
+mod queues;
+mod service_time;
+mod symptom;
+mod target;
+mod wait;
+mod waits;
+mod workload;
+
+pub use self::both_ends::apply_far_end;
+pub use self::causes::{Location, location, properties};
+pub use self::episode::assess;
+pub use self::limits::Limits;
+pub use self::lost_paths::LostPaths;
+pub use self::peers::slower_than_peers;
+pub use self::queues::{full_queue, slow_queue};
+pub use self::waits::StandingWaits;

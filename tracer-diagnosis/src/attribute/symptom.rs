@@ -1,0 +1,124 @@
+//! What a device's users noticed, and the facts that belong to any account of it.
+
+use nvmelag_core::model::{Cause, IoCount, Nanos};
+
+use super::added_wait::AddedWait;
+use super::against_baseline::{AgainstBaseline, Loss};
+use crate::detect::errors;
+use crate::finding::{Change, Evidence, Percentile, Rise, Symptom};
+use crate::measure::{DeviceWindow, Metric};
+use crate::params::attribute::{
+    CLEARLY_MORE, LEAST_ALIKE, LEAST_BEYOND, LEAST_RISE, NEARLY_ALL, NOTABLE_SOFTIRQ,
+};
+
+fn rise(window: &DeviceWindow, loss: &Loss) -> Option<Rise> {
+    let times = &window.series[&loss.series];
+    let normal = &loss.degraded.normal;
+    let percentiles = [
+        (Percentile::P50, 0.5, normal.p50),
+        (Percentile::P99, 0.99, normal.p99),
+        (Percentile::P999, 0.999, normal.p999),
+    ];
+    let mut best: Option<Rise> = None;
+    for (percentile, quantile, normal) in percentiles {
+        let rise = Rise { series: loss.series, percentile, value: times.quantile(quantile)?, normal };
+        // Of few requests, a high percentile is the slowest. It still counts if others were about as slow.
+        let is_supported = times.count() as f64 * (1.0 - quantile) >= LEAST_BEYOND
+            || times.slowest(LEAST_ALIKE).is_some_and(|alike| alike.times(CLEARLY_MORE) >= rise.value);
+        let ratio = |rise: &Rise| rise.value.share_of(rise.normal);
+        if best.is_none_or(|best| is_supported && ratio(&rise) >= CLEARLY_MORE * ratio(&best)) {
+            best = Some(rise);
+        }
+    }
+    best.filter(|rise| rise.value >= rise.normal.times(LEAST_RISE))
+}
+
+/// The series that suffered. When more was asked of one and another slowed with it, that is the other.
+fn victim<'a>(against: &'a AgainstBaseline) -> Option<&'a Loss> {
+    against.losses.iter().find(|loss| !loss.has_more_demand).or(against.losses.first())
+}
+
+fn stall(against: &AgainstBaseline) -> Symptom {
+    let window = against.window;
+    let is_unfinished = against.is_unfinished();
+    let slowest = window.series.iter().max_by_key(|(_, times)| times.slowest(1)).map(|(series, _)| series.op);
+    let op = if is_unfinished { window.oldest.and_then(|waiting| waiting.op) } else { slowest };
+    Symptom::Stall { longest: window.longest(), op, is_unfinished }
+}
+
+/// `cause` is the likeliest.
+pub fn of(against: &AgainstBaseline, cause: Cause, wait: Option<AddedWait>) -> Symptom {
+    let window = against.window;
+    if window.is_pathless {
+        return Symptom::Outage;
+    }
+    if window.has_lost_its_path() {
+        return Symptom::PathDown {
+            state: window.controller_down.clone(),
+            failovers: window.count(IoCount::Failovers),
+            is_gone: false,
+        };
+    }
+    if cause == Cause::IoErrors {
+        return Symptom::Errors { errors: errors(window), retries: window.count(IoCount::Retries) };
+    }
+    if against.is_stalled() {
+        return stall(against);
+    }
+    if against.is_cut_off() {
+        return Symptom::CutOff;
+    }
+    if let Some(wait) = wait.filter(|wait| wait.seconds > against.lost_time()) {
+        return wait.symptom();
+    }
+    if let Some(rise) = victim(against).and_then(|loss| rise(window, loss)) {
+        return Symptom::Slower(rise);
+    }
+    match against.episode.missed_objective {
+        Some(objective) => {
+            let p99 = window.series.values().filter_map(|times| times.quantile(0.99)).max();
+            Symptom::MissedObjective { p99: p99.unwrap_or_default(), objective }
+        }
+        None => stall(against),
+    }
+}
+
+/// The latency and rate of what was degraded.
+pub fn measurements(against: &AgainstBaseline) -> Vec<Evidence> {
+    let window = against.window;
+    let rises = against.losses.iter().filter_map(|loss| rise(window, loss));
+    let mut evidence: Vec<Evidence> = rises.take(3).map(Evidence::Latency).collect();
+    if let Some(loss) = victim(against) {
+        let normal = loss.degraded.normal.load.rate.exp();
+        evidence.push(Evidence::Rate(
+            loss.series,
+            Change { value: normal * loss.throughput, normal: Some(normal) },
+        ));
+    }
+    if against.is_slow() && window.longest() > Nanos::ZERO {
+        evidence.push(Evidence::Longest(window.longest()));
+    }
+    let staged: f64 = window.ops.values().map(|latency| latency.staged() as f64).sum();
+    let share = staged / window.requests().max(1) as f64;
+    if share > 0.0 && share < NEARLY_ALL {
+        evidence.push(Evidence::StagesSampled(share));
+    }
+    evidence
+}
+
+/// What else stood out on the device, whether or not a rule made use of it.
+pub fn circumstances(against: &AgainstBaseline) -> Vec<Evidence> {
+    let window = against.window;
+    let mut evidence = Vec::new();
+    if let Some(capacity) = window.device.queue_capacity.filter(|_| window.full_intervals > 0) {
+        evidence.push(Evidence::QueueDepth { depth: window.peak_queue_depth, capacity });
+    }
+    let is_throttled = window.is_throttled_by_heat();
+    if is_throttled || window.temperature_celsius.is_some() {
+        evidence.push(Evidence::Heat { celsius: window.temperature_celsius, is_throttled });
+    }
+    if against.increase(Metric::Softirq) >= NOTABLE_SOFTIRQ {
+        evidence.extend(against.metric(Metric::Softirq).map(Evidence::Softirq));
+    }
+    evidence
+}

@@ -1,0 +1,67 @@
+//! Trouble that needs no baseline: errors, stalls, lost paths, and a missed objective.
+
+use nvmelag_core::model::{Counter, Histogram, IoCount, Merge, Nanos, NvmeStatus};
+
+use crate::measure::{DeviceWindow, is_stall};
+use crate::params::detect::{
+    HELD, LEAST_FOR_OBJECTIVE, MISSES_TO_ALARM, MOST_TRIALS, RETRIES_FORGIVEN, RETRIES_TO_ALARM,
+};
+
+/// `invalid_opcode` and `invalid_field`: how a drive answers a tool that tries what it supports.
+const UNSUPPORTED: [NvmeStatus; 2] = [NvmeStatus(0x001), NvmeStatus(0x002)];
+
+/// What is wrong with one interval whatever is normal.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Faults {
+    /// A stall, a storm or a lost path, each of which has an event of its own.
+    pub is_stopped: bool,
+    pub has_errors: bool,
+    pub missed_objective: Option<Nanos>,
+}
+
+impl Faults {
+    pub fn any(self) -> bool {
+        self.is_stopped || self.has_errors || self.missed_objective.is_some()
+    }
+}
+
+/// Follows one device.
+#[derive(Clone, Default)]
+pub struct FaultDetector {
+    retries: f64,
+    misses: usize,
+}
+
+/// The requests that failed, without the commands that a drive merely does not support.
+pub fn errors(window: &DeviceWindow) -> u64 {
+    let count = |status| window.statuses.get(status).copied().unwrap_or(0);
+    let unsupported = UNSUPPORTED.iter().map(count).fold(0, u64::saturating_add);
+    let are_trials = unsupported <= MOST_TRIALS * u64::from(window.intervals);
+    window.count(IoCount::Errors).saturating_sub(if are_trials { unsupported } else { 0 })
+}
+
+fn misses(window: &DeviceWindow, objective: Nanos) -> bool {
+    let mut all = Histogram::default();
+    for times in window.series.values() {
+        all.merge_from(times);
+    }
+    all.count() >= LEAST_FOR_OBJECTIVE && all.quantile(0.99).is_some_and(|p99| p99 > objective)
+}
+
+impl FaultDetector {
+    pub fn observe(&mut self, window: &DeviceWindow, objective: Option<Nanos>) -> Faults {
+        let retries = window.count(IoCount::Retries);
+        self.retries = (self.retries - RETRIES_FORGIVEN).clamp(0.0, RETRIES_TO_ALARM) + retries as f64;
+        let is_missed = objective.is_some_and(|objective| misses(window, objective));
+        self.misses = if is_missed { self.misses + 1 } else { 0 };
+        let longest = window.longest();
+        Faults {
+            is_stopped: is_stall(longest)
+                || window.has_lost_its_path()
+                || window.counter(Counter::LostInterrupts) > 0 && longest >= HELD
+                || window.is_in_storm() && longest >= HELD,
+            has_errors: errors(window) > 0 || retries > 0 && self.retries >= RETRIES_TO_ALARM,
+            missed_objective: objective.filter(|_| self.misses >= MISSES_TO_ALARM),
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! Compares each device with its baseline, and finds episodes, storms and faults of switches.
+
+mod admin;
+mod detector;
+mod episode;
+mod faults;
+mod queues;
+mod recovery;
+mod storms;
+mod switches;
+mod tenant_slowdown;
+mod tracker;
+mod warm_up;
+
+pub use self::detector::leeway;
+pub use self::episode::{DegradedSeries, Episode, Presence};
+pub use self::faults::errors;
+pub use self::queues::QueueSums;
+pub use self::storms::{Storm, Storms};
+pub use self::switches::{SwitchCounters, SwitchFault, SwitchFinding, SwitchLane};
+pub use self::tracker::Tracker;
+pub use self::warm_up::look_ahead;

@@ -1,0 +1,304 @@
+//! Follows one device, and cuts its time into calm stretches and episodes.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::f64::consts::LN_2;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use nvmelag_core::model::{AWAIT_RECOVERY, Device, Nanos, Reason};
+
+use super::admin::AdminCommands;
+use super::detector::{Detector, ExpectedLatency, Reading, leeway};
+use super::episode::{DegradedSeries, Episode};
+use super::faults::{FaultDetector, Faults};
+use super::queues::QueueTotals;
+use super::recovery::Recovery;
+use super::tenant_slowdown;
+use crate::baseline::{Baseline, Identity, LoadChange, Reference, Sample};
+use crate::measure::{DeviceWindow, Metric, Series, is_stall};
+use crate::params::baseline::LEAST_FOR_P99;
+use crate::params::detect::{
+    CUT_OFF_WITHIN, IDLE_AFTER, MAX_UNDECIDED, NEW_NORMAL_AFTER, NOTABLE_PAUSE, VISIBLE_SHIFT, VISIBLE_TAIL,
+};
+use crate::time::{RecentSpans, TimeSpan};
+use crate::topology::{Delay, DeviceHealth};
+
+/// An interval with the series that looked slow in it.
+#[derive(Clone)]
+struct Undecided {
+    window: DeviceWindow,
+    raised: Vec<(Series, Reference, Reading)>,
+}
+
+/// All that diagnosis remembers of one device.
+#[derive(Clone)]
+pub struct Tracker {
+    pub device: Arc<Device>,
+    /// It is a namespace that this host serves.
+    pub is_target: bool,
+    pub identity: Identity,
+    pub baseline: Baseline,
+    pub episode: Option<Episode>,
+    /// Since when it has been slow or failing, and not only stopped, without being seen to recover.
+    pub spike_since: Option<Timestamp>,
+    /// When it was busy and as quick as ever.
+    pub fine: RecentSpans,
+    /// When a queue of it was full.
+    pub full: RecentSpans,
+    pub deepest_queue: f64,
+    pub queues: QueueTotals,
+    /// From its first to its last interval with requests.
+    pub busy: Option<(Timestamp, Timestamp)>,
+    /// Some series has been measured against its normal.
+    pub is_judged: bool,
+    was_reachable: bool,
+    detectors: BTreeMap<Series, Detector>,
+    faults: FaultDetector,
+    /// From an episode's start until the device is seen to be well, or the wait for that runs out.
+    recovery: Option<Recovery>,
+    admin_commands: AdminCommands,
+    /// Learning these at once would teach the baseline the first seconds of each fault.
+    undecided: VecDeque<Undecided>,
+}
+
+impl Tracker {
+    pub fn new(first: &DeviceWindow, identity: Identity, baseline: Baseline) -> Self {
+        Self {
+            device: first.device.clone(),
+            is_target: first.is_target,
+            deepest_queue: 0.0,
+            identity,
+            baseline,
+            episode: None,
+            spike_since: None,
+            fine: RecentSpans::default(),
+            full: RecentSpans::default(),
+            queues: QueueTotals::default(),
+            busy: None,
+            is_judged: false,
+            was_reachable: false,
+            detectors: BTreeMap::new(),
+            faults: FaultDetector::default(),
+            recovery: None,
+            admin_commands: AdminCommands::default(),
+            undecided: VecDeque::new(),
+        }
+    }
+
+    /// Gives the episode that has closed, and the reason if the trouble has ended. That may come much later.
+    pub fn observe(
+        &mut self,
+        mut window: DeviceWindow,
+        objective: Option<Nanos>,
+    ) -> (Option<Episode>, Option<Reason>) {
+        self.device.clone_from(&window.device);
+        // A standby path that never took I/O says nothing about its namespace.
+        self.was_reachable |= !window.is_pathless;
+        window.is_pathless &= self.was_reachable;
+        let silence = self.busy.map(|(_, last)| Nanos::between(last, window.start));
+        window.follows_silence = silence.is_some_and(|silence| silence >= window.length.times(0.5));
+        if !window.series.is_empty() {
+            self.busy = Some((self.busy.map_or(window.start, |(first, _)| first), window.end));
+        }
+        if window.full_intervals > 0 {
+            self.full.add(window.start, window.end);
+            self.deepest_queue = self.deepest_queue.max(window.peak_queue_depth);
+        }
+
+        self.queues.pass(&window, self.episode.is_some());
+        let at_onset = self.episode.as_mut().and_then(|episode| episode.admin_command.as_mut());
+        self.admin_commands.observe(&window, at_onset);
+        if self.episode.is_some() {
+            self.admin_commands.ignore_until(window.start);
+        }
+
+        let mut faults = self.faults.observe(&window, objective);
+        // Commands that do not arrive leave no other trace.
+        let was_busy = self.episode.is_some() || silence.is_some_and(|silence| silence <= CUT_OFF_WITHIN);
+        faults.is_stopped |= self.is_target && was_busy && window.is_in_storm() && window.series.is_empty();
+        let readings = self.judge(&window);
+        let degraded_for = readings.iter().filter_map(|(.., reading)| reading.degraded_for).max();
+        let is_fine = !readings.is_empty() && readings.iter().all(|(.., reading)| reading.is_clearly_fine);
+        if is_fine && !faults.any() {
+            self.fine.add(window.start, window.end);
+        }
+        let is_slow_request = |series: &Series| window.series[series].slowest(1).is_some_and(is_stall);
+        let raised = readings
+            .into_iter()
+            .filter(|(series, _, reading)| reading.is_raised || is_slow_request(series))
+            .collect();
+        let newest = Undecided { window, raised };
+
+        if faults.any() || degraded_for.is_some() {
+            self.recovery.get_or_insert_default().interrupt(self.episode.is_none());
+            self.undecided.push_back(newest);
+            self.extend_episode(degraded_for.unwrap_or(1), faults);
+        } else {
+            self.note_calm(&newest);
+            self.undecided.push_back(newest);
+        }
+        let (closed, reason) = self.end_what_is_due();
+        if self.episode.is_none() {
+            let suspicion = self.detectors.values().map(Detector::suspicion).max().unwrap_or(0);
+            self.learn_all_but(suspicion.min(MAX_UNDECIDED));
+        }
+        (closed, reason)
+    }
+
+    fn note_calm(&mut self, newest: &Undecided) {
+        let Some(recovery) = &mut self.recovery else { return };
+        if let Some(episode) = &mut self.episode {
+            if episode.calm == 0 {
+                recovery.begin(episode);
+            }
+            episode.calm += 1;
+        }
+        recovery.observe(&newest.window, |series| newest.raised.iter().any(|(raised, ..)| *raised == series));
+    }
+
+    /// Its name, and those of what is judged through it: its subsystem and its dm-multipath device.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(&*self.device.name)
+            .chain(self.device.nqn.as_deref())
+            .chain(self.device.member_of.as_deref())
+    }
+
+    /// Whether it is in an episode, or the last interval has brought it near to one.
+    pub fn is_troubled(&self) -> bool {
+        let mut raised = self.undecided.back().into_iter().flat_map(|last| &last.raised);
+        self.episode.is_some() || raised.any(|(series, ..)| self.detectors[series].is_near_alarm())
+    }
+
+    /// `None` without a baseline.
+    pub fn health(&self) -> Option<DeviceHealth> {
+        let normals = self.baseline.main_references().map(|(_, normal)| (normal.p50, normal.p99));
+        let (p50, p99) = normals.reduce(|a, b| (a.0.min(b.0), a.1.min(b.1)))?;
+        let (visible_shift, visible_tail) = (p50.times(VISIBLE_SHIFT), p99.times(VISIBLE_TAIL));
+        Some(DeviceHealth { spans: self.fine.clone(), visible_shift, visible_tail })
+    }
+
+    /// See [`DeviceHealth::rules_out`].
+    pub fn rules_out(&self, delay: Delay, span: TimeSpan) -> bool {
+        self.fine.coverage(span) > 0.0 && self.health().is_some_and(|health| health.rules_out(delay, span))
+    }
+
+    /// Whether it has had requests of late.
+    pub fn is_busy_at(&self, now: Timestamp) -> bool {
+        self.busy.is_some_and(|(_, last)| Nanos::between(last, now) < IDLE_AFTER)
+    }
+
+    /// Whether what its last requests showed is still taken to hold.
+    pub fn was_busy_lately(&self, now: Timestamp) -> bool {
+        self.busy.is_some_and(|(_, last)| Nanos::between(last, now) < AWAIT_RECOVERY)
+    }
+
+    /// A reading of each series that has a normal.
+    fn judge(&mut self, window: &DeviceWindow) -> Vec<(Series, Reference, Reading)> {
+        for &series in window.series.keys() {
+            self.detectors.entry(series).or_default();
+        }
+        let is_newly_paused = window.pause.iter().any(|(&place, pause)| {
+            window
+                .paused_share(pause)
+                .is_some_and(|share| share >= self.baseline.usual(Metric::Paused(place)) + NOTABLE_PAUSE)
+        });
+        let crowded_out = tenant_slowdown::crowded_out(window, &self.baseline.users);
+        let mut readings = Vec::new();
+        for (&series, detector) in &mut self.detectors {
+            let sample = Sample::of(window, series);
+            let reference = sample.as_ref().and_then(|sample| self.baseline.reference(series, sample));
+            let Some((sample, reference)) = sample.zip(reference) else {
+                detector.pass();
+                continue;
+            };
+            // A target's sizes are only each initiator's mean.
+            let leeway = if self.is_target { LN_2 } else { leeway(series.op) };
+            let expected = |(normal, change): (Reference, LoadChange)| ExpectedLatency {
+                normal,
+                allowance: change.allowance() + leeway,
+            };
+            let typical = expected(reference);
+            let ExpectedLatency { normal, allowance } = typical;
+            let tail = if normal.requests >= LEAST_FOR_P99 {
+                typical
+            } else {
+                self.baseline.tail_reference(series, &sample).map_or(typical, expected)
+            };
+            let waited = tenant_slowdown::longer_wait(window, series, &sample, &normal)
+                .map_or(0.0, |shift| shift - allowance);
+            let tenant_slowdown = waited.max(crowded_out.get(&series).copied().unwrap_or(0.0));
+            let reading = detector.observe(&sample, &typical, &tail, tenant_slowdown, is_newly_paused);
+            readings.push((series, normal, reading));
+        }
+        self.is_judged |= !readings.is_empty();
+        readings
+    }
+
+    fn learn_all_but(&mut self, newest: usize) {
+        let settled = self.undecided.len().saturating_sub(newest);
+        for Undecided { window, raised } in self.undecided.drain(..settled) {
+            // A few requests that are still slow must not become the normal of their light load.
+            let is_awaited = |series| self.recovery.as_ref().is_some_and(|recovery| recovery.awaits(series));
+            if !raised.iter().any(|(series, ..)| is_awaited(*series)) {
+                self.baseline.learn(&window);
+            }
+        }
+    }
+
+    /// Adds the newest interval, and those of the last `intervals` that led up to it.
+    fn extend_episode(&mut self, intervals: usize, faults: Faults) {
+        if self.episode.is_none() {
+            self.learn_all_but(intervals);
+        }
+        let Some(newest) = self.undecided.pop_back() else { return };
+        let degraded =
+            newest.raised.iter().filter(|(.., reading)| reading.degraded_for.is_some() || faults.is_stopped);
+        let degraded: Vec<_> = degraded.copied().collect();
+        let led_up = |earlier: &Undecided| {
+            earlier.raised.iter().any(|(raised, ..)| degraded.iter().any(|(series, ..)| series == raised))
+        };
+        let troubled: Vec<Undecided> = self.undecided.drain(..).filter(led_up).chain([newest]).collect();
+
+        let is_new = self.episode.is_none();
+        let episode = self
+            .episode
+            .get_or_insert_with(|| Episode::new(&troubled[0].window, self.baseline.usual_metrics()));
+        for Undecided { window, .. } in &troubled {
+            episode.add(window);
+        }
+        if is_new {
+            episode.admin_command = self.admin_commands.at_onset(episode.start);
+        }
+        if self.spike_since.is_some() || !faults.is_stopped {
+            self.spike_since = Some(self.spike_since.map_or(episode.start, |since| since.min(episode.start)));
+        }
+        for (series, normal, reading) in degraded {
+            let new = DegradedSeries { normal, intervals: 0, is_shifted: false, is_tenant_slowdown: false };
+            let degraded = episode.degraded.entry(series).or_insert(new);
+            degraded.intervals += 1;
+            degraded.is_shifted |= reading.is_shifted;
+            degraded.is_tenant_slowdown |= reading.is_tenant_slowdown;
+        }
+        episode.missed_objective = episode.missed_objective.or(faults.missed_objective);
+    }
+
+    fn end_what_is_due(&mut self) -> (Option<Episode>, Option<Reason>) {
+        let is_new_normal =
+            |episode: &Episode| !episode.degraded.is_empty() && episode.length() >= NEW_NORMAL_AFTER;
+        let closed = self.episode.take_if(|episode| episode.is_over() || is_new_normal(episode));
+        if closed.is_some() {
+            self.detectors.values_mut().for_each(Detector::reset);
+        }
+        let reason = if closed.as_ref().is_some_and(is_new_normal) {
+            self.baseline = Baseline::default();
+            Some(Reason::NewNormal)
+        } else {
+            self.recovery.as_ref().filter(|_| self.episode.is_none()).and_then(Recovery::outcome)
+        };
+        if reason.is_some() {
+            self.recovery = None;
+            self.spike_since = None;
+        }
+        (closed, reason)
+    }
+}

@@ -1,0 +1,367 @@
+//! What a device suffered and what speaks for a cause, as data. The program puts it into words.
+
+use std::sync::Arc;
+
+use nvmelag_core::audit::congestion::Marking;
+use nvmelag_core::model::{
+    Backing, Device, Lane, Nanos, Neighbour, NvmeStatus, Op, Pause, Queue, Stage, Tally,
+};
+
+use super::culprit::Culprit;
+use crate::detect::SwitchFinding;
+use crate::measure::{Party, Series, User, WaitFor};
+use crate::topology::HostId;
+
+/// A figure beside its normal, if there is one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Change<T> {
+    pub value: T,
+    pub normal: Option<T>,
+}
+
+impl Change<f64> {
+    pub(crate) fn in_nanos(self) -> Change<Nanos> {
+        Change { value: Nanos(self.value as u64), normal: self.normal.map(|normal| Nanos(normal as u64)) }
+    }
+}
+
+/// The percentiles that a rise is told by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+pub enum Percentile {
+    #[strum(to_string = "p50")]
+    P50,
+    #[strum(to_string = "p99")]
+    P99,
+    #[strum(to_string = "p99.9")]
+    P999,
+}
+
+/// How one series slowed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rise {
+    pub series: Series,
+    /// The one that shows it best.
+    pub percentile: Percentile,
+    pub value: Nanos,
+    pub normal: Nanos,
+}
+
+/// Whom a device is compared with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PeerGroup {
+    PathsOfNamespace,
+    DrivesOfModel,
+    NamespacesOfController,
+}
+
+/// What a [`Limit`] counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LimitUnit {
+    Requests,
+    Bytes,
+}
+
+/// One of the four figures of an `io.max`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Limit {
+    pub op: Op,
+    pub unit: LimitUnit,
+    pub per_second: u64,
+}
+
+/// Where a target's time went.
+#[derive(Clone, Debug, PartialEq)]
+pub enum BackingLayer {
+    Disk(Arc<Device>),
+    /// Not to the disks, and device-mapper, md or a file system lies above them.
+    AboveDisks,
+    /// Not to the disks, and the target uses them directly.
+    NotDisks,
+    /// The disks are not traced.
+    Unknown,
+}
+
+/// What a user of the device noticed.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Symptom {
+    /// Its host reported a verdict, and no figures.
+    Reported,
+    /// Its namespace had no usable path, so all I/O waited.
+    Outage,
+    PathDown {
+        /// The controller's, if it was seen down.
+        state: Option<String>,
+        failovers: u64,
+        /// The kernel has given the path up.
+        is_gone: bool,
+    },
+    Errors {
+        errors: u64,
+        retries: u64,
+    },
+    /// One or a few requests took far too long.
+    Stall {
+        longest: Nanos,
+        op: Option<Op>,
+        /// The longest had not ended when it was last seen.
+        is_unfinished: bool,
+    },
+    Slower(Rise),
+    MissedObjective {
+        p99: Nanos,
+        objective: Nanos,
+    },
+    QueueFull,
+    /// The wait before the requests' start rose.
+    Waited {
+        op: Op,
+        mean: Change<Nanos>,
+        longest: Nanos,
+        reason: WaitFor,
+    },
+    /// That wait is a large part of the latency, whatever is normal.
+    AlwaysWaits {
+        op: Op,
+        wait: Nanos,
+        reason: WaitFor,
+    },
+    AtLimit {
+        /// The cgroup on which the limit is set.
+        owner: Party,
+        /// `None` if it could not be read.
+        limit: Option<Limit>,
+    },
+    /// A target that was busy got no commands while its port was in a storm.
+    CutOff,
+    SlowerThanPeers {
+        series: Series,
+        typical: Nanos,
+        peers: Nanos,
+        group: PeerGroup,
+    },
+    SlowQueue {
+        queue: Queue,
+        typical: Nanos,
+        others: Nanos,
+    },
+}
+
+impl Symptom {
+    /// Whether it is how the device always is, and has no start.
+    pub fn is_standing(&self) -> bool {
+        matches!(self, Self::SlowerThanPeers { .. } | Self::SlowQueue { .. })
+    }
+
+    /// Whether it comes of how the host is set up and loaded, while the device is as quick as ever.
+    pub fn is_ceiling(&self) -> bool {
+        matches!(self, Self::QueueFull | Self::AlwaysWaits { .. } | Self::AtLimit { .. })
+    }
+
+    /// The cgroup whose limit was reached.
+    pub fn limited(&self) -> Option<&User> {
+        match self {
+            Self::AtLimit { owner, .. } => Some(&owner.user),
+            _ => None,
+        }
+    }
+}
+
+/// How a healthy device is related to an affected one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Relation {
+    /// Another namespace, by the same port and the same target address.
+    SameConnection,
+    /// Another path to the same namespace.
+    OtherPath,
+    /// Another target address, by the same port.
+    SamePort,
+    OtherPort,
+    LocalDisk,
+}
+
+/// One fact about a device or a port.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Evidence {
+    Latency(Rise),
+    Longest(Nanos),
+    /// Only this share of the requests had their stages timed.
+    StagesSampled(f64),
+    /// Requests a second, of one series.
+    Rate(Series, Change<f64>),
+    /// The same of one queue, against the others.
+    QueueRate(Queue, Change<f64>),
+    /// The mean of a stage, and its share of the lost time.
+    Stage {
+        stage: Stage,
+        mean: Option<Change<Nanos>>,
+        share: f64,
+    },
+    QueueDepth {
+        depth: f64,
+        capacity: u32,
+    },
+    Pause {
+        port: String,
+        lane: Lane,
+        pause: Pause,
+        /// Of the time, if the driver counts that.
+        share: Option<Change<f64>>,
+    },
+    /// Where a port of this host is plugged in.
+    SwitchPort {
+        port: String,
+        neighbour: Neighbour,
+    },
+    /// Retransmits and sequence errors, beside the requests that were slow.
+    Loss {
+        events: Change<f64>,
+        slow_requests: u64,
+    },
+    Marking(Marking),
+    /// The mean round trip to the far NIC, and its share of the time that the device stage lost.
+    RoundTrip {
+        mean: Change<Nanos>,
+        share: f64,
+    },
+    /// Whether the far NIC had acknowledged the command of the request that was stuck.
+    Acknowledged(bool),
+    /// The commands arrived in time, but congestion may have delayed the data alone.
+    OnlyDataInDoubt,
+    /// The time for which the path's TCP connections had data that was not acknowledged, as is the next.
+    Unacknowledged(Nanos),
+    WindowLimited(Nanos),
+    /// What is behind a namespace that this host serves, with the mean latency of its slowest disk.
+    Backing {
+        backing: Arc<Backing>,
+        layer: BackingLayer,
+        mean: Option<Change<Nanos>>,
+    },
+    /// Only writes were slow at the target, whose service time includes fetching their data.
+    FetchesData,
+    /// The initiators behind a port.
+    Initiators(Vec<User>),
+    /// The mean wait, and its share of the lost time.
+    Wait {
+        op: Op,
+        mean: Change<Nanos>,
+        reason: WaitFor,
+        share: f64,
+    },
+    /// The rate of all the tenants under a limit. Its normal is the limit.
+    Limit {
+        owner: Party,
+        limit: Limit,
+        rate: Change<f64>,
+    },
+    /// How many bios `io.max` held back.
+    HeldByLimit(u64),
+    /// A tenant or an initiator that suffered, with its mean latency, waits included.
+    AffectedUser {
+        party: Party,
+        op: Op,
+        mean: Change<Nanos>,
+    },
+    /// Others did too. Only the busiest are followed, so their number is unknown.
+    MoreAffectedUsers,
+    /// Who began to do much more just then, in requests a second. `None` if no one stands out.
+    Surge {
+        party: Option<Party>,
+        op: Op,
+        rate: f64,
+        bytes_per_second: f64,
+    },
+    /// A mean, as is the next.
+    TargetTime(Change<Nanos>),
+    Wakeup(Change<Nanos>),
+    /// A share of all CPU time, as is the next.
+    Steal(Change<f64>),
+    Softirq(Change<f64>),
+    /// Other I/O on the same device that arrived with the trouble, in requests a second.
+    Newcomer {
+        series: Series,
+        rate: f64,
+        bytes_per_second: f64,
+    },
+    /// Another namespace of the same controller became busy with the trouble.
+    BusyNeighbour(Arc<Device>),
+    Errors {
+        errors: u64,
+        retries: u64,
+        requests: u64,
+        statuses: Tally<NvmeStatus>,
+    },
+    /// The controller's state, while it was not live.
+    ControllerState(String),
+    NoUsablePath,
+    Failovers(u64),
+    Reconnects(u64),
+    /// The driver said that it found this many completions by polling.
+    PolledCompletions(u64),
+    /// Requests succeeded just when the kernel's timeout for them ran out.
+    EndedAtTimeout(Nanos),
+    /// The trouble began with an admin command to its controller, or just after one.
+    AdminCommand {
+        /// It was nvmelag's read of the drive's health.
+        is_own: bool,
+    },
+    Heat {
+        celsius: Option<i16>,
+        is_throttled: bool,
+    },
+    Peers {
+        group: PeerGroup,
+        count: usize,
+        typical: Nanos,
+    },
+    /// Devices that were busy and as quick as ever meanwhile.
+    HealthyPeers {
+        relation: Relation,
+        count: usize,
+        example: Arc<Device>,
+    },
+    /// It came this many times, and with `period` at a steady pace.
+    Recurrence {
+        count: usize,
+        period: Option<Nanos>,
+    },
+    /// Of the busy paths through the component that several hosts share, how many were affected.
+    SharedBy {
+        affected: usize,
+        unaffected: usize,
+    },
+    /// This many busy paths do not go through that component, and were not affected.
+    UnaffectedElsewhere(usize),
+    /// The same paths, and no other busy one, also share this.
+    AlsoShared(Culprit),
+    /// This many paths of other hosts used the same subsystems, and were not affected.
+    UnaffectedOnSameSubsystems(usize),
+    /// The target runs nvmelag, and has no incident.
+    TargetQuiet(HostId),
+    /// No host says that it sent the storm. Those that are down could not have said so.
+    NoStormSource {
+        hosts_down: usize,
+    },
+    /// A switch port was paused by whatever is plugged into it.
+    PausedSwitchPort {
+        port: Neighbour,
+        frames: Option<f64>,
+        watchdog_trips: Option<f64>,
+        host: Option<HostId>,
+    },
+    Switch(SwitchFinding),
+    /// The fullest queue of a switch, over the whole window.
+    Watermark {
+        port: Neighbour,
+        bytes: f64,
+    },
+}
+
+impl Evidence {
+    /// The tenant or initiator that it names as the one in the way.
+    pub fn surging_user(&self) -> Option<&User> {
+        match self {
+            Self::Surge { party, .. } => party.as_ref().map(|party| &party.user),
+            _ => None,
+        }
+    }
+}

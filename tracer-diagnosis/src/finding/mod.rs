@@ -1,0 +1,21 @@
+//! What one device went through and what speaks for a cause, as data. The program puts it into words.
+
+mod culprit;
+mod evidence;
+mod far_end;
+mod healthy_peers;
+mod host_finding;
+mod shares;
+
+pub use self::culprit::Culprit;
+pub use self::evidence::{
+    BackingLayer, Change, Evidence, Limit, LimitUnit, PeerGroup, Percentile, Relation, Rise, Symptom,
+};
+pub use self::far_end::{Caveat, JoinedBy, Measure, Side, Split, TargetEndpoint, TargetSignal, Unjoined};
+pub(crate) use self::healthy_peers::{HealthyPeers, share_a_port};
+pub use self::host_finding::HostFinding;
+pub(crate) use self::host_finding::SideVerdict;
+pub use self::shares::CauseShare;
+pub(crate) use self::shares::Shares;
+pub use crate::detect::{Storm, SwitchFault, SwitchFinding};
+pub use crate::measure::{Party, Series, User, WaitFor};

@@ -1,0 +1,21 @@
+//! The message of an event that ends a latency spike. Its start has the summary of its incident.
+
+use nvmelag_core::model::{Nanos, Reason};
+
+use crate::view::words;
+
+pub fn ended(device: &str, reason: Reason, lasted: Nanos, since_last_seen: Nanos) -> String {
+    match reason {
+        Reason::Recovered => format!("{device} is back to normal after {lasted}."),
+        Reason::NewNormal => {
+            format!("{device} has not recovered, but after a day its latency is taken for the new normal.")
+        }
+        Reason::Idle => format!(
+            "It is not known whether {device} is well: its requests were slow or failed for {lasted}, and too \
+             few like them have come in the {} since.",
+            words::length(since_last_seen)
+        ),
+        Reason::Shutdown => format!("{device} had not recovered after {lasted}, when nvmelag stopped."),
+        _ => format!("{device} has gone after {lasted}, without recovering."),
+    }
+}
