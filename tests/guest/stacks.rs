@@ -137,7 +137,7 @@ fn a_path_on_a_stalled_file_system_selects_its_disk_and_holds_up_nothing() {
         mkfs.ext4 -q -O ^has_journal /dev/dm-0; mkdir -p /run/stalled; mount /dev/dm-0 /run/stalled; mkdir -p /run/stalled/a/b
         umount /run/stalled; mount -r /dev/dm-0 /run/stalled; dmsetup --noudevsync suspend --nolockfs stalled");
     let daemon = Daemon::start("trace.enabled = false\ntrace.devices = ['/run/stalled/a/b']");
-    let lookups = || sh(format!("cat /proc/{}/task/*/comm | grep -c path-lookup", daemon.process.id()));
+    let lookups = || sh(format!("cat /proc/{}/task/*/comm | grep -c timed-task", daemon.process.id()));
     assert_eq!(names(&daemon.ask("status --json").json()), ["data"]);
     daemon.reload("trace.enabled = false\ntrace.devices = ['/run/stalled/a/b', 'no-disk']");
     daemon.process.wait_for_log("\"no-disk\" matches no disk");

@@ -71,7 +71,7 @@ fn a_synthetic_fleet_of_a_thousand_has_each_culprit_named_and_nothing_in_a_healt
 
     fleet(cumulus, &format!("{TROUBLED_HOUR} --html {folder}/fleet.html")).exits(1);
     let page = folder.read("fleet.html");
-    assert!(page.contains("t07: to blame") && page.contains("h0006: suffered") && page.len() < 1_000_000);
+    assert!(page.contains("t07: to blame") && page.contains("h0006: affected") && page.len() < 1_000_000);
 
     let one_host = format!("{TROUBLED_HOUR} --json --match '{{cluster=\"a\",instance=\"h0004:10420\"}}'");
     for (preset, dropped) in [("sonic", "sonic1 3 Ethernet8"), ("arista", "arista1 3 Ethernet1/1")] {

@@ -112,7 +112,7 @@ pub struct Tags {
 /// Which waits the attached hooks see, on a kernel without the stamp.
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sees {
+pub enum WaitCoverage {
     Nothing,
     /// Those for a tag. A request that a policy of its queue could have held has no known wait.
     Tags,

@@ -154,7 +154,7 @@ impl Identity {
 /// Sent when a controller's first command is seen.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Introduction {
+pub struct NewControllerEvent {
     /// The kernel addresses of the controller and of one of its queues.
     pub ctrl: u64,
     pub sq: u64,
@@ -168,7 +168,7 @@ pub struct Introduction {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Controller {
     pub subject: u64,
-    /// When it was introduced. An older command belongs to an earlier controller at this address.
+    /// When it was announced. An older command belongs to an earlier controller at this address.
     pub since: u64,
 }
 
@@ -212,7 +212,7 @@ impl Command {
 /// What the kernel says of a command that has a slot.
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum CommandState {
     /// It has been answered, or dropped with its connection.
     Gone,
     /// Its initiator has yet to deliver its data, or the transport does not show whether it has.
@@ -221,7 +221,7 @@ pub enum Standing {
     Waits,
 }
 
-/// Where the namespace of the last command that [`Standing::Waits`] keeps its data.
+/// Where the namespace of the last command that [`CommandState::Waits`] keeps its data.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Store {

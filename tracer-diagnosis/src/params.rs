@@ -529,7 +529,7 @@ pub mod attribute {
     // workload.rs
     /// Other I/O has arrived when it does this many times its usual work.
     pub const SURGE: f64 = 3.0;
-    /// It is heavy enough to matter at this share of the work that the sufferer usually does, or at this
+    /// It is heavy enough to matter at this share of the work that the affected one usually does, or at this
     /// many bytes of work a second. Less than that may hardly be noticed by any device.
     pub const HEAVY_SHARE: f64 = 0.5;
     pub const HEAVY_WORK: f64 = 50e6;

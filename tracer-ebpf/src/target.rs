@@ -5,7 +5,7 @@
 //! | `nvmet_req_init` | A command has been parsed; opens its slot |
 //! | `nvmet_req_complete` | Records its service time or its error, by queue and by namespace |
 //!
-//! A controller is read once, at its first command, and introduced to user space. The kernel uses its
+//! A controller is read once, at its first command, and announced to user space. The kernel uses its
 //! memory and its number again, so each connect command wipes what is remembered for that address.
 
 use core::ptr::from_mut;
@@ -17,8 +17,8 @@ use aya_ebpf::macros::{btf_map, raw_tracepoint};
 use aya_ebpf::programs::RawTracePointContext;
 use nvmelag_common::count::Count;
 use nvmelag_common::modules::{
-    Command, Controller, CopiedWords, HIGHEST_NSID, Introduction, MOST_CONTROLLERS, Modules, SIZE_COLUMN,
-    Standing, Store, TargetLayout, WORDS_PER_READ, transport,
+    Command, CommandState, Controller, CopiedWords, HIGHEST_NSID, MOST_CONTROLLERS, Modules,
+    NewControllerEvent, SIZE_COLUMN, Store, TargetLayout, WORDS_PER_READ, transport,
 };
 use nvmelag_common::row::{COLUMNS, Key, Kind, Row};
 use nvmelag_common::slot::Slot;
@@ -39,7 +39,7 @@ const SENDS_DATA: u8 = 1;
 static CONTROLLERS: HashMap<u64, Controller, MOST_CONTROLLERS> = HashMap::new();
 
 #[btf_map]
-static INTRODUCTIONS: RingBuf<Introduction, { 1 << 18 }> = RingBuf::new();
+static NEW_CONTROLLERS: RingBuf<NewControllerEvent, { 1 << 18 }> = RingBuf::new();
 
 #[btf_map]
 static STORE: Array<Store, 1> = Array::new();
@@ -57,13 +57,13 @@ fn copy<const N: usize>(base: u64, offset: u32, bytes: &mut [u8; N]) {
 
 /// Fills in all but the subject.
 #[inline(always)]
-fn describe(modules: &Modules, sq: u64, transport: u32, introduction: &mut Introduction) {
+fn describe(modules: &Modules, sq: u64, transport: u32, event: &mut NewControllerEvent) {
     let layout = &modules.target;
     let ctrl: u64 = peek(sq, layout.sq_ctrl);
     let subsys: u64 = peek(ctrl, layout.ctrl_subsys);
-    (introduction.ctrl, introduction.sq) = (ctrl, sq);
-    bpf::peek_text(peek(subsys, layout.subsys_nqn), &mut introduction.nqn);
-    let identity = &mut introduction.identity;
+    (event.ctrl, event.sq) = (ctrl, sq);
+    bpf::peek_text(peek(subsys, layout.subsys_nqn), &mut event.nqn);
+    let identity = &mut event.identity;
     // A new subsystem often gets the memory of the last, but its serial number is its own.
     identity.subsystem = subsys ^ peek::<u64>(subsys, layout.subsys_serial);
     identity.cntlid = peek::<u16>(ctrl, layout.ctrl_id).into();
@@ -89,13 +89,13 @@ fn transport_of(layout: &TargetLayout, request: u64) -> u32 {
 
 /// The subject of a controller that is new. It is remembered only if user space is sure to hear of it.
 #[inline(always)]
-fn introduce(modules: &Modules, request: u64, sq: u64, ctrl: u64) -> u32 {
-    if let Some(mut entry) = INTRODUCTIONS.reserve(0) {
-        // SAFETY: any bytes are an `Introduction`, and the ring's memory is never undefined.
-        let introduction = unsafe { entry.assume_init_mut() };
-        describe(modules, sq, transport_of(&modules.target, request), introduction);
-        let subject = introduction.identity.subject().into();
-        introduction.subject = subject;
+fn announce(modules: &Modules, request: u64, sq: u64, ctrl: u64) -> u32 {
+    if let Some(mut entry) = NEW_CONTROLLERS.reserve(0) {
+        // SAFETY: any bytes are a `NewControllerEvent`, and the ring's memory is never undefined.
+        let event = unsafe { entry.assume_init_mut() };
+        describe(modules, sq, transport_of(&modules.target, request), event);
+        let subject = event.identity.subject().into();
+        event.subject = subject;
         if CONTROLLERS.insert(ctrl, Controller { subject, since: bpf::now() }, BPF_NOEXIST.into()).is_ok() {
             entry.submit(BPF_RB_NO_WAKEUP.into());
         } else {
@@ -126,7 +126,7 @@ fn read_command(modules: &Modules, request: u64) -> Command {
     }
     let subject = match bpf::value(CONTROLLERS.get_ptr_mut(ctrl)) {
         Some(controller) => controller.subject as u32,
-        None => introduce(modules, request, sq, ctrl),
+        None => announce(modules, request, sq, ctrl),
     };
     Command { subject, nsid, queue: qid - 1, op: Kind::of_nvme_opcode(opcode) as u8 }
 }
@@ -248,40 +248,40 @@ fn awaits_data(modules: &Modules, request: u64) -> bool {
 }
 
 #[inline(always)]
-fn standing(modules: &Modules, request: u64, subject: u64, began: u64) -> Standing {
+fn command_state(modules: &Modules, request: u64, subject: u64, began: u64) -> CommandState {
     let layout = &modules.target;
     // A queue lets go of its controller once it has ended or dropped all of its commands.
     let ctrl: u64 = peek(peek(request, layout.request_sq), layout.sq_ctrl);
-    let Some(controller) = bpf::value(CONTROLLERS.get_ptr_mut(ctrl)) else { return Standing::Gone };
+    let Some(controller) = bpf::value(CONTROLLERS.get_ptr_mut(ctrl)) else { return CommandState::Gone };
     // The kernel clears this for a new command and sets it for the response, so it shows a missed completion.
     let sq_head: u16 = peek(peek(request, layout.request_cqe), layout.cqe_sq_head);
     if controller.subject != subject || controller.since > began || sq_head != 0 {
-        return Standing::Gone;
+        return CommandState::Gone;
     }
     if awaits_data(modules, request) {
-        return Standing::AwaitsData;
+        return CommandState::AwaitsData;
     }
     if let Some(store) = bpf::value(STORE.get_ptr_mut(0)) {
         let ns: u64 = peek(request, layout.request_ns);
         store.device = store_of(layout, ns).0.into();
         bpf::peek_text(peek(ns, layout.ns_path), &mut store.path);
     }
-    Standing::Waits
+    CommandState::Waits
 }
 
-/// Never attached. User space runs it for the [`Standing`] of the command at an address, of a subject,
+/// Never attached. User space runs it for the [`CommandState`] of the command at an address, of a subject,
 /// which began at a time.
 // aya's `raw_tracepoint` macro would discard the result.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "raw_tp")]
 pub extern "C" fn lag_target_ask(ctx: *mut core::ffi::c_void) -> u32 {
     let ctx = RawTracePointContext::new(ctx);
-    let Some(modules) = settings::modules() else { return Standing::Gone as u32 };
-    standing(modules, ctx.arg(0), ctx.arg(1), ctx.arg(2)) as u32
+    let Some(modules) = settings::modules() else { return CommandState::Gone as u32 };
+    command_state(modules, ctx.arg(0), ctx.arg(1), ctx.arg(2)) as u32
 }
 
 /// Never attached. User space runs it for a command that it has found in a transport's queue. Returns the subject of
-/// its controller, which is introduced if need be, or 0 if the probes have seen the command begin.
+/// its controller, which is announced if need be, or 0 if the probes have seen the command begin.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "raw_tp")]
 pub extern "C" fn lag_target_unseen(ctx: *mut core::ffi::c_void) -> u32 {
@@ -306,18 +306,18 @@ pub fn lag_read_words(ctx: RawTracePointContext) {
 }
 
 /// Never attached. User space runs it with a queue, its transport and its subject, to have a controller
-/// introduced again that came before the layout of its transport was known.
+/// announced again that came before the layout of its transport was known.
 #[raw_tracepoint]
 pub fn lag_target_again(ctx: RawTracePointContext) {
     let (sq, transport, subject): (u64, u64, u64) = (ctx.arg(0), ctx.arg(1), ctx.arg(2));
     let Some(modules) = settings::modules() else { return };
     let ctrl: u64 = peek(sq, modules.target.sq_ctrl);
     let is_same = bpf::value(CONTROLLERS.get_ptr_mut(ctrl)).is_some_and(|known| known.subject == subject);
-    if is_same && let Some(mut entry) = INTRODUCTIONS.reserve(0) {
-        // SAFETY: any bytes are an `Introduction`, and the ring's memory is never undefined.
-        let introduction = unsafe { entry.assume_init_mut() };
-        describe(modules, sq, transport as u32, introduction);
-        introduction.subject = subject;
+    if is_same && let Some(mut entry) = NEW_CONTROLLERS.reserve(0) {
+        // SAFETY: any bytes are a `NewControllerEvent`, and the ring's memory is never undefined.
+        let event = unsafe { entry.assume_init_mut() };
+        describe(modules, sq, transport as u32, event);
+        event.subject = subject;
         entry.submit(BPF_RB_NO_WAKEUP.into());
     }
 }

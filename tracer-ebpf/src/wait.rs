@@ -16,7 +16,7 @@ use aya_ebpf::btf_maps::{Array, LruHashMap};
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::macros::{btf_map, btf_tracepoint, fentry, fexit};
 use aya_ebpf::programs::{BtfTracePointContext, FEntryContext, FExitContext};
-use nvmelag_common::layout::Sees;
+use nvmelag_common::layout::WaitCoverage;
 use nvmelag_common::span::Span;
 use nvmelag_common::stage::{ABSENT, wait_since_stamp};
 
@@ -60,9 +60,9 @@ impl Waiter {
 #[btf_map]
 static WAITERS: LruHashMap<u32, Waiter, 1> = LruHashMap::new();
 
-/// A [`Sees`], set once the hooks are attached.
+/// A [`WaitCoverage`], set once the hooks are attached.
 #[btf_map]
-static SEES: Array<u32, 1> = Array::new();
+static WAIT_COVERAGE: Array<u32, 1> = Array::new();
 
 #[inline(always)]
 fn thread() -> u32 {
@@ -129,8 +129,9 @@ pub fn take(request: Request<true>) -> Span {
         waited = waiter.waited_by(bpf::now());
         let _ = WAITERS.remove(thread);
     }
-    let sees = SEES.get(0).map_or(Sees::Nothing as u32, bpf::load);
-    let is_seen = sees == Sees::All as u32 || sees == Sees::Tags as u32 && !may_be_throttled(request);
+    let coverage = WAIT_COVERAGE.get(0).map_or(WaitCoverage::Nothing as u32, bpf::load);
+    let is_seen = coverage == WaitCoverage::All as u32
+        || coverage == WaitCoverage::Tags as u32 && !may_be_throttled(request);
     let is_for_a_bio = !request.is_passthrough() && request.original().is_none();
     if is_seen && is_for_a_bio { Span::new(waited) } else { Span::NONE }
 }

@@ -5,7 +5,6 @@
 
 pub mod audit;
 pub mod clock;
-pub mod expendable;
 pub mod host;
 pub mod memory;
 mod netlink;
@@ -13,4 +12,6 @@ pub mod nic;
 pub mod probe;
 pub mod program;
 pub mod raw;
+pub mod subprocess;
 pub mod threads;
+pub mod timed_task;

@@ -10,7 +10,6 @@ mod cli;
 mod commands;
 mod config;
 mod daemon;
-mod errand;
 mod files;
 mod logging;
 mod metrics;

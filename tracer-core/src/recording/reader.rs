@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::FOREIGN;
 use super::limits::{self, TooLarge, TotalsSize};
 use super::split::Splitter;
-use super::stored::{self, PassedOver, Record};
+use super::stored::{self, Record, UnknownFields};
 use super::unpack::Unpacker;
 use crate::model::{Device, DiskId, Interval, Nanos, Setup};
 
@@ -25,7 +25,7 @@ pub struct Reader<'a> {
     /// The end of the last interval that was given out.
     reached: Option<Timestamp>,
     has_ended: bool,
-    pub(super) passed_over: PassedOver,
+    pub(super) unknown_fields: UnknownFields,
     /// The file has ended without its end record.
     pub is_cut_short: bool,
 }
@@ -34,9 +34,9 @@ impl<'a> Reader<'a> {
     /// Reads the header.
     pub fn open(input: impl BufRead + 'a) -> Result<(Setup, Self)> {
         let mut records = Splitter::new(Unpacker::open(input)?);
-        let mut passed_over = PassedOver::default();
+        let mut unknown_fields = UnknownFields::default();
         let setup = match records.next_record() {
-            Ok(Some(header)) => stored::read_header(header, &mut passed_over)?,
+            Ok(Some(header)) => stored::read_header(header, &mut unknown_fields)?,
             Ok(None) => bail!("{FOREIGN}, or it ends within its header"),
             Err(error) if error.is::<TooLarge>() => return Err(error),
             Err(error) => return Err(error.context(format!("{FOREIGN}, or its header is damaged"))),
@@ -47,7 +47,7 @@ impl<'a> Reader<'a> {
             totals_size: TotalsSize::default(),
             reached: None,
             has_ended: false,
-            passed_over,
+            unknown_fields,
             is_cut_short: false,
         };
         Ok((setup, reader))
@@ -55,7 +55,7 @@ impl<'a> Reader<'a> {
 
     /// `None` at the end, whether the writer finished or not.
     pub fn next_interval(&mut self) -> Result<Option<Interval>> {
-        self.passed_over.events.clear();
+        self.unknown_fields.events.clear();
         while !self.has_ended {
             let record = match self.next_record() {
                 Ok(record) => record,
@@ -101,7 +101,7 @@ impl<'a> Reader<'a> {
 
     fn next_record(&mut self) -> Result<Option<Record>> {
         let Some(json) = self.records.next_record()? else { return Ok(None) };
-        let mut record = stored::read_record(json, &mut self.passed_over)?;
+        let mut record = stored::read_record(json, &mut self.unknown_fields)?;
         if let Record::Interval(interval) = &mut record {
             self.share_devices(interval);
             limits::check_devices(self.devices.len())?;

@@ -156,7 +156,7 @@ impl<'a> Replay<'a> {
     fn read(&mut self) -> Result<Option<Recorded>> {
         let Some(interval) = self.reader.next_interval()? else { return Ok(None) };
         let placed = self.clock.place(interval.start, interval.length);
-        let unknown_events = std::mem::take(&mut self.reader.passed_over.events);
+        let unknown_events = std::mem::take(&mut self.reader.unknown_fields.events);
         Ok(Some(Recorded { interval, unknown_events, placed }))
     }
 
@@ -243,8 +243,8 @@ impl<'a> Replay<'a> {
             coverage.cut_at = Some(last);
             coverage.complete &= is_past_window;
         }
-        coverage.passed_over = self.reader.passed_over.names.into_iter().collect();
-        coverage.has_passed_over_more = self.reader.passed_over.has_more_names;
+        coverage.passed_over = self.reader.unknown_fields.names.into_iter().collect();
+        coverage.has_passed_over_more = self.reader.unknown_fields.has_more_names;
         Ok(coverage)
     }
 }

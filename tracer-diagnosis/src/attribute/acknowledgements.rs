@@ -1,6 +1,6 @@
 //! Whether the fabric or the target took the time, from how long the target's NIC took to acknowledge.
 //!
-//! A late acknowledgement convicts the way to the target. A prompt one clears only the command's way: data
+//! A late acknowledgement points to the way to the target. A prompt one clears only the command's way: data
 //! may be held back by itself, and a wire may fail after it has delivered a command. No physical NIC has
 //! confirmed any of this, so nothing here is `proven`.
 
@@ -34,7 +34,7 @@ fn has_large_transfers(against: &AgainstBaseline) -> bool {
     bytes > LARGE_BYTES * against.window.requests() as f64
 }
 
-/// The commands arrived in time. That convicts the target, unless the data may have been late.
+/// The commands arrived in time. That points to the target, unless the data may have been late.
 fn target(against: &AgainstBaseline, confidence: Confidence, evidence: Evidence) -> SideEvidence {
     let is_standstill = against.episode.is_one_standstill();
     let is_large = !is_standstill && has_large_transfers(against);

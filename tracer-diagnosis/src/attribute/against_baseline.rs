@@ -163,7 +163,7 @@ impl<'a> AgainstBaseline<'a> {
         if count >= slow || lost_by(slow) == 0.0 { count / slow } else { lost_by(count) / lost_by(slow) }
     }
 
-    /// The share of a slow request's delay that even the quickest requests suffered.
+    /// The share of a slow request's delay that even the quickest requests had.
     pub fn share_common_to_all(&self) -> f64 {
         let Some(loss) = self.losses.first() else { return 0.0 };
         (self.episode.floor() - loss.degraded.normal.p50).share_of(self.delay().max(Nanos(1))).min(1.0)

@@ -33,7 +33,7 @@ fn rise(window: &DeviceWindow, loss: &Loss) -> Option<Rise> {
     best.filter(|rise| rise.value >= rise.normal.times(LEAST_RISE))
 }
 
-/// The series that suffered. When more was asked of one and another slowed with it, that is the other.
+/// The affected series. When more was asked of one and another slowed with it, that is the other.
 fn victim<'a>(against: &'a AgainstBaseline) -> Option<&'a Loss> {
     against.losses.iter().find(|loss| !loss.has_more_demand).or(against.losses.first())
 }

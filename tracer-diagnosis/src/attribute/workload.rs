@@ -30,7 +30,7 @@ fn keeps_device_busy(against: &AgainstBaseline, metric: Metric) -> bool {
     matches!(series.op, Op::Discard | Op::Flush) && depth >= 0.5
 }
 
-/// A series that is as slow for its own load as the sufferer shares a fault with it.
+/// A series that is as slow for its own load as the affected one shares a fault with it.
 fn may_interfere(against: &AgainstBaseline, series: Series, victim: Series) -> bool {
     let is_degraded_too = against
         .losses

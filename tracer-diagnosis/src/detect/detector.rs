@@ -82,9 +82,9 @@ pub struct Reading {
     pub degraded_for: Option<usize>,
     /// That test was of the typical latency, and not of the tail alone.
     pub is_shifted: bool,
-    /// That test was of what users felt, beside the totals.
+    /// That test was of the tenants' slowdown, beside the totals.
     pub is_tenant_slowdown: bool,
-    /// It was so close to normal that it can vouch for what it shares with others.
+    /// It was so close to normal that it rules out what it shares with others.
     pub is_clearly_fine: bool,
 }
 
@@ -123,7 +123,7 @@ pub fn leeway(op: Op) -> f64 {
 }
 
 impl Detector {
-    /// `felt` is the logarithm of the rise that users felt beyond any excuse.
+    /// `tenant_slowdown` is the logarithm of the rise in the tenants' latency that their load does not explain.
     pub fn observe(
         &mut self,
         sample: &Sample,

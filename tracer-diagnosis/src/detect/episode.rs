@@ -20,7 +20,7 @@ pub struct DegradedSeries {
     pub intervals: u32,
     /// Most of its requests were slower, and not only a tail.
     pub is_shifted: bool,
-    /// Its users felt more than its totals show.
+    /// Its tenants slowed more than its totals show.
     pub is_tenant_slowdown: bool,
 }
 

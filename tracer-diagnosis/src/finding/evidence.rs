@@ -1,4 +1,4 @@
-//! What a device suffered and what speaks for a cause, as data. The program puts it into words.
+//! What happened to a device and what speaks for a cause, as data. The program puts it into words.
 
 use std::sync::Arc;
 
@@ -255,7 +255,7 @@ pub enum Evidence {
     },
     /// How many bios `io.max` held back.
     HeldByLimit(u64),
-    /// A tenant or an initiator that suffered, with its mean latency, waits included.
+    /// An affected tenant or initiator, with its mean latency, waits included.
     AffectedUser {
         party: Party,
         op: Op,

@@ -56,7 +56,7 @@ fn sure_side(each: &HostFinding) -> Option<Cause> {
     each.side.filter(|&(_, confidence)| confidence >= Confidence::Likely).map(|(cause, _)| cause)
 }
 
-/// Whether this host serves `served` from `disk`, and they suffered at the same time.
+/// Whether this host serves `served` from `disk`, and both were affected at the same time.
 fn is_served_from(served: &HostFinding, disk: &HostFinding) -> bool {
     let Some((backing, layer)) = served.backing() else { return false };
     // The target is judged less keenly than its disk, so it may notice only the worst of the disk's trouble.
@@ -104,7 +104,7 @@ fn share_a_cause(a: &HostFinding, b: &HostFinding) -> bool {
             may_share_a_disk(a, b)
         }
         (Cause::Target, Cause::Target | Cause::FabricOrTarget) => share_a_target(first, second),
-        // Where it is unknown which disk is behind a target on this host, one that suffers with it is taken for that.
+        // Where it is unknown which disk is behind a target on this host, one that slows with it is taken for that.
         (Cause::Target, Cause::LocalDevice) => begin_within(a, b, SLACK) && !knows_its_disks(a),
         (Cause::IoErrors, Cause::IoErrors) if a.is_target && !b.is_target => {
             begin_within(a, b, SLACK) && !knows_its_disks(a)

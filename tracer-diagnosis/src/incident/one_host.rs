@@ -115,7 +115,7 @@ fn of_group(topology: &Topology, members: Vec<HostFinding>) -> Option<Incident> 
     let mut affected = by_device(members);
     let causes = causes(&affected, side(topology, &affected));
     let cause = causes[0].cause;
-    // Devices that only felt the consequences do not say where the fault is, and are named last.
+    // Devices that only had the consequences do not say where the fault is, and are named last.
     let is_direct = |each: &HostFinding| {
         let is_cause = each.cause() == cause || cause != Cause::PathFailover && cause != Cause::Target;
         is_cause && !each.device.is_dm_multipath()

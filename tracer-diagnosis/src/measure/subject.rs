@@ -7,7 +7,7 @@ use nvmelag_core::model::{Activity, Counter, Device, DiskId, Interval, Merge, Ns
 
 use super::window::{DeviceWindow, PortLane};
 
-/// What has a baseline and can suffer.
+/// What has a baseline and can be affected.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
     Disk(DiskId),

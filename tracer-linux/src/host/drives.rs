@@ -3,16 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::reader::Reader;
 use super::smart;
 use crate::clock;
+use crate::timed_task::TimedWorker;
 use nvmelag_core::guard::drive_health::{DriveHealth, Health};
 use nvmelag_core::model::Activity;
 
 /// Makes the reads that [`DriveHealth`] asks for. None of its methods waits for a drive.
 pub struct Drives {
     health: DriveHealth,
-    reader: Reader<Vec<String>, BTreeMap<String, Health>>,
+    reader: TimedWorker<Vec<String>, BTreeMap<String, Health>>,
 }
 
 impl Drives {
@@ -20,7 +20,7 @@ impl Drives {
         let read = |controllers: &Vec<String>| {
             controllers.iter().filter_map(|name| Some((name.clone(), smart::read(name)?))).collect()
         };
-        Self { health: DriveHealth::default(), reader: Reader::start("drive-health", read) }
+        Self { health: DriveHealth::default(), reader: TimedWorker::start("drive-health", read) }
     }
 
     /// From now on, drives without an incident are read too.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use super::disks::{self, Disk};
 use super::sysfs;
-use crate::threads;
+use crate::timed_task::TimedTask;
 use nvmelag_core::model::{Device, DeviceActivity, DiskId, HardwareId, Transport};
 
 /// How long one look waits for all its disks together, and the least that it waits for each.
@@ -49,12 +49,11 @@ fn read(folder: &Path, transport: Transport) -> Option<String> {
 /// A disk that tells nothing in time gets an id that holds until the next boot.
 fn identify(id: DiskId, device: &Device, timeout: Duration) -> HardwareId {
     let (folder, transport) = (disks::folder(&device.name), device.transport);
-    let (sender, answer) = mpsc::channel();
-    threads::spawn("disk-id", move || {
+    let answer = TimedTask::start(move || {
         let own = read(&folder, transport);
         // The name may have gone to another disk.
         let is_same = sysfs::parse::<u64>(folder.join("diskseq")).is_none_or(|seq| DiskId(seq as u32) == id);
-        sender.send(own.filter(|_| is_same)).is_ok()
+        own.filter(|_| is_same)
     });
     match answer.recv_timeout(timeout) {
         Ok(Some(own)) => digest(&[device.model.as_deref().unwrap_or_default(), &own]),

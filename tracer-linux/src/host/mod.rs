@@ -14,7 +14,6 @@ mod mounts;
 pub mod neighbours;
 pub mod net;
 pub mod rdma;
-pub mod reader;
 pub mod sampler;
 pub mod select;
 pub mod smart;

@@ -62,8 +62,8 @@ fn run(client: &Path) -> io::Result<(Vec<u8>, String)> {
 /// Without lldpd there are none.
 fn ask() -> io::Result<ByInterface> {
     let Some(client) = find_client() else { return Ok(ByInterface::new()) };
-    let (output, complaint) = run(&client)?;
-    if complaint.contains("Permission denied") {
+    let (output, error_text) = run(&client)?;
+    if error_text.contains("Permission denied") {
         return Err(ErrorKind::PermissionDenied.into());
     }
     Ok(Neighbour::from_lldpcli(&output).unwrap_or_default())

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::counters::Network;
 use super::marking::Markings;
-use super::reader::Reader;
+use crate::timed_task::TimedWorker;
 use nvmelag_core::model::{Context, Device, Marking, Nanos};
 use nvmelag_core::settings::Globs;
 
@@ -24,8 +24,8 @@ pub struct Wanted {
 
 /// The readers of the host. None of its methods waits for a device.
 pub struct Sampler {
-    counters: Reader<Wanted, Context>,
-    markings: Reader<Wanted, Option<BTreeMap<String, Marking>>>,
+    counters: TimedWorker<Wanted, Context>,
+    markings: TimedWorker<Wanted, Option<BTreeMap<String, Marking>>>,
 }
 
 impl Sampler {
@@ -33,8 +33,8 @@ impl Sampler {
         let mut network = Network::default();
         let mut markings = Markings::default();
         Self {
-            counters: Reader::start("counters", move |wanted| network.read(wanted)),
-            markings: Reader::start("priorities", move |wanted| markings.read(wanted)),
+            counters: TimedWorker::start("counters", move |wanted| network.read(wanted)),
+            markings: TimedWorker::start("priorities", move |wanted| markings.read(wanted)),
         }
     }
 

@@ -6,8 +6,6 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{self, Path, PathBuf};
-use std::sync::mpsc;
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -16,7 +14,7 @@ use rustix::fs::{major, minor};
 use super::mounts::{Mount, Mounts};
 use super::stack::{self, disk_at};
 use super::{disks, exports, net, udev};
-use crate::threads;
+use crate::timed_task::TimedTask;
 use nvmelag_core::model::{Device, Selection, Selector};
 
 /// A path that takes longer to look up is on a stalled disk. It leads where it last did, or else as written.
@@ -50,7 +48,7 @@ fn follow(path: &Path) -> io::Result<Destination> {
 /// Follows paths, each on a thread of its own. A path that never answers costs one thread.
 #[derive(Default)]
 struct Lookups {
-    overdue: BTreeMap<PathBuf, JoinHandle<bool>>,
+    tasks: BTreeMap<PathBuf, TimedTask>,
     last: BTreeMap<PathBuf, Destination>,
     /// Read when first needed.
     links: Option<udev::Links>,
@@ -59,22 +57,18 @@ struct Lookups {
 impl Lookups {
     /// `None` if there is no such path.
     fn follow(&mut self, path: &Path) -> Option<Destination> {
-        self.overdue.retain(|_, thread| !thread.is_finished());
-        if !self.overdue.contains_key(path) {
-            let (sender, answer) = mpsc::channel();
-            let to_follow = path.to_owned();
-            let thread = threads::spawn("path-lookup", move || sender.send(follow(&to_follow)).is_ok());
-            match answer.recv_timeout(LOOKUP_TIMEOUT) {
-                Ok(Ok(destination)) => _ = self.last.insert(path.into(), destination),
-                Ok(Err(error)) => {
-                    // A file system that has failed is still on the disk that was meant.
-                    if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) {
-                        self.last.remove(path);
-                    }
-                    return self.last.get(path).cloned();
+        self.tasks.retain(|_, task| task.is_overdue());
+        let to_follow = path.to_owned();
+        match self.tasks.entry(path.into()).or_default().run(LOOKUP_TIMEOUT, move || follow(&to_follow)) {
+            Some(Ok(destination)) => _ = self.last.insert(path.into(), destination),
+            Some(Err(error)) => {
+                // A file system that has failed is still on the disk that was meant.
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) {
+                    self.last.remove(path);
                 }
-                Err(_) => _ = self.overdue.insert(path.into(), thread),
+                return self.last.get(path).cloned();
             }
+            None => {}
         }
         Some(self.last.get(path).cloned().unwrap_or_else(|| (path.into(), None)))
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::mounts::Mounts;
-use super::reader::Reader;
 use super::{stack, sysfs};
+use crate::timed_task::TimedWorker;
 use nvmelag_core::model::{Activity, Cgroup, IoLimit, PodNames, Tenant};
 
 /// The kubelet names its logs after pods and containers.
@@ -48,7 +48,7 @@ fn read_limits(root: &Path, cgroup: &str) -> Vec<PlacedLimit> {
 /// Reads what describes tenants. None of its methods waits for a disk for long.
 pub struct TenantReader {
     /// `/var/log` may lie on the disk that has stalled.
-    logs: Reader<(), Listing>,
+    logs: TimedWorker<(), Listing>,
     names: PodNames,
     /// Whether there has been any sign of a kubelet. Other hosts' `/var/log` is left alone.
     has_pods: bool,
@@ -57,7 +57,7 @@ pub struct TenantReader {
 
 impl TenantReader {
     pub fn start() -> Self {
-        let mut logs = Reader::start("pod-names", |()| LOG_FOLDERS.map(sysfs::list));
+        let mut logs = TimedWorker::start("pod-names", |()| LOG_FOLDERS.map(sysfs::list));
         logs.ask(&());
         Self { logs, names: PodNames::default(), has_pods: false, cgroup_root: None }
     }

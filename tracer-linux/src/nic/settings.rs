@@ -1,13 +1,12 @@
 //! Reads how a port is set up. That changes nothing, but takes the RTNL lock.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::mpsc;
 use std::time::Duration;
 
 use super::dcb::{self, Dcb};
 use super::ethtool::Ethtool;
 use crate::host::{net, sysfs};
-use crate::threads;
+use crate::timed_task::TimedWorker;
 use nvmelag_core::model::{LinkSpeed, NicSettings};
 
 /// A port that takes longer to tell its settings is left out, with those after it.
@@ -38,15 +37,11 @@ pub fn read_beside(ethtool: &mut Ethtool, port: &str, dcb: Option<Dcb>) -> NicSe
 
 /// The settings of as many of `ports` as answer, each within half a second.
 pub fn read_promptly(ports: BTreeSet<String>) -> BTreeMap<String, NicSettings> {
-    let (sender, answers) = mpsc::channel();
-    threads::spawn("nic-settings", move || {
-        let Ok(mut ethtool) = Ethtool::open() else { return };
-        for port in ports {
-            let settings = read(&mut ethtool, &port);
-            if sender.send((port, settings)).is_err() {
-                break;
-            }
-        }
-    });
-    std::iter::from_fn(|| answers.recv_timeout(TIMEOUT).ok()).collect()
+    let Ok(mut ethtool) = Ethtool::open() else { return BTreeMap::new() };
+    let mut worker = TimedWorker::start("nic-settings", move |port: &String| read(&mut ethtool, port));
+    let settings = |port| {
+        worker.ask(&port);
+        Some((port, worker.answer_within(TIMEOUT)?))
+    };
+    ports.into_iter().map_while(settings).collect()
 }

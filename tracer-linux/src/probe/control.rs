@@ -8,7 +8,7 @@ use nvmelag_core::model::Moment;
 
 use super::shared::{self, Shared};
 
-/// The steps go round in this order: `open`, `watch`, `look_away`, `close`.
+/// The steps go round in this order: `open`, `start_sampling`, `stop_sampling`, `close`.
 pub struct Switch(pub Shared);
 
 impl Switch {
@@ -18,17 +18,17 @@ impl Switch {
 
     /// Before any stage probe is attached: completions look for slots.
     pub fn open(&self) {
-        self.look_away();
+        self.stop_sampling();
         self.word(offset_of!(Control, has_slots)).store(1, Ordering::SeqCst);
     }
 
     /// Once all are attached: what begins from now on gets stages.
-    pub fn watch(&self, now: Moment) {
+    pub fn start_sampling(&self, now: Moment) {
         self.word(offset_of!(Control, since)).store(now.0, Ordering::SeqCst);
     }
 
     /// Before any is detached.
-    pub fn look_away(&self) {
+    pub fn stop_sampling(&self) {
         self.word(offset_of!(Control, since)).store(Control::DETACHED, Ordering::SeqCst);
     }
 

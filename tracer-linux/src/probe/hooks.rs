@@ -9,10 +9,10 @@ use aya::programs::links::FdLink;
 use aya::programs::raw_trace_point::RawTracePointLink;
 use aya::programs::{Program, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun};
 use aya::{Btf, Ebpf};
-use nvmelag_common::layout::Sees;
+use nvmelag_common::layout::WaitCoverage;
 use nvmelag_common::slot::Life;
 
-use super::inflight::Question;
+use super::inflight::LivenessQuery;
 use super::layout::BlockLayer;
 use super::subsystem::Subsystem;
 use crate::clock;
@@ -178,7 +178,7 @@ impl Hooks {
     }
 
     /// Attaches to the places where a submitter waits, for a kernel that does not stamp its bios.
-    pub fn attach_waits(&mut self, btf: &Btf, block: &BlockLayer) -> Sees {
+    pub fn attach_waits(&mut self, btf: &Btf, block: &BlockLayer) -> WaitCoverage {
         let has_layout = block.offsets.waits.queue_policy != 0 && block.offsets.traces_start != 0;
         let sees_tags = has_layout
             && succeeds(if block.traces_tag_wait {
@@ -193,7 +193,7 @@ impl Hooks {
                 )
             });
         if !sees_tags {
-            return Sees::Nothing;
+            return WaitCoverage::Nothing;
         }
         let mut around = |function, entry, exit| self.attach_wait(btf, entry, function, exit, function);
         let others = around("__bio_queue_enter", "lag_frozen", "lag_thawed")
@@ -203,7 +203,7 @@ impl Hooks {
                 Err(error) if matches!(error.downcast_ref(), Some(ProgramError::Btf(_))) => Ok(()),
                 other => other,
             });
-        if succeeds(others) { Sees::All } else { Sees::Tags }
+        if succeeds(others) { WaitCoverage::All } else { WaitCoverage::Tags }
     }
 
     /// The end comes first, so that no wait begins and then never ends.
@@ -252,7 +252,7 @@ impl Hooks {
     }
 
     /// If the kernel cannot be asked, the request has ended: doubt must not raise a stall.
-    pub fn life(&self, question: Question) -> Life {
+    pub fn life(&self, question: LivenessQuery) -> Life {
         let answer =
             self.run("lag_is_alive", &[question.address, question.disk.0.into(), question.issued.into()]);
         [Life::Alive, Life::Acknowledged]

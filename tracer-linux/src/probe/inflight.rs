@@ -38,7 +38,7 @@ pub type Oldest = BTreeMap<(DiskId, Queue), Waiting>;
 
 /// What the kernel is asked: is this still a request of this disk, and if `issued`, with the driver?
 #[derive(Clone, Copy)]
-pub struct Question {
+pub struct LivenessQuery {
     pub address: u64,
     pub disk: DiskId,
     pub issued: bool,
@@ -122,7 +122,7 @@ impl InFlight {
         &mut self,
         now: Moment,
         thorough: bool,
-        mut ask: impl FnMut(Question) -> Life,
+        mut ask: impl FnMut(LivenessQuery) -> Life,
         mut keeps: impl FnMut(u64, &Slot) -> bool,
     ) -> Oldest {
         let mut oldest = Oldest::new();
@@ -143,8 +143,11 @@ impl InFlight {
             }
             let issued = slot.issue != 0 && now - Moment(slot.issue) > SETTLED_AFTER_ISSUE;
             let is_trusted = age < TRUSTED_AGE && !thorough;
-            let life =
-                if is_trusted { Life::Alive } else { ask(Question { address: busy.address, disk, issued }) };
+            let life = if is_trusted {
+                Life::Alive
+            } else {
+                ask(LivenessQuery { address: busy.address, disk, issued })
+            };
             if life == Life::Ended {
                 let missed = busy.release();
                 if missed > 0 {
@@ -180,7 +183,7 @@ mod tests {
 
     const NOW: Moment = Moment(200_000_000_000);
 
-    fn all_but(ended: u64) -> impl Fn(Question) -> Life {
+    fn all_but(ended: u64) -> impl Fn(LivenessQuery) -> Life {
         move |question| if question.address == ended { Life::Ended } else { Life::Alive }
     }
 

@@ -27,7 +27,7 @@ use aya::maps::{Array, Map, MapData, MapError, RingBuf};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use nvmelag_common::count::Count;
-use nvmelag_common::layout::{DISK_RULES, DiskRule, Kernel, Sees};
+use nvmelag_common::layout::{DISK_RULES, DiskRule, Kernel, WaitCoverage};
 use nvmelag_common::slow::Slow;
 use nvmelag_common::tenant::PATHS;
 
@@ -97,7 +97,7 @@ pub struct Probes {
     counts: Counts,
     tenants: Tenants,
     stamps_bios: bool,
-    sees_waits: Sees,
+    wait_coverage: WaitCoverage,
     sees_held: bool,
     logger: EbpfLogger<&'static dyn log::Log>,
 }
@@ -131,7 +131,7 @@ impl Probes {
             .load(Object::for_kernel(&kernel)?.bytes())
             .map_err(|error| preflight::explain(error.into()))?;
         // The programs refer to these maps, so each stays open until they are loaded.
-        let mut sees: Array<MapData, u32> = take_map(&mut ebpf, "SEES")?;
+        let mut sees: Array<MapData, u32> = take_map(&mut ebpf, "WAIT_COVERAGE")?;
         let mut probes = Self {
             detail,
             detail_note: cannot_sample.then(|| {
@@ -152,7 +152,7 @@ impl Probes {
             counts: Counts::new(&mut ebpf)?,
             tenants: Tenants::new(&mut ebpf, block.has_cgroups())?,
             stamps_bios: block.stamps_bios(),
-            sees_waits: if block.stamps_bios() { Sees::All } else { Sees::Nothing },
+            wait_coverage: if block.stamps_bios() { WaitCoverage::All } else { WaitCoverage::Nothing },
             sees_held: false,
             logger: EbpfLogger::init(&mut ebpf).context("cannot read the probes' log")?,
             hooks: Hooks::new(ebpf, block.is_fentry_safe),
@@ -179,13 +179,13 @@ impl Probes {
             probes.sees_held = block.has_cgroups() && probes.hooks.attach_held(&btf);
         }
         if has_waiters {
-            probes.sees_waits = probes.hooks.attach_waits(&btf, &block);
-            sees.set(0, probes.sees_waits as u32, 0)?;
+            probes.wait_coverage = probes.hooks.attach_waits(&btf, &block);
+            sees.set(0, probes.wait_coverage as u32, 0)?;
         }
         drop(btf);
         memory::give_back();
         if samples {
-            probes.switch.watch(clock::moment());
+            probes.switch.start_sampling(clock::moment());
         }
         Ok(probes)
     }
@@ -235,15 +235,15 @@ impl Probes {
             ),
             None => None,
         };
-        let waits = match self.sees_waits {
-            Sees::All => None,
-            Sees::Tags => Some(
+        let waits = match self.wait_coverage {
+            WaitCoverage::All => None,
+            WaitCoverage::Tags => Some(
                 "for lack of fentry, the wait leaves out frozen queues, and is absent for requests that write-back throttling or iocost may have held",
             ),
-            Sees::Nothing if totals_only => {
+            WaitCoverage::Nothing if totals_only => {
                 Some("the wait cannot be seen on this kernel with only totals traced")
             }
-            Sees::Nothing => Some("the wait cannot be seen on this kernel, for lack of fentry"),
+            WaitCoverage::Nothing => Some("the wait cannot be seen on this kernel, for lack of fentry"),
         };
         let fentry = (self.fentry() == Some(&Fentry::Avoided)).then_some(
             "the completion stage is seen only on NVMe over PCIe, and what io.max holds back is not counted: \

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use nvmelag_common::layout::Sees;
+use nvmelag_common::layout::WaitCoverage;
 use nvmelag_core::model::{Sampled, TraceDetail};
 
 use super::Probes;
@@ -16,7 +16,7 @@ impl Probes {
             return BTreeSet::new();
         }
         let always = [Sampled::Stages, Sampled::WireRoundTrip, Sampled::Rdma, Sampled::Unmeasured];
-        let has_wait_hooks = !self.stamps_bios && self.sees_waits != Sees::Nothing;
+        let has_wait_hooks = !self.stamps_bios && self.wait_coverage != WaitCoverage::Nothing;
         always.into_iter().chain(has_wait_hooks.then_some(Sampled::Wait)).collect()
     }
 
@@ -45,12 +45,12 @@ impl Probes {
         self.hooks.attach_stages()?;
         self.modules.keep_needed(clock::moment(), &mut self.hooks, true);
         self.inflight.acknowledged_since = self.hooks.acknowledged_since();
-        self.switch.watch(clock::moment());
+        self.switch.start_sampling(clock::moment());
         Ok(())
     }
 
     fn detach_stages(&mut self) {
-        self.switch.look_away();
+        self.switch.stop_sampling();
         self.modules.keep_needed(clock::moment(), &mut self.hooks, false);
         self.hooks.detach_stages();
         self.switch.close();

@@ -7,7 +7,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Ledger, Notice, Queue};
+use super::{DeliveryStats, Notice, Queue};
 use nvmelag_core::model::{Event, EventKind, Moment, Nanos, Now, Place, Priority, Reason};
 use nvmelag_linux::clock;
 
@@ -261,7 +261,7 @@ impl Alerts {
 /// had nothing to send.
 pub fn serve(
     queue: &Queue<Notice>,
-    ledger: &Ledger,
+    stats: &DeliveryStats,
     mut deliver: impl FnMut(&[&Alert]) -> Option<Result<()>>,
 ) {
     let mut alerts = Alerts::default();
@@ -283,7 +283,7 @@ pub fn serve(
             let batch = alerts.batch(clock::now());
             let result = deliver(&batch);
             if let Some(result) = &result {
-                ledger.record(result, &news);
+                stats.record(result, &news);
             }
             if result.is_none_or(|result| result.is_ok()) {
                 alerts.delivered();

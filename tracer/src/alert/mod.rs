@@ -2,9 +2,9 @@
 //! dead one delays neither detection nor the others.
 
 mod alerts;
+mod delivery_stats;
 mod filter;
 mod hook;
-mod ledger;
 mod notice;
 mod pagerduty;
 mod queue;
@@ -12,7 +12,7 @@ mod receivers;
 mod slack;
 mod stdout;
 
-pub use self::ledger::Ledger;
+pub use self::delivery_stats::DeliveryStats;
 pub use self::notice::{Delivery, Notice};
 pub use self::queue::{Losses, Queue};
 pub use self::receivers::{Prepared, Receivers, prepare};

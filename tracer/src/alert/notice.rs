@@ -22,7 +22,7 @@ pub struct Notice {
     pub made_at: Moment,
     /// Whoever waits to hear how each delivery went.
     #[serde(skip)]
-    pub witness: Option<Sender<Delivery>>,
+    pub reply_to: Option<Sender<Delivery>>,
 }
 
 impl Notice {
@@ -33,7 +33,7 @@ impl Notice {
             event,
             labels: config.labels.clone(),
             made_at: clock::moment(),
-            witness: None,
+            reply_to: None,
         }
     }
 
@@ -41,10 +41,10 @@ impl Notice {
         serde_json::to_string(self).expect("an event has only string keys")
     }
 
-    /// Tells its witness, if it has one that still waits.
+    /// Tells the sender of a test, if that still waits.
     pub(super) fn report(&self, delivery: Delivery) {
-        if let Some(witness) = &self.witness {
-            let _ = witness.send(delivery);
+        if let Some(reply_to) = &self.reply_to {
+            let _ = reply_to.send(delivery);
         }
     }
 }

@@ -108,7 +108,7 @@ mod tests {
     use nvmelag_core::testing::storm;
 
     use super::super::alerts::serve;
-    use super::super::{Ledger, Notice, Queue};
+    use super::super::{DeliveryStats, Notice, Queue};
     use super::*;
     use crate::config::Config;
 
@@ -120,7 +120,7 @@ mod tests {
         }
         queue.close();
         let (mut pager, mut posts) = (Pager::default(), Vec::new());
-        serve(&queue, &Ledger::new(String::new(), String::new()), |alerts| {
+        serve(&queue, &DeliveryStats::new(String::new(), String::new()), |alerts| {
             pager.tell(alerts, |body| {
                 posts.push(body);
                 Ok(())

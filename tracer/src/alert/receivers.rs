@@ -6,9 +6,9 @@ use std::sync::mpsc::{self, Receiver};
 use anyhow::{Context, Result, anyhow};
 use nvmelag_linux::{clock, threads};
 
+use super::delivery_stats::{DROPPED, Outcome};
 use super::filter::Filter;
-use super::ledger::{DROPPED, Outcome};
-use super::{Delivery, Ledger, Losses, Notice, Queue, alerts, hook, pagerduty, slack};
+use super::{Delivery, DeliveryStats, Losses, Notice, Queue, alerts, hook, pagerduty, slack};
 use crate::config::{AlertmanagerConfig, Config, HookConfig, Url, WebhookConfig, WebhookFormat};
 use crate::web::{Client, Token, read_secret};
 
@@ -77,7 +77,7 @@ fn specs(config: &Config) -> Result<Vec<(String, Spec)>> {
 }
 
 /// What a receiver's thread delivers with.
-enum Courier {
+enum Notifier {
     Hook(HookConfig),
     /// With what makes the body of a request.
     Webhook(Client, fn(&Notice) -> String),
@@ -86,7 +86,7 @@ enum Courier {
     Alertmanager(Client),
 }
 
-impl Courier {
+impl Notifier {
     /// Fails if a file that the receiver needs cannot be used.
     fn new(spec: Spec) -> Result<Self> {
         Ok(match spec {
@@ -113,17 +113,17 @@ impl Courier {
     }
 
     /// Delivers until `queue` is closed and empty.
-    fn serve(&self, queue: &Queue<Notice>, ledger: &Ledger) {
+    fn serve(&self, queue: &Queue<Notice>, stats: &DeliveryStats) {
         match self {
             Self::Hook(hook) => {
                 while let Some(notice) = queue.next() {
-                    ledger.record(&hook::run(hook, &notice), &[notice]);
+                    stats.record(&hook::run(hook, &notice), &[notice]);
                 }
             }
             Self::Webhook(client, body) => {
                 client.look_up_host();
                 while let Some(notice) = queue.next() {
-                    ledger.record(&client.post_with_retries(&body(&notice)), &[notice]);
+                    stats.record(&client.post_with_retries(&body(&notice)), &[notice]);
                 }
             }
             Self::Pagerduty(client, routing_key) => {
@@ -133,11 +133,11 @@ impl Courier {
                     body["routing_key"] = routing_key.current().into();
                     client.post(&body.to_string())
                 };
-                alerts::serve(queue, ledger, |alerts| pager.tell(alerts, post));
+                alerts::serve(queue, stats, |alerts| pager.tell(alerts, post));
             }
             Self::Alertmanager(client) => {
                 client.look_up_host();
-                alerts::serve(queue, ledger, |alerts| {
+                alerts::serve(queue, stats, |alerts| {
                     (!alerts.is_empty()).then(|| client.post(&serde_json::json!(alerts).to_string()))
                 });
             }
@@ -150,7 +150,7 @@ struct Route {
     spec: Spec,
     filter: Filter,
     queue: Arc<Queue<Notice>>,
-    ledger: Arc<Ledger>,
+    stats: Arc<DeliveryStats>,
     /// Hangs up when the receiver's thread has ended.
     done: Option<Receiver<()>>,
 }
@@ -162,7 +162,7 @@ impl Drop for Route {
 }
 
 impl Route {
-    fn start(name: String, spec: Spec, courier: Courier) -> Self {
+    fn start(name: String, spec: Spec, notifier: Notifier) -> Self {
         let (target, filter, capacity) = match &spec {
             Spec::Hook(hook) => {
                 (hook.command[0].clone(), Filter::new(&hook.events, &hook.roles, hook.cooldown), CAPACITY)
@@ -171,11 +171,11 @@ impl Route {
             Spec::Alertmanager(url, _) => (url.to_string(), Filter::default(), BATCH_CAPACITY),
         };
         let queue = Arc::new(Queue::new(capacity));
-        let ledger = Arc::new(Ledger::new(name, target));
+        let stats = Arc::new(DeliveryStats::new(name, target));
         let (alive, done) = mpsc::channel();
-        let route = Self { spec, filter, queue: queue.clone(), ledger: ledger.clone(), done: Some(done) };
+        let route = Self { spec, filter, queue: queue.clone(), stats: stats.clone(), done: Some(done) };
         threads::spawn("delivery", move || {
-            courier.serve(&queue, &ledger);
+            notifier.serve(&queue, &stats);
             drop(alive);
         });
         route
@@ -191,13 +191,13 @@ impl Route {
         let admitted = self.filter.admits(&notice.event, clock::moment());
         if admitted == Some(true) {
             for dropped in self.queue.push(notice.clone()) {
-                self.ledger.count(Outcome::Dropped);
-                dropped.report(self.ledger.delivery(Some(DROPPED.into())));
+                self.stats.count(Outcome::Dropped);
+                dropped.report(self.stats.delivery(Some(DROPPED.into())));
             }
             return true;
         }
         if admitted == Some(false) {
-            self.ledger.count(Outcome::Suppressed);
+            self.stats.count(Outcome::Suppressed);
         }
         self.queue.pass_over(&notice.event);
         false
@@ -205,14 +205,14 @@ impl Route {
 }
 
 /// The receivers of a configuration, ready to start.
-pub struct Prepared(Vec<(String, Spec, Courier)>);
+pub struct Prepared(Vec<(String, Spec, Notifier)>);
 
 /// Reads the files that the receivers need, and starts nothing.
 pub fn prepare(config: &Config) -> Result<Prepared> {
     let mut prepared = Vec::new();
     for (name, spec) in specs(config)? {
-        let courier = Courier::new(spec.clone()).with_context(|| name.clone())?;
-        prepared.push((name, spec, courier));
+        let notifier = Notifier::new(spec.clone()).with_context(|| name.clone())?;
+        prepared.push((name, spec, notifier));
     }
     Ok(Prepared(prepared))
 }
@@ -226,12 +226,12 @@ impl Receivers {
     /// still gets what was queued for it. A new one that takes alerts is told what is `firing`.
     pub fn replace(&mut self, prepared: Prepared, firing: &[Notice]) {
         let mut old = std::mem::take(&mut self.0);
-        for (name, spec, courier) in prepared.0 {
-            if let Some(same) = old.iter().position(|route| route.spec == spec && route.ledger.name == name) {
+        for (name, spec, notifier) in prepared.0 {
+            if let Some(same) = old.iter().position(|route| route.spec == spec && route.stats.name == name) {
                 self.0.push(old.remove(same));
                 continue;
             }
-            let mut route = Route::start(name, spec, courier);
+            let mut route = Route::start(name, spec, notifier);
             if route.spec.takes_alerts() {
                 for notice in firing {
                     route.offer(notice);
@@ -247,24 +247,24 @@ impl Receivers {
         }
     }
 
-    /// For each receiver that takes the test, gives what to say if its witness hears nothing.
+    /// For each receiver that takes the test, gives what to say if the sender hears nothing.
     pub fn send_test(&mut self, notice: &Notice) -> Vec<Delivery> {
         let mut unanswered = Vec::new();
         for route in &mut self.0 {
             if route.offer(notice) {
-                unanswered.push(route.ledger.delivery(Some("it has not been delivered yet".into())));
+                unanswered.push(route.stats.delivery(Some("it has not been delivered yet".into())));
             }
         }
         unanswered
     }
 
-    pub fn ledgers(&self) -> Vec<Arc<Ledger>> {
-        self.0.iter().map(|route| route.ledger.clone()).collect()
+    pub fn delivery_stats(&self) -> Vec<Arc<DeliveryStats>> {
+        self.0.iter().map(|route| route.stats.clone()).collect()
     }
 
     /// By the receiver's name.
     pub fn losses(&self) -> Vec<(String, Losses)> {
-        self.0.iter().map(|route| (route.ledger.name.clone(), route.queue.losses())).collect()
+        self.0.iter().map(|route| (route.stats.name.clone(), route.queue.losses())).collect()
     }
 
     /// Lets each thread deliver what waits and end. Gives something for each that hangs up when it has.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use nvmelag_core::model::EventKind;
 use nvmelag_linux::threads;
 
-use super::ledger::DROPPED;
+use super::delivery_stats::DROPPED;
 use super::{Delivery, Losses, Notice, Queue};
 
 const CAPACITY: usize = 1024;
@@ -42,10 +42,10 @@ impl Printer {
         Self { queue, hold: Some(hold), done: Some(done) }
     }
 
-    /// Never blocks. A test's witness hears of it only if it is dropped at once.
+    /// Never blocks. A test's sender hears of it only if it is dropped at once.
     pub fn send(&mut self, notice: &Notice) {
         let mut line = notice.clone();
-        line.witness = None;
+        line.reply_to = None;
         let dropped = self.queue.push(line);
         if dropped.iter().any(|dropped| dropped.event == notice.event) {
             let error = Some(DROPPED.into());

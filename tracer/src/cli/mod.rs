@@ -48,7 +48,7 @@ pub enum Command {
     Top(Top),
     /// Report on a recording, or on what the daemon has just seen
     Report(Report),
-    /// Find what hosts that suffered have in common, from a Prometheus that scrapes them
+    /// Find what the affected hosts have in common, from a Prometheus that scrapes them
     Fleet(Box<Fleet>),
     /// Judge whether latency has regressed from one recording to another, or find a sweep's knee
     Compare(Compare),

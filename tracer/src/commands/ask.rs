@@ -8,14 +8,14 @@ use jiff::Timestamp;
 
 use crate::cli;
 use crate::config::Config;
-use crate::daemon::{Client, Question};
+use crate::daemon::{Client, ControlRequest};
 use crate::files::output;
 use crate::view;
 use nvmelag_core::status::Status;
 use nvmelag_core::text;
 
 pub fn status(options: &cli::Status, config: &Config) -> Result<ExitCode> {
-    let status: Status = Client::connect(&config.runtime_dir)?.ask(&Question::Status)?;
+    let status: Status = Client::connect(&config.runtime_dir)?.ask(&ControlRequest::Status)?;
     output::present(&status, options.json, |status| view::status::render(status, Timestamp::now()))?;
     Ok(super::found(if options.strict { status.is_strictly_alarming() } else { status.is_alarming() }))
 }

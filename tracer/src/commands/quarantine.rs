@@ -9,14 +9,14 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::cli::{Quarantine, Release};
 use crate::config::Config;
-use crate::daemon::{Client, Question};
+use crate::daemon::{Client, ControlRequest};
 use crate::files::output;
 use crate::quarantine::{self, Origin, Request};
 use crate::view::page::Page;
 use nvmelag_core::model::{Event, EventKind, Priority, Reason};
 use nvmelag_core::text;
 use nvmelag_linux::host::select;
-use nvmelag_linux::threads;
+use nvmelag_linux::timed_task::TimedTask;
 
 /// How long `release` waits for the daemon before it restores the NIC itself.
 const DAEMON_PATIENCE: Duration = Duration::from_secs(2);
@@ -76,7 +76,7 @@ pub fn apply(options: &Quarantine, config: &Config) -> Result<ExitCode> {
     if !options.yes {
         confirm()?;
     }
-    tell(&connect()?.ask::<Vec<Event>>(&Question::Quarantine(request))?)
+    tell(&connect()?.ask::<Vec<Event>>(&ControlRequest::Quarantine(request))?)
 }
 
 /// Asks on a thread, because even connecting can wait for a daemon that is stopped. The answer is `None`
@@ -85,15 +85,10 @@ fn ask_to_release(
     only: Option<(String, Priority)>,
     config: &Config,
 ) -> mpsc::Receiver<Result<Option<Vec<Event>>>> {
-    let (sender, answer) = mpsc::channel();
     let runtime_dir = config.runtime_dir.clone();
-    threads::spawn("ask", move || {
-        let daemon = Client::find(&runtime_dir);
-        let events = daemon
-            .and_then(|daemon| daemon.map(|mut daemon| daemon.ask(&Question::Release(only))).transpose());
-        let _ = sender.send(events);
-    });
-    answer
+    TimedTask::start(move || {
+        Client::find(&runtime_dir)?.map(|mut daemon| daemon.ask(&ControlRequest::Release(only))).transpose()
+    })
 }
 
 pub fn release(options: &Release, config: &Config) -> Result<ExitCode> {

@@ -7,13 +7,13 @@ use anyhow::{Result, ensure};
 use crate::alert::Delivery;
 use crate::cli::TestEvent;
 use crate::config::Config;
-use crate::daemon::{Client, Question};
+use crate::daemon::{Client, ControlRequest};
 use crate::files::output;
 use crate::view::page::Page;
 
 pub fn run(options: &TestEvent, config: &Config) -> Result<ExitCode> {
     let deliveries: Vec<Delivery> =
-        Client::connect(&config.runtime_dir)?.ask(&Question::TestEvent(options.event, options.role))?;
+        Client::connect(&config.runtime_dir)?.ask(&ControlRequest::TestEvent(options.event, options.role))?;
     let mut page = Page::default();
     page.line(format!("The daemon printed a test of {}.", options.event));
     for Delivery { receiver, target, error } in &deliveries {

@@ -161,7 +161,7 @@ pub fn run(options: &Trace, config: Config) -> Result<ExitCode> {
         let has_interval = output.interval.is_some();
         sinks.take(output);
         if has_interval {
-            pipeline.observer.heed(|with_waits| sinks.analysis.is_troubled(with_waits));
+            pipeline.observer.request_stages(|with_waits| sinks.analysis.is_troubled(with_waits));
             pipeline.observer.read_drive_health(|| sinks.analysis.controllers_in_incident());
         }
     };

@@ -13,8 +13,8 @@ use nvmelag_core::model::{Moment, Nanos};
 use nvmelag_diagnosis::Baselines;
 use nvmelag_linux::clock;
 
-use crate::errand::Errand;
 use crate::files::output;
+use nvmelag_linux::timed_task::TimedTask;
 
 /// How long the start and the shutdown wait for the disk.
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -38,7 +38,7 @@ fn write(path: &Path, baselines: &Baselines) -> Result<()> {
 /// The file, and when to write it next.
 pub struct BaselineFile {
     path: PathBuf,
-    errand: Errand,
+    task: TimedTask,
     period: Nanos,
     due: Moment,
 }
@@ -46,13 +46,13 @@ pub struct BaselineFile {
 impl BaselineFile {
     pub fn in_state_dir(state_dir: &Path) -> Self {
         let path = state_dir.join("baselines/baselines.json");
-        Self { path, errand: Errand::default(), period: FIRST_PERIOD, due: clock::moment() + FIRST_PERIOD }
+        Self { path, task: TimedTask::default(), period: FIRST_PERIOD, due: clock::moment() + FIRST_PERIOD }
     }
 
     pub fn load(&self) -> Baselines {
         let path = self.path.clone();
         let loaded =
-            self.errand.run(TIMEOUT, move || read(&path)).context("its disk does not answer").flatten();
+            self.task.run(TIMEOUT, move || read(&path)).context("its disk does not answer").flatten();
         loaded.unwrap_or_else(|error| {
             log::warn!("cannot read {}, so what is normal is learned anew: {error:#}", self.path.display());
             Baselines::default()
@@ -64,7 +64,7 @@ impl BaselineFile {
             return;
         }
         let path = self.path.clone();
-        self.errand.run(timeout, move || {
+        self.task.run(timeout, move || {
             if let Err(error) = write(&path, &baselines) {
                 log::warn!("cannot save the baselines in {}: {error:#}", path.display());
             }

@@ -8,7 +8,7 @@ use nvmelag_core::model::{Device, Event, EventKind, Nanos, Reason, Tally};
 use nvmelag_linux::host::neighbours::Neighbours;
 use nvmelag_linux::threads::lock;
 
-use crate::alert::{Delivery, Ledger, Losses, Notice, Prepared, Printer, Receivers};
+use crate::alert::{Delivery, DeliveryStats, Losses, Notice, Prepared, Printer, Receivers};
 use crate::config::Live;
 use crate::pipeline::Journal;
 
@@ -145,8 +145,8 @@ impl Bus {
         lock(&self.state).counts.clone()
     }
 
-    pub fn ledgers(&self) -> Vec<Arc<Ledger>> {
-        lock(&self.state).receivers.ledgers()
+    pub fn delivery_stats(&self) -> Vec<Arc<DeliveryStats>> {
+        lock(&self.state).receivers.delivery_stats()
     }
 
     pub fn stdout_losses(&self) -> Losses {

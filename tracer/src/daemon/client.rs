@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 
-use super::control::{Question, TIMEOUT, socket_path};
+use super::control::{ControlRequest, TIMEOUT, socket_path};
 
 /// A connection to the daemon, good for one question.
 pub struct Client(BufReader<UnixStream>);
@@ -42,7 +42,7 @@ impl Client {
     }
 
     /// Waits for longer than any answer should take.
-    pub fn ask<T: DeserializeOwned>(&mut self, question: &Question) -> Result<T> {
+    pub fn ask<T: DeserializeOwned>(&mut self, question: &ControlRequest) -> Result<T> {
         let answer = self.ask_within(question, TIMEOUT + Duration::from_secs(5))?;
         answer.context("the daemon does not answer")
     }
@@ -51,7 +51,7 @@ impl Client {
     /// the client then: the daemon passes over a question whose asker has gone.
     pub fn ask_within<T: DeserializeOwned>(
         &mut self,
-        question: &Question,
+        question: &ControlRequest,
         timeout: Duration,
     ) -> Result<Option<T>> {
         let stream = self.0.get_mut();
@@ -71,7 +71,7 @@ impl Client {
 
     /// What the flight recorder holds.
     pub fn snapshot(mut self) -> Result<Vec<u8>> {
-        let length: u64 = self.ask(&Question::Snapshot)?;
+        let length: u64 = self.ask(&ControlRequest::Snapshot)?;
         let mut bytes = Vec::new();
         ensure!(
             io::copy(&mut self.0, &mut bytes)? == length,

@@ -15,17 +15,17 @@ use serde::{Deserialize, Serialize};
 
 use super::{Daemon, status};
 use crate::alert::{Delivery, Notice};
-use crate::errand::Errand;
 use crate::quarantine;
 use nvmelag_core::model::{Event, EventKind, Priority, Role, Source};
 use nvmelag_linux::clock;
+use nvmelag_linux::timed_task::TimedTask;
 
 /// Longer than a NIC's firmware or a default hook may take.
 pub const TIMEOUT: Duration = Duration::from_secs(90);
 
 /// What a command asks the daemon.
 #[derive(Serialize, Deserialize)]
-pub enum Question {
+pub enum ControlRequest {
     Status,
     /// The answer is a length, and then that many bytes of recording.
     Snapshot,
@@ -52,7 +52,7 @@ pub struct Socket(Arc<OnceLock<PathBuf>>);
 impl Socket {
     pub fn remove(self, timeout: Duration) {
         if let Some(path) = self.0.get().cloned() {
-            Errand::default().run(timeout, || fs::remove_file(path));
+            TimedTask::default().run(timeout, || fs::remove_file(path));
         }
     }
 }
@@ -108,9 +108,9 @@ fn reply<T: Serialize>(mut stream: &UnixStream, answer: &Result<T, String>) -> R
 /// Has an answer for each receiver that should have got the test, whether or not it did.
 fn test_event(daemon: &Daemon, kind: EventKind, role: Role) -> Vec<Delivery> {
     let began = Instant::now();
-    let (witness, reports) = mpsc::channel();
+    let (reply_to, reports) = mpsc::channel();
     let mut notice = Notice::new(Event::example(kind, role, clock::now().time), &daemon.config.get());
-    notice.witness = Some(witness);
+    notice.reply_to = Some(reply_to);
     let mut unanswered = daemon.bus.emit_test(&notice);
     drop(notice);
     let mut deliveries = Vec::new();
@@ -141,14 +141,16 @@ fn answer(daemon: &Daemon, mut stream: &UnixStream) -> Result<()> {
     let quarantines = &daemon.guard.quarantines;
     let late = || "the NIC has not answered yet: see `nvmelag status`".to_owned();
     match question {
-        Question::Status => reply(stream, &Ok(status::of(daemon))),
-        Question::Snapshot => {
+        ControlRequest::Status => reply(stream, &Ok(status::of(daemon))),
+        ControlRequest::Snapshot => {
             let snapshot = daemon.snapshot(u64::MAX);
             reply(stream, &Ok(snapshot.bytes()))?;
             Ok(snapshot.write_to(&mut stream)?)
         }
-        Question::TestEvent(kind, role) => reply(stream, &Ok(test_event(daemon, kind, role))),
-        Question::Quarantine(request) => reply(stream, &quarantines.apply(request, TIMEOUT).ok_or_else(late)),
-        Question::Release(only) => reply(stream, &quarantines.release(only, TIMEOUT).ok_or_else(late)),
+        ControlRequest::TestEvent(kind, role) => reply(stream, &Ok(test_event(daemon, kind, role))),
+        ControlRequest::Quarantine(request) => {
+            reply(stream, &quarantines.apply(request, TIMEOUT).ok_or_else(late))
+        }
+        ControlRequest::Release(only) => reply(stream, &quarantines.release(only, TIMEOUT).ok_or_else(late)),
     }
 }

@@ -12,8 +12,8 @@ use nvmelag_core::guard::redundancy::KnownPaths;
 use nvmelag_linux::host;
 use serde::{Deserialize, Serialize};
 
-use crate::errand::Errand;
 use crate::files::output;
+use nvmelag_linux::timed_task::TimedTask;
 
 /// How long the tracer waits for `runtime_dir`, which should be in memory.
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -41,15 +41,15 @@ fn write(path: &Path, namespaces: KnownPaths) -> Result<()> {
 /// The file, and what it holds.
 pub struct KnownPathsFile {
     path: PathBuf,
-    errand: Errand,
+    task: TimedTask,
     saved: KnownPaths,
 }
 
 impl KnownPathsFile {
     pub fn open(runtime_dir: &Path) -> Self {
-        let (path, errand) = (runtime_dir.join("paths/paths.json"), Errand::default());
+        let (path, task) = (runtime_dir.join("paths/paths.json"), TimedTask::default());
         let own = path.clone();
-        let loaded = errand.run(TIMEOUT, move || read(&own)).context("its disk does not answer").flatten();
+        let loaded = task.run(TIMEOUT, move || read(&own)).context("its disk does not answer").flatten();
         let saved = loaded.unwrap_or_else(|error| {
             log::warn!(
                 "cannot read {}, so paths that were lost before now are not known: {error:#}",
@@ -57,7 +57,7 @@ impl KnownPathsFile {
             );
             KnownPaths::default()
         });
-        Self { path, errand, saved }
+        Self { path, task, saved }
     }
 
     pub fn saved(&self) -> KnownPaths {
@@ -69,7 +69,7 @@ impl KnownPathsFile {
             return;
         }
         let (path, copy) = (self.path.clone(), known.clone());
-        let Some(written) = self.errand.run(TIMEOUT, move || write(&path, copy)) else { return };
+        let Some(written) = self.task.run(TIMEOUT, move || write(&path, copy)) else { return };
         if let Err(error) = written {
             log::warn!("cannot save the namespaces' paths in {}: {error:#}", self.path.display());
         }

@@ -40,7 +40,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use self::auditing::Audits;
 use self::bus::Bus;
 pub use self::client::Client;
-pub use self::control::Question;
+pub use self::control::ControlRequest;
 use self::guard::Guard;
 use self::health::Health;
 use self::lines::Lines;

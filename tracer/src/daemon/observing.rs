@@ -111,7 +111,7 @@ impl<'a> Observing<'a> {
             let events = self.incidents.observe(&interval, config.trace.p99_objective);
             self.pipeline
                 .observer
-                .heed(|with_waits| self.incidents.monitor.diagnosis.is_troubled(with_waits));
+                .request_stages(|with_waits| self.incidents.monitor.diagnosis.is_troubled(with_waits));
             self.pipeline
                 .observer
                 .read_drive_health(|| self.incidents.monitor.diagnosis.controllers_in_incident());

@@ -16,7 +16,7 @@ const DISPENSABLE: [&str; 8] = [
     "recorder",
     "answer",
     "scrape",
-    crate::errand::Errand::THREAD,
+    nvmelag_linux::timed_task::TimedTask::THREAD,
 ];
 
 /// What makes the main loop reload or stop.

@@ -11,8 +11,8 @@ use nvmelag_linux::threads::lock;
 
 use super::Daemon;
 use crate::config::Config;
-use crate::errand::Errand;
 use crate::files::Store;
+use nvmelag_linux::timed_task::TimedTask;
 
 /// How much of what follows its trigger a recording holds.
 const AFTERMATH: Nanos = Nanos::secs(5);
@@ -35,7 +35,7 @@ fn stalled(config: &Config) -> String {
 /// The recordings in `state_dir`, as far as that answers.
 #[derive(Default)]
 pub struct Recordings {
-    lister: Errand,
+    lister: TimedTask,
     /// Since when a save has been under way.
     saving_since: Mutex<Option<Moment>>,
 }

@@ -27,7 +27,7 @@ fn families(daemon: &Daemon) -> Vec<Family> {
         reload_failed: daemon.health.reload_failed(),
         events: daemon.bus.counts(),
         lines_dropped: daemon.bus.stdout_losses().count,
-        receivers: daemon.bus.ledgers(),
+        receivers: daemon.bus.delivery_stats(),
         recorder_span: recorded.span,
         recorder_bytes: recorded.bytes,
         audit: daemon.audits.latest(),

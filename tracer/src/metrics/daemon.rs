@@ -6,7 +6,7 @@ use std::sync::Arc;
 use strum::IntoEnumIterator;
 
 use super::family::{Families, labels};
-use crate::alert::Ledger;
+use crate::alert::DeliveryStats;
 use nvmelag_core::audit::{self, Audit, Verdict};
 use nvmelag_core::model::{EventKind, Nanos, Neighbour, Sources, Tally};
 
@@ -20,7 +20,7 @@ pub struct DaemonFacts {
     pub reload_failed: bool,
     pub events: Tally<EventKind>,
     pub lines_dropped: u64,
-    pub receivers: Vec<Arc<Ledger>>,
+    pub receivers: Vec<Arc<DeliveryStats>>,
     pub recorder_span: Nanos,
     pub recorder_bytes: u64,
     pub audit: Option<Arc<Audit>>,
@@ -52,8 +52,8 @@ pub fn add(out: &mut Families, facts: &DaemonFacts) {
         "Events that were not printed because stdout was blocked or closed",
         [(labels!(), facts.lines_dropped)],
     );
-    let deliveries = facts.receivers.iter().flat_map(|ledger| {
-        ledger.counts().map(|(outcome, n)| (labels!(receiver = ledger.name, outcome = outcome), n))
+    let deliveries = facts.receivers.iter().flat_map(|stats| {
+        stats.counts().map(|(outcome, n)| (labels!(receiver = stats.name, outcome = outcome), n))
     });
     out.counter("deliveries", "Deliveries to hooks, webhooks and Alertmanager", deliveries);
     out.gauge(

@@ -22,7 +22,7 @@ const DEPARTED: usize = 256;
 
 /// What was counted under one label.
 #[derive(Default)]
-struct Account {
+struct ExportedTenant {
     disks: BTreeMap<DiskId, TenantActivity>,
     last_used: Nanos,
 }
@@ -33,7 +33,7 @@ pub struct TenantTotals {
     loads: BTreeMap<Cgroup, f64>,
     exported: BTreeSet<Cgroup>,
     /// Of the exported, the departed and `other`.
-    accounts: BTreeMap<Cgroup, Account>,
+    accounts: BTreeMap<Cgroup, ExportedTenant>,
     clock: Nanos,
 }
 
@@ -108,7 +108,7 @@ impl TenantTotals {
         }
     }
 
-    fn shown(&self) -> impl Iterator<Item = (&Cgroup, &Account)> {
+    fn shown(&self) -> impl Iterator<Item = (&Cgroup, &ExportedTenant)> {
         self.accounts.iter().filter(|(cgroup, _)| self.is_shown(cgroup))
     }
 }
@@ -162,7 +162,7 @@ mod tests {
         let mut disk = DeviceActivity::default();
         disk.tenants.0.extend(reads.iter().map(|&(path, count)| tenant(path, count, 100)));
         totals.add(&[(DiskId(1), disk)].into(), Nanos::SECOND, 2);
-        let count = |account: &Account| account.disks[&DiskId(1)].usage().total.count();
+        let count = |account: &ExportedTenant| account.disks[&DiskId(1)].usage().total.count();
         totals.shown().map(|(cgroup, account)| (cgroup.to_string(), count(account))).collect()
     }
 

@@ -140,7 +140,7 @@ impl Observer {
 
     /// Call this once an interval has been diagnosed. Where the stage probes come and go, it asks whether there
     /// is trouble, telling whether waits too are seen only with them, and if so has them attached.
-    pub fn heed(&mut self, is_troubled: impl FnOnce(bool) -> bool) {
+    pub fn request_stages(&mut self, is_troubled: impl FnOnce(bool) -> bool) {
         let Some(io) = &mut self.io else { return };
         let sampled = io.probes().sampled();
         if !sampled.is_empty() && is_troubled(sampled.contains(&Sampled::Wait)) {

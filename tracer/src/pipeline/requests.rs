@@ -24,7 +24,7 @@ type Disks = BTreeMap<DiskId, Disk>;
 /// Owns the probes, and gathers what they see until an interval closes.
 pub struct IoObserver {
     probes: Probes,
-    /// Heeded only if the stage probes come and go.
+    /// Used only if the stage probes come and go.
     sampling: Sampling,
     /// Why the detail is not the one that was asked for.
     fallback: Option<String>,

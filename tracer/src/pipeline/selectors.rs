@@ -13,8 +13,8 @@ use nvmelag_core::settings::TraceConfig;
 use nvmelag_linux::clock;
 use nvmelag_linux::host::disks::Disk;
 use nvmelag_linux::host::net;
-use nvmelag_linux::host::reader::{self, Reader};
 use nvmelag_linux::host::select::{Resolved, Resolver};
+use nvmelag_linux::timed_task::{TimedWorker, WORKER_TIMEOUT};
 
 use crate::config::Config;
 
@@ -33,8 +33,8 @@ fn words(config: &TraceConfig) -> impl Iterator<Item = &Selector> {
 
 /// The configuration's selectors as they apply to this host now.
 pub struct Selectors {
-    resolver: Reader<Request, Vec<Resolved>>,
-    interfaces: Reader<Arc<Config>, SelectorReport>,
+    resolver: TimedWorker<Request, Vec<Resolved>>,
+    interfaces: TimedWorker<Arc<Config>, SelectorReport>,
     /// What the threads were last asked about, and when to ask again all the same.
     config: Arc<Config>,
     disks: Vec<DiskId>,
@@ -65,8 +65,8 @@ impl Selectors {
             )
         };
         let mut selectors = Self {
-            resolver: Reader::start("disk-words", resolve),
-            interfaces: Reader::start("port-words", review),
+            resolver: TimedWorker::start("disk-words", resolve),
+            interfaces: TimedWorker::start("port-words", review),
             config: config.clone(),
             disks: Vec::new(),
             due: Moment::default(),
@@ -114,7 +114,7 @@ impl Selectors {
     /// Gives the `[trace]` table with its words resolved. Call it once a second.
     pub fn update(&mut self, config: &Arc<Config>, disks: &Disks) -> TraceConfig {
         self.ask_if_due(config, disks);
-        self.take_answers(reader::TIMEOUT);
+        self.take_answers(WORKER_TIMEOUT);
         let resolve = |selection: &Selection| -> Vec<Selector> {
             let each = selection.selectors().iter();
             each.map(|word| self.resolved.get(word.given()).unwrap_or(word).clone()).collect()

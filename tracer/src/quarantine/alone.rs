@@ -13,7 +13,7 @@ use nvmelag_core::guard::watchdog::Watchdog;
 use nvmelag_core::model::{Event, EventKind, Priority, Reason};
 use nvmelag_linux::nic::identity;
 use nvmelag_linux::nic::quarantine::{PortCalls, boot_id};
-use nvmelag_linux::{clock, expendable};
+use nvmelag_linux::{clock, subprocess};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -108,7 +108,7 @@ fn on_disk<T: Serialize + DeserializeOwned>(
     let encoded = || serde_json::to_vec(&work().map_err(|error| format!("{error:#}"))).unwrap_or_default();
     let decode =
         |bytes: Vec<u8>| serde_json::from_slice::<Result<T, String>>(&bytes)?.map_err(|why| anyhow!(why));
-    match expendable::run(patience, encoded) {
+    match subprocess::run(patience, encoded) {
         Err(error) if error.kind() == std::io::ErrorKind::TimedOut => None,
         other => Some(other.context("cannot start a process to read state_dir").and_then(decode)),
     }

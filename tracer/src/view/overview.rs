@@ -18,7 +18,7 @@ fn is_stuck(report: &DeviceReport) -> bool {
     report.oldest_inflight_ns.is_some_and(|age| age >= STUCK)
 }
 
-/// Whether its figures look bad without any yardstick.
+/// Whether its figures look bad with nothing to compare them with.
 pub fn has_trouble(report: &DeviceReport) -> bool {
     report.errors > 0 || report.failovers > 0 || is_stuck(report)
 }

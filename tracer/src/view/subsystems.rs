@@ -45,7 +45,7 @@ impl Subsystem<'_> {
         self.oldest().is_some_and(|age| age >= STUCK)
     }
 
-    /// Whether its figures look bad without any yardstick.
+    /// Whether its figures look bad with nothing to compare them with.
     fn has_trouble(&self) -> bool {
         self.errors() > 0 || self.is_stuck()
     }

@@ -13,7 +13,7 @@ use ureq::http::Uri;
 use ureq::unversioned::resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::NextTimeout;
 
-use crate::errand::Errand;
+use nvmelag_linux::timed_task::TimedTask;
 
 /// How long an alert waits for a new answer, if there is an old one.
 const REFRESH_TIMEOUT: Duration = Duration::from_millis(250);
@@ -25,7 +25,7 @@ const MAX_ADDRESSES: usize = 16;
 pub struct RememberingResolver {
     /// By host and port.
     known: Arc<Mutex<BTreeMap<String, Vec<SocketAddr>>>>,
-    lookup: Arc<Errand>,
+    lookup: Arc<TimedTask>,
 }
 
 impl fmt::Debug for RememberingResolver {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use nvmelag_linux::threads::lock;
 
-use crate::errand::Errand;
+use nvmelag_linux::timed_task::TimedTask;
 
 /// How long an alert waits for the file.
 const TIMEOUT: Duration = Duration::from_millis(250);
@@ -20,7 +20,7 @@ pub struct Token {
     setting: &'static str,
     path: PathBuf,
     last: Arc<Mutex<String>>,
-    reader: Errand,
+    reader: TimedTask,
     is_failing: AtomicBool,
 }
 
@@ -40,7 +40,7 @@ pub fn read_secret(setting: &str, path: &Path) -> Result<String> {
 impl Token {
     pub fn open(setting: &'static str, path: PathBuf) -> Result<Self> {
         let last = Arc::new(Mutex::new(read_secret(setting, &path)?));
-        Ok(Self { setting, path, last, reader: Errand::default(), is_failing: AtomicBool::new(false) })
+        Ok(Self { setting, path, last, reader: TimedTask::default(), is_failing: AtomicBool::new(false) })
     }
 
     /// What the file holds now, or else what it held when it could last be read.

@@ -6,7 +6,7 @@ use strum::Display;
 
 use crate::model::{Cause, Confidence};
 
-/// One thing that went wrong, with all who suffered from it.
+/// One thing that went wrong, with all the disks that it affected.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct IncidentReport {
     pub id: String,
@@ -68,7 +68,7 @@ pub struct CulpritPart {
     pub name: String,
 }
 
-/// A disk that suffered. Under multipath, one path.
+/// An affected disk. Under multipath, one path.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AffectedReport {
     pub host: String,
@@ -95,7 +95,7 @@ pub struct EvidenceReport {
     pub text: String,
 }
 
-/// An incident as one disk felt it.
+/// An incident as it affected one disk.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
     pub cause: Cause,

@@ -193,13 +193,13 @@ impl Tracked {
 
 fn lost(now: Now, namespace: &Namespace, live: u32, expected: u32, had: u32) -> Event {
     let name = namespace.name;
-    let yardstick = if expected > had { "that expect.paths asks for" } else { "that it had" };
+    let basis = if expected > had { "that expect.paths asks for" } else { "that it had" };
     let why = match namespace.unusable_paths() {
         unusable if unusable.is_empty() => "the rest are not connected".into(),
         unusable => unusable,
     };
     let message = format!(
-        "{name} has {live} of the {expected} paths {yardstick} ({why}). \
+        "{name} has {live} of the {expected} paths {basis} ({why}). \
          If that is intended, set expect.paths to match and reload."
     );
     let detail = Detail::RedundancyLost { device: name.into(), live_paths: live, expected_paths: expected };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::device::load_transport;
 use super::names::{Counts, Name, Table};
-use super::{PassedOver, Shape};
+use super::{Shape, UnknownFields};
 use crate::model::{self, Counter, Tally, Transport};
 
 sparse! {
@@ -23,7 +23,7 @@ impl Shape for RdmaPort {
         Self { interface, counters: Table(counters), more_counters: Table::default() }
     }
 
-    fn load(self, _: &mut PassedOver) -> model::RdmaPort {
+    fn load(self, _: &mut UnknownFields) -> model::RdmaPort {
         model::RdmaPort { interface: self.interface, counters: self.counters.join(self.more_counters) }
     }
 }
@@ -53,9 +53,9 @@ impl Shape for Controller {
         }
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> model::Controller {
+    fn load(self, unknown_fields: &mut UnknownFields) -> model::Controller {
         model::Controller {
-            transport: load_transport(self.transport, passed_over),
+            transport: load_transport(self.transport, unknown_fields),
             state: self.state,
             counters: self.counters.join(self.more_counters),
             temperature_celsius: self.temperature_celsius,
@@ -92,7 +92,7 @@ impl Shape for Context {
         }
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> model::Context {
+    fn load(self, unknown_fields: &mut UnknownFields) -> model::Context {
         let mut interfaces = BTreeMap::<String, Tally<Counter>>::new();
         for (name, counters) in self.interfaces.into_iter().chain(self.more_interfaces) {
             interfaces.entry(name).or_default().extend(counters.0);
@@ -100,8 +100,8 @@ impl Shape for Context {
         model::Context {
             host: self.host.join(self.more_host),
             interfaces,
-            rdma_ports: self.rdma_ports.load(passed_over),
-            controllers: self.controllers.load(passed_over),
+            rdma_ports: self.rdma_ports.load(unknown_fields),
+            controllers: self.controllers.load(unknown_fields),
             connection_events: self.connection_events,
         }
     }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::names::Name;
-use super::{PassedOver, Shape};
+use super::{Shape, UnknownFields};
 use crate::model::{self, HardwareId, Nanos, Priority, Transport, Volume};
 
 sparse! {
@@ -38,8 +38,8 @@ sparse! {
 }
 
 /// A transport that is missing or unknown is `other`.
-pub fn load_transport(name: Option<Name<Transport>>, passed_over: &mut PassedOver) -> Transport {
-    name.and_then(|name| name.known("transport", passed_over)).unwrap_or(Transport::Other)
+pub fn load_transport(name: Option<Name<Transport>>, unknown_fields: &mut UnknownFields) -> Transport {
+    name.and_then(|name| name.known("transport", unknown_fields)).unwrap_or(Transport::Other)
 }
 
 impl Shape for Device {
@@ -100,12 +100,12 @@ impl Shape for Device {
         }
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> Self::Model {
+    fn load(self, unknown_fields: &mut UnknownFields) -> Self::Model {
         Arc::new(model::Device {
             name: self.name,
             namespace: self.namespace,
             controller: self.controller,
-            transport: load_transport(self.transport, passed_over),
+            transport: load_transport(self.transport, unknown_fields),
             address: self.address,
             nqn: self.nqn,
             nsid: self.nsid,
@@ -145,7 +145,7 @@ impl Shape for Unusable {
         })
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> model::Unusable {
+    fn load(self, unknown_fields: &mut UnknownFields) -> model::Unusable {
         if let Some(state) = self.0["controller"].as_str() {
             return model::Unusable::Controller(state.to_owned());
         }
@@ -156,7 +156,7 @@ impl Shape for Unusable {
             return model::Unusable::Failed(reason.to_owned());
         }
         let key = self.0.as_object().and_then(|object| object.keys().next());
-        passed_over.add("unusable", key.map(String::as_str).or(self.0.as_str()).unwrap_or("?"));
+        unknown_fields.add("unusable", key.map(String::as_str).or(self.0.as_str()).unwrap_or("?"));
         // Whatever the reason, the path was not usable.
         model::Unusable::Controller("unusable for an unknown reason".into())
     }

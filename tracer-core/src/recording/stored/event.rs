@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::PassedOver;
+use super::UnknownFields;
 use super::names::lookup;
 use crate::model::{self, Cause, EventKind, Reason, Severity};
 
@@ -62,15 +62,15 @@ impl Event {
             .expect("an event has a time, a kind and a message")
     }
 
-    /// `None` if it cannot be typed, and then it is among the events of `passed_over`.
-    pub fn load(mut self, passed_over: &mut PassedOver) -> Option<model::Event> {
+    /// `None` if it cannot be typed, and then it is among the events of `unknown_fields`.
+    pub fn load(mut self, unknown_fields: &mut UnknownFields) -> Option<model::Event> {
         if let Some(reason) = self.rest.remove("more_reason") {
             self.rest.insert("reason".into(), reason);
         }
         let kind = lookup::<EventKind>(&self.kind);
-        let severity = self.take_known::<Severity>("severity", passed_over);
+        let severity = self.take_known::<Severity>("severity", unknown_fields);
         let severity = severity.or(kind.map(EventKind::severity)).unwrap_or(Severity::Warning);
-        if let Some(cause) = self.take_known::<Cause>("cause", passed_over) {
+        if let Some(cause) = self.take_known::<Cause>("cause", unknown_fields) {
             self.rest.insert("cause".into(), cause.to_string().into());
         }
         let Self { time, kind, message, rest } = self;
@@ -79,11 +79,11 @@ impl Event {
             return Some(typed);
         }
         match event.rest.get("reason").and_then(Value::as_str) {
-            Some(reason) if lookup::<Reason>(reason).is_none() => passed_over.add("reason", reason),
-            _ => passed_over.add("event", &event.kind),
+            Some(reason) if lookup::<Reason>(reason).is_none() => unknown_fields.add("reason", reason),
+            _ => unknown_fields.add("event", &event.kind),
         }
         event.rest.retain(|_, value| !value.is_array() && !value.is_object());
-        passed_over.events.push(event);
+        unknown_fields.events.push(event);
         None
     }
 
@@ -91,13 +91,13 @@ impl Event {
     fn take_known<T: serde::de::DeserializeOwned>(
         &mut self,
         key: &str,
-        passed_over: &mut PassedOver,
+        unknown_fields: &mut UnknownFields,
     ) -> Option<T> {
         let value = self.rest.remove(key)?;
         let name = value.as_str()?;
         let known = lookup(name);
         if known.is_none() {
-            passed_over.add(key, name);
+            unknown_fields.add(key, name);
         }
         known
     }

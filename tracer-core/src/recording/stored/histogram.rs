@@ -6,7 +6,7 @@ use nvmelag_common::bucket;
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{PassedOver, Shape};
+use super::{Shape, UnknownFields};
 use crate::model;
 
 const TOO_WIDE: &str = "a histogram has buckets beyond the last";
@@ -72,7 +72,7 @@ impl Shape for Histogram {
         Self { sum, first, counts }
     }
 
-    fn load(self, _: &mut PassedOver) -> model::Histogram {
+    fn load(self, _: &mut UnknownFields) -> model::Histogram {
         model::Histogram::from_parts(self.first, self.counts, self.sum)
     }
 }

@@ -11,7 +11,7 @@ use super::histogram::Histogram;
 use super::io::{DeviceActivity, SlowRequest};
 use super::names::{Counts, Name, Table};
 use super::target::Target;
-use super::{PassedOver, Shape};
+use super::{Shape, UnknownFields};
 use crate::model::{self, Blindness, DiskId, Lane, Nanos, PauseState, PollContext, Vector};
 
 sparse! {
@@ -30,9 +30,9 @@ impl Shape for Polling {
         Self { wakeup: Shape::store(wakeup), polls, completions }
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> model::Polling {
+    fn load(self, unknown_fields: &mut UnknownFields) -> model::Polling {
         let Self { wakeup, polls, completions } = self;
-        model::Polling { wakeup: wakeup.load(passed_over), polls, completions }
+        model::Polling { wakeup: wakeup.load(unknown_fields), polls, completions }
     }
 }
 
@@ -54,9 +54,9 @@ impl Shape for Pause {
         Self { state: state.map(Name::Known), frames, paused, packets, observed }
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> model::Pause {
+    fn load(self, unknown_fields: &mut UnknownFields) -> model::Pause {
         let Self { state, frames, paused, packets, observed } = self;
-        let state = state.map(|name| name.known("state", passed_over).unwrap_or(PauseState::Unknown));
+        let state = state.map(|name| name.known("state", unknown_fields).unwrap_or(PauseState::Unknown));
         model::Pause { state, frames, paused, packets, observed }
     }
 }
@@ -88,13 +88,13 @@ impl Shape for Activity {
         }
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> model::Activity {
+    fn load(self, unknown_fields: &mut UnknownFields) -> model::Activity {
         model::Activity {
-            devices: self.devices.load(passed_over),
-            targets: self.targets.load(passed_over),
-            rdma: self.rdma.load(passed_over),
-            pause: self.pause.load(passed_over),
-            context: self.context.load(passed_over),
+            devices: self.devices.load(unknown_fields),
+            targets: self.targets.load(unknown_fields),
+            rdma: self.rdma.load(unknown_fields),
+            pause: self.pause.load(unknown_fields),
+            context: self.context.load(unknown_fields),
             blindness: self.blindness.0,
         }
     }
@@ -123,14 +123,14 @@ impl Shape for Interval {
         Self { start, length, activity: Shape::store(activity), slowest, events, more_events: Vec::new() }
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> model::Interval {
+    fn load(self, unknown_fields: &mut UnknownFields) -> model::Interval {
         let events = event::join(self.events, self.more_events);
         model::Interval {
             start: self.start,
             length: self.length,
-            activity: self.activity.load(passed_over),
-            slowest: self.slowest.into_iter().filter_map(|request| request.load(passed_over)).collect(),
-            events: events.into_iter().filter_map(|event| event.load(passed_over)).collect(),
+            activity: self.activity.load(unknown_fields),
+            slowest: self.slowest.into_iter().filter_map(|request| request.load(unknown_fields)).collect(),
+            events: events.into_iter().filter_map(|event| event.load(unknown_fields)).collect(),
         }
     }
 }

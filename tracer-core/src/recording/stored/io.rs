@@ -12,7 +12,7 @@ use super::device::{Device, Unusable};
 use super::histogram::Histogram;
 use super::names::{Counts, Name, Table};
 use super::tenant::Tenants;
-use super::{PassedOver, Shape};
+use super::{Shape, UnknownFields};
 use crate::model::{
     self, Cgroup, DiskId, IoCount, Merge, Nanos, NvmeStatus, Op, Outcome, Queue, SizeClass, Stage,
 };
@@ -58,11 +58,11 @@ impl Shape for Latency {
         Self { bytes, total: Histogram::store(total), stages: Stages::of(stages, Histogram::store) }
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> model::Latency {
+    fn load(self, unknown_fields: &mut UnknownFields) -> model::Latency {
         model::Latency {
             bytes: self.bytes,
-            total: self.total.load(passed_over),
-            stages: self.stages.into_model(|stage| stage.load(passed_over)),
+            total: self.total.load(unknown_fields),
+            stages: self.stages.into_model(|stage| stage.load(unknown_fields)),
         }
     }
 }
@@ -117,12 +117,12 @@ impl Shape for Ops {
         Self { known: Shape::store(model), unknown: Vec::new() }
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> Self::Model {
-        let mut ops = self.known.load(passed_over);
+    fn load(self, unknown_fields: &mut UnknownFields) -> Self::Model {
+        let mut ops = self.known.load(unknown_fields);
         for (name, latency) in self.unknown {
-            passed_over.add("ops", &name);
+            unknown_fields.add("ops", &name);
             if let Some(latency) = latency {
-                ops.entry(Op::Other).or_default().merge_from(&latency.load(passed_over));
+                ops.entry(Op::Other).or_default().merge_from(&latency.load(unknown_fields));
             }
         }
         ops
@@ -144,8 +144,8 @@ impl Shape for QueueActivity {
         Self { latency: Latency::store(latency), oldest }
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> model::QueueActivity {
-        model::QueueActivity { latency: self.latency.load(passed_over), oldest: self.oldest }
+    fn load(self, unknown_fields: &mut UnknownFields) -> model::QueueActivity {
+        model::QueueActivity { latency: self.latency.load(unknown_fields), oldest: self.oldest }
     }
 }
 
@@ -169,8 +169,8 @@ impl Shape for Waiting {
         Self { age, queue, issued, op: op.map(Name::Known), acknowledged }
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> model::Waiting {
-        let op = self.op.and_then(|name| name.known("ops", passed_over));
+    fn load(self, unknown_fields: &mut UnknownFields) -> model::Waiting {
+        let op = self.op.and_then(|name| name.known("ops", unknown_fields));
         model::Waiting {
             age: self.age,
             queue: self.queue,
@@ -239,22 +239,22 @@ impl Shape for DeviceActivity {
         }
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> model::DeviceActivity {
+    fn load(self, unknown_fields: &mut UnknownFields) -> model::DeviceActivity {
         model::DeviceActivity {
-            device: self.device.load(passed_over),
-            ops: self.ops.load(passed_over),
-            sizes: self.sizes.load(passed_over),
-            sizes_by_op: self.sizes_by_op.load(passed_over),
-            queues: self.queues.load(passed_over),
-            waits: self.waits.load(passed_over),
-            wire_round_trip: self.wire_round_trip.load(passed_over),
-            tenants: self.tenants.load(passed_over),
-            failed: self.failed.load(passed_over),
+            device: self.device.load(unknown_fields),
+            ops: self.ops.load(unknown_fields),
+            sizes: self.sizes.load(unknown_fields),
+            sizes_by_op: self.sizes_by_op.load(unknown_fields),
+            queues: self.queues.load(unknown_fields),
+            waits: self.waits.load(unknown_fields),
+            wire_round_trip: self.wire_round_trip.load(unknown_fields),
+            tenants: self.tenants.load(unknown_fields),
+            failed: self.failed.load(unknown_fields),
             counts: self.counts.0,
             statuses: self.statuses.0,
-            oldest: self.oldest.load(passed_over),
+            oldest: self.oldest.load(unknown_fields),
             peak_queue_depth: self.peak_queue_depth,
-            unusable: self.unusable.load(passed_over),
+            unusable: self.unusable.load(unknown_fields),
         }
     }
 }
@@ -323,16 +323,16 @@ impl SlowRequest {
     }
 
     /// `None` if its outcome is unknown: it can be called neither a success nor a failure.
-    pub fn load(self, passed_over: &mut PassedOver) -> Option<model::SlowRequest> {
+    pub fn load(self, unknown_fields: &mut UnknownFields) -> Option<model::SlowRequest> {
         Some(model::SlowRequest {
             time: self.time,
             device: self.device,
             disk: self.disk,
             queue: self.queue,
-            op: self.op.known("ops", passed_over).unwrap_or(Op::Other),
+            op: self.op.known("ops", unknown_fields).unwrap_or(Op::Other),
             bytes: self.bytes,
-            status: self.status.and_then(|name| name.known("statuses", passed_over)),
-            outcome: self.outcome.known("outcome", passed_over)?,
+            status: self.status.and_then(|name| name.known("statuses", unknown_fields)),
+            outcome: self.outcome.known("outcome", unknown_fields)?,
             total_ns: self.total_ns,
             stages_ns: self.stages_ns.into_model(|time| time),
             wait_ns: self.wait_ns,

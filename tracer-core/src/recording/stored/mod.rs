@@ -1,6 +1,6 @@
 //! The shapes that values have in a file, and their conversion to and from the model.
 //!
-//! Reading passes over every key and name that it does not know, and lists it in [`PassedOver`]. What is
+//! Reading passes over every key and name that it does not know, and lists it in [`UnknownFields`]. What is
 //! passed over is absent or unknown in the model, never zero and never healthy.
 //!
 //! Some stored files have a part of their counters, events and reasons under keys that begin with `more_`.
@@ -29,13 +29,13 @@ mod histogram;
 mod interval;
 mod io;
 mod names;
-mod passed_over;
 mod record;
 mod setup;
 mod target;
 mod tenant;
 #[cfg(test)]
 mod tests;
+mod unknown_fields;
 
 use std::collections::BTreeMap;
 
@@ -44,11 +44,11 @@ use serde::{Deserialize, Deserializer};
 pub use self::device::{Device, Unusable};
 pub use self::event::UnknownEvent;
 pub use self::names::known_keys;
-pub use self::passed_over::PassedOver;
 pub use self::record::{
     Record, end_record, header_record, interval_record, read_header, read_record, read_times,
 };
 pub use self::setup::NicSettings;
+pub use self::unknown_fields::UnknownFields;
 
 /// The stored form of a value of the model.
 pub trait Shape {
@@ -56,7 +56,7 @@ pub trait Shape {
 
     fn store(model: Self::Model) -> Self;
 
-    fn load(self, passed_over: &mut PassedOver) -> Self::Model;
+    fn load(self, unknown_fields: &mut UnknownFields) -> Self::Model;
 }
 
 impl<S: Shape> Shape for Option<S> {
@@ -66,8 +66,8 @@ impl<S: Shape> Shape for Option<S> {
         model.map(S::store)
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> Self::Model {
-        self.map(|shape| shape.load(passed_over))
+    fn load(self, unknown_fields: &mut UnknownFields) -> Self::Model {
+        self.map(|shape| shape.load(unknown_fields))
     }
 }
 
@@ -78,8 +78,8 @@ impl<S: Shape> Shape for Vec<S> {
         model.into_iter().map(S::store).collect()
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> Self::Model {
-        self.into_iter().map(|shape| shape.load(passed_over)).collect()
+    fn load(self, unknown_fields: &mut UnknownFields) -> Self::Model {
+        self.into_iter().map(|shape| shape.load(unknown_fields)).collect()
     }
 }
 
@@ -90,8 +90,8 @@ impl<K: Ord, S: Shape> Shape for BTreeMap<K, S> {
         model.into_iter().map(|(key, value)| (key, S::store(value))).collect()
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> Self::Model {
-        self.into_iter().map(|(key, shape)| (key, shape.load(passed_over))).collect()
+    fn load(self, unknown_fields: &mut UnknownFields) -> Self::Model {
+        self.into_iter().map(|(key, shape)| (key, shape.load(unknown_fields))).collect()
     }
 }
 
@@ -101,7 +101,7 @@ where
     S: Shape + Deserialize<'de>,
     D: Deserializer<'de>,
 {
-    Ok(S::deserialize(deserializer)?.load(&mut PassedOver::default()))
+    Ok(S::deserialize(deserializer)?.load(&mut UnknownFields::default()))
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

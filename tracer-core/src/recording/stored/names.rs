@@ -8,7 +8,7 @@ use serde::de::value::{Error, StrDeserializer};
 use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{PassedOver, Shape};
+use super::{Shape, UnknownFields};
 use crate::model::Tally;
 
 /// The value that a name stands for, if this release knows it.
@@ -26,11 +26,11 @@ pub enum Name<T> {
 
 impl<T> Name<T> {
     /// `None` for an unknown name, which is noted as one of that `kind`.
-    pub fn known(self, kind: &str, passed_over: &mut PassedOver) -> Option<T> {
+    pub fn known(self, kind: &str, unknown_fields: &mut UnknownFields) -> Option<T> {
         match self {
             Self::Known(value) => Some(value),
             Self::Unknown(name) => {
-                passed_over.add(kind, &name);
+                unknown_fields.add(kind, &name);
                 None
             }
         }
@@ -80,8 +80,8 @@ impl<K: Ord, S: Shape> Shape for Table<K, S> {
         Self(Shape::store(model))
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> Self::Model {
-        self.0.load(passed_over)
+    fn load(self, unknown_fields: &mut UnknownFields) -> Self::Model {
+        self.0.load(unknown_fields)
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::interval::Interval;
 use super::setup::Setup;
-use super::{PassedOver, Shape};
+use super::{Shape, UnknownFields};
 use crate::model::{self, Nanos};
 use crate::recording::{FOREIGN, limits};
 
@@ -65,40 +65,40 @@ pub fn end_record() -> impl Serialize {
     END
 }
 
-fn parse<T: DeserializeOwned>(json: &[u8], passed_over: &mut PassedOver) -> Result<T> {
+fn parse<T: DeserializeOwned>(json: &[u8], unknown_fields: &mut UnknownFields) -> Result<T> {
     // Checking the whole once is quicker than checking each key.
     let mut deserializer = serde_json::Deserializer::from_str(std::str::from_utf8(json)?);
-    Ok(serde_ignored::deserialize(&mut deserializer, |path| passed_over.add_key(&path))?)
+    Ok(serde_ignored::deserialize(&mut deserializer, |path| unknown_fields.add_key(&path))?)
 }
 
 /// Reads the first record of a file.
-pub fn read_header(json: &[u8], passed_over: &mut PassedOver) -> Result<model::Setup> {
+pub fn read_header(json: &[u8], unknown_fields: &mut UnknownFields) -> Result<model::Setup> {
     let outline: Header<Option<IgnoredAny>> = serde_json::from_slice(json).map_err(|_| anyhow!(FOREIGN))?;
     let version = outline.nvmelag_recording;
     ensure!(
         version <= VERSION,
         "it has format version {version}, and this nvmelag reads up to {VERSION}: upgrade it"
     );
-    let header: Header<Setup> = parse(json, passed_over).context("its header is damaged")?;
+    let header: Header<Setup> = parse(json, unknown_fields).context("its header is damaged")?;
     limits::check_devices(header.setup.devices.len())?;
-    Ok(header.setup.load(passed_over))
+    Ok(header.setup.load(unknown_fields))
 }
 
 /// Reads any record but the first.
-pub fn read_record(json: &[u8], passed_over: &mut PassedOver) -> Result<Record> {
+pub fn read_record(json: &[u8], unknown_fields: &mut UnknownFields) -> Result<Record> {
     if json.starts_with(b"\"") {
         let word: String = serde_json::from_slice(json)?;
         if word == END {
             return Ok(Record::End);
         }
-        passed_over.add("", &word);
+        unknown_fields.add("", &word);
         return Ok(Record::Unknown);
     }
-    let record: Keyed<Interval> = parse(json, passed_over)?;
+    let record: Keyed<Interval> = parse(json, unknown_fields)?;
     Ok(match record.interval {
         Some(interval) => {
             limits::check_devices(interval.activity.devices.len())?;
-            Record::Interval(Box::new(interval.load(passed_over)))
+            Record::Interval(Box::new(interval.load(unknown_fields)))
         }
         None if record.nvmelag_recording => Record::Header,
         None if record.end => Record::End,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::device::Device;
 use super::names::Name;
-use super::{PassedOver, Shape};
+use super::{Shape, UnknownFields};
 use crate::model::{
     self, Buffers, DcbxOwner, Driver, Dscp, Ets, LinkSpeed, Nanos, Neighbour, Priority, PriorityMask,
     Sampled, StoredBaselines,
@@ -59,7 +59,7 @@ impl Shape for NicSettings {
         }
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> model::NicSettings {
+    fn load(self, unknown_fields: &mut UnknownFields) -> model::NicSettings {
         model::NicSettings {
             driver: self.driver,
             speed_mbps: self.speed_mbps,
@@ -67,7 +67,7 @@ impl Shape for NicSettings {
             pfc: self.pfc,
             peer_pfc: self.peer_pfc,
             global_pause: self.global_pause,
-            dcbx_owner: self.dcbx_owner.and_then(|name| name.known("dcbx_owner", passed_over)),
+            dcbx_owner: self.dcbx_owner.and_then(|name| name.known("dcbx_owner", unknown_fields)),
             dscp_map: self.dscp_map,
             ets: self.ets,
             buffers: self.buffers,
@@ -132,17 +132,21 @@ impl Shape for Setup {
         }
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> model::Setup {
+    fn load(self, unknown_fields: &mut UnknownFields) -> model::Setup {
         model::Setup {
             nvmelag: self.nvmelag,
             host: self.host,
             kernel: self.kernel,
             boot_id: self.boot_id,
             totals_only: self.totals_only,
-            sampled: self.sampled.into_iter().filter_map(|name| name.known("sampled", passed_over)).collect(),
+            sampled: self
+                .sampled
+                .into_iter()
+                .filter_map(|name| name.known("sampled", unknown_fields))
+                .collect(),
             notes: self.notes,
-            devices: self.devices.load(passed_over),
-            nics: self.nics.load(passed_over),
+            devices: self.devices.load(unknown_fields),
+            nics: self.nics.load(unknown_fields),
             neighbours: self.neighbours,
             clock_error: self.clock_error,
             p99_objective: self.p99_objective,

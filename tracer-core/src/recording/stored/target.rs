@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::histogram::Histogram;
 use super::io::Ops;
 use super::names::Name;
-use super::{PassedOver, Shape};
+use super::{Shape, UnknownFields};
 use crate::model::{self, Backing, Nanos, Nsid, Op, Queue, Tally, Transport};
 
 sparse! {
@@ -33,9 +33,9 @@ impl Shape for Initiator {
         Self { hostnqn, host_address, transport: transport.map(Name::Known), address, interface, ports }
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> Self::Model {
+    fn load(self, unknown_fields: &mut UnknownFields) -> Self::Model {
         let Self { hostnqn, host_address, transport, address, interface, ports } = self;
-        let transport = transport.and_then(|name| name.known("transport", passed_over));
+        let transport = transport.and_then(|name| name.known("transport", unknown_fields));
         Arc::new(model::Initiator { hostnqn, host_address, transport, address, interface, ports })
     }
 }
@@ -55,8 +55,8 @@ impl Shape for ServedNamespace {
         Self { backing, ops: Shape::store(ops) }
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> Self::Model {
-        model::ServedNamespace { backing: self.backing, ops: self.ops.load(passed_over) }
+    fn load(self, unknown_fields: &mut UnknownFields) -> Self::Model {
+        model::ServedNamespace { backing: self.backing, ops: self.ops.load(unknown_fields) }
     }
 }
 
@@ -78,8 +78,8 @@ impl Shape for PendingCommand {
         Self { age, queue, nsid, op: op.map(Name::Known) }
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> Self::Model {
-        let op = self.op.and_then(|name| name.known("ops", passed_over));
+    fn load(self, unknown_fields: &mut UnknownFields) -> Self::Model {
+        let op = self.op.and_then(|name| name.known("ops", unknown_fields));
         model::PendingCommand { age: self.age, queue: self.queue, nsid: self.nsid, op }
     }
 }
@@ -127,16 +127,16 @@ impl Shape for Target {
         }
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> model::Target {
+    fn load(self, unknown_fields: &mut UnknownFields) -> model::Target {
         model::Target {
             nqn: self.nqn,
             controller: self.controller,
-            initiator: self.initiator.load(passed_over),
-            queues: self.queues.load(passed_over),
-            namespaces: self.namespaces.load(passed_over),
+            initiator: self.initiator.load(unknown_fields),
+            queues: self.queues.load(unknown_fields),
+            namespaces: self.namespaces.load(unknown_fields),
             errors: self.errors,
             unmeasured: self.unmeasured,
-            oldest: self.oldest.load(passed_over),
+            oldest: self.oldest.load(unknown_fields),
             knows_pending: self.knows_pending,
         }
     }

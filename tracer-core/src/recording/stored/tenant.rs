@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::histogram::Histogram;
 use super::names::{Name, Table};
-use super::{PassedOver, Shape};
+use super::{Shape, UnknownFields};
 use crate::model::{self, Cgroup, IoLimit, Op, Tenant, TenantKind};
 
 sparse! {
@@ -24,11 +24,11 @@ impl Shape for Usage {
         Self { bytes, total: Shape::store(total), wait: Shape::store(wait) }
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> Self::Model {
+    fn load(self, unknown_fields: &mut UnknownFields) -> Self::Model {
         model::Usage {
             bytes: self.bytes,
-            total: self.total.load(passed_over),
-            wait: self.wait.load(passed_over),
+            total: self.total.load(unknown_fields),
+            wait: self.wait.load(unknown_fields),
         }
     }
 }
@@ -55,11 +55,11 @@ impl Shape for TenantActivity {
         Self { name, kind, ops: Shape::store(ops), by_submitter, limits, held_by_limit }
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> Self::Model {
+    fn load(self, unknown_fields: &mut UnknownFields) -> Self::Model {
         let Self { name, kind, ops, by_submitter, limits, held_by_limit } = self;
-        let kind = kind.and_then(|kind| kind.known("kind", passed_over)).unwrap_or(TenantKind::Other);
+        let kind = kind.and_then(|kind| kind.known("kind", unknown_fields)).unwrap_or(TenantKind::Other);
         let tenant = name.map(|name| Arc::new(Tenant { name, kind }));
-        model::TenantActivity { tenant, ops: ops.load(passed_over), by_submitter, limits, held_by_limit }
+        model::TenantActivity { tenant, ops: ops.load(unknown_fields), by_submitter, limits, held_by_limit }
     }
 }
 
@@ -74,7 +74,7 @@ impl Shape for Tenants {
         Self(Shape::store(tenants.0))
     }
 
-    fn load(self, passed_over: &mut PassedOver) -> Self::Model {
-        model::Tenants(self.0.load(passed_over))
+    fn load(self, unknown_fields: &mut UnknownFields) -> Self::Model {
+        model::Tenants(self.0.load(unknown_fields))
     }
 }

@@ -71,15 +71,15 @@ fn stored(interval: Interval) -> Value {
     serde_json::to_value(interval_record(interval)).unwrap()["interval"].take()
 }
 
-fn load(interval: &Value) -> anyhow::Result<(Interval, PassedOver)> {
-    let mut passed_over = PassedOver::default();
+fn load(interval: &Value) -> anyhow::Result<(Interval, UnknownFields)> {
+    let mut passed_over = UnknownFields::default();
     match read_record(json!({ "interval": interval }).to_string().as_bytes(), &mut passed_over)? {
         Record::Interval(interval) => Ok((*interval, passed_over)),
         _ => panic!("it is an interval"),
     }
 }
 
-fn names(passed_over: &PassedOver) -> Vec<&str> {
+fn names(passed_over: &UnknownFields) -> Vec<&str> {
     passed_over.names.iter().map(String::as_str).collect()
 }
 

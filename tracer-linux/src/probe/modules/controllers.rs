@@ -1,4 +1,4 @@
-//! Who each of the target's controllers is, from the probes' introductions.
+//! Who each of the target's controllers is, from the probes' events.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use aya::Ebpf;
 use aya::maps::{HashMap, MapData, RingBuf};
-use nvmelag_common::modules::{Controller, Introduction, SocketAddress, transport};
+use nvmelag_common::modules::{Controller, NewControllerEvent, SocketAddress, transport};
 use nvmelag_core::model::{Initiator, Target, Transport};
 use nvmelag_core::text;
 
@@ -16,7 +16,7 @@ use crate::host::exports;
 use crate::probe::hooks::Hooks;
 use crate::probe::take_map;
 
-/// The probes forget a controller that has been idle for this many intervals, and introduce it again if
+/// The probes forget a controller that has been idle for this many intervals, and announce it again if
 /// it lives. Its name is kept for as long again, for a command that came just then.
 const IDLE_INTERVALS: u32 = 60;
 /// Routes and bonds change, so a controller's ports are looked up again after this many intervals.
@@ -32,7 +32,7 @@ struct Known {
     scope: Option<u32>,
     /// Its kernel address.
     ctrl: u64,
-    /// The arguments that have it introduced again, while that may yield its addresses.
+    /// The arguments that have it announced again, while that may yield its addresses.
     again: Option<[u64; 3]>,
     idle_intervals: u32,
     intervals_since_placed: u32,
@@ -40,7 +40,7 @@ struct Known {
 
 /// The controllers that have had commands lately, by subject.
 pub struct Controllers {
-    introductions: RingBuf<MapData>,
+    announcements: RingBuf<MapData>,
     remembered: HashMap<MapData, u64, [u8; size_of::<Controller>()]>,
     known: BTreeMap<u32, Known>,
 }
@@ -61,8 +61,8 @@ fn socket_address(bytes: &SocketAddress) -> Option<(SocketAddr, Option<u32>)> {
 }
 
 impl Known {
-    fn new(introduction: &Introduction) -> Self {
-        let Introduction { ctrl, sq, subject, nqn, identity } = introduction;
+    fn new(event: &NewControllerEvent) -> Self {
+        let NewControllerEvent { ctrl, sq, subject, nqn, identity } = event;
         let (address, scope) = socket_address(&identity.address).unzip();
         let mut initiator = Initiator {
             hostnqn: Some(text::from_c(&identity.hostnqn)).filter(|name| !name.is_empty()),
@@ -95,8 +95,9 @@ impl Known {
 
 impl Controllers {
     pub fn new(ebpf: &mut Ebpf) -> Result<Self> {
-        let (introductions, remembered) = (take_map(ebpf, "INTRODUCTIONS")?, take_map(ebpf, "CONTROLLERS")?);
-        Ok(Self { introductions, remembered, known: BTreeMap::new() })
+        let (announcements, remembered) =
+            (take_map(ebpf, "NEW_CONTROLLERS")?, take_map(ebpf, "CONTROLLERS")?);
+        Ok(Self { announcements, remembered, known: BTreeMap::new() })
     }
 
     /// Has the probes forget all, since controllers may have come and gone while they were detached.
@@ -115,11 +116,11 @@ impl Controllers {
     }
 
     pub fn read_introductions(&mut self) {
-        while let Some(read) = self.introductions.next().map(|bytes| bytemuck::try_pod_read_unaligned(&bytes))
+        while let Some(read) = self.announcements.next().map(|bytes| bytemuck::try_pod_read_unaligned(&bytes))
         {
-            let Ok::<Introduction, _>(introduction) = read else { continue };
-            let subject = introduction.subject as u32;
-            let mut known = Known::new(&introduction);
+            let Ok::<NewControllerEvent, _>(event) = read else { continue };
+            let subject = event.subject as u32;
+            let mut known = Known::new(&event);
             match self.known.get(&subject).map(|before| before.ctrl) {
                 // Asking once more would give the same.
                 Some(ctrl) if ctrl == known.ctrl => known.again = None,
@@ -130,7 +131,7 @@ impl Controllers {
         }
     }
 
-    /// Learns the transports whose first controllers have come, and has those introduced again.
+    /// Learns the transports whose first controllers have come, and has those announced again.
     pub fn complete(&mut self, layout: &mut Layout, hooks: &Hooks) {
         for known in self.known.values_mut() {
             let Some((arguments, transport)) = known.again.take().zip(known.initiator.transport) else {
@@ -144,7 +145,7 @@ impl Controllers {
         self.read_introductions();
     }
 
-    /// Gives `target` the names of a controller, if that has been introduced.
+    /// Gives `target` the names of a controller, if that has been announced.
     pub fn name(&self, subject: u32, target: Target) -> Option<Target> {
         let Known { nqn, cntlid, initiator, .. } = self.known.get(&subject)?;
         Some(Target { nqn: nqn.clone(), controller: *cntlid, initiator: initiator.clone(), ..target })

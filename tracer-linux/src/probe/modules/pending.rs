@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nvmelag_common::modules::{Command, Standing};
+use nvmelag_common::modules::{Command, CommandState};
 use nvmelag_common::row::Kind;
 use nvmelag_common::slot::Slot;
 use nvmelag_core::model::{Moment, Nanos, Nsid, PendingCommand, Queue};
@@ -61,7 +61,7 @@ impl Pending {
         now: Moment,
         address: u64,
         slot: &Slot,
-        ask: impl FnOnce() -> (Standing, Option<StoredAt>),
+        ask: impl FnOnce() -> (CommandState, Option<StoredAt>),
     ) -> bool {
         let Command { subject, nsid, queue, op } = Command::from_slot(slot);
         let life = (address, slot.first);
@@ -74,17 +74,17 @@ impl Pending {
         let age = now - since;
         let is_oldest = is_older(age, self.at_last_scan.get(&subject));
         let must_ask = note.is_some() || (is_oldest && age >= TRUSTED_AGE);
-        let (standing, store) = if must_ask { ask() } else { (Standing::Waits, None) };
-        match standing {
-            Standing::Gone if note == Some(Note::Gone) => return false,
-            Standing::Gone => _ = self.notes.insert(life, Note::Gone),
-            Standing::AwaitsData => _ = self.notes.insert(life, Note::AwaitsData),
-            Standing::Waits if since.0 != slot.first => {
+        let (state, store) = if must_ask { ask() } else { (CommandState::Waits, None) };
+        match state {
+            CommandState::Gone if note == Some(Note::Gone) => return false,
+            CommandState::Gone => _ = self.notes.insert(life, Note::Gone),
+            CommandState::AwaitsData => _ = self.notes.insert(life, Note::AwaitsData),
+            CommandState::Waits if since.0 != slot.first => {
                 self.notes.insert(life, Note::HasDataSince(since));
             }
-            Standing::Waits => {}
+            CommandState::Waits => {}
         }
-        if standing == Standing::Waits && is_oldest {
+        if state == CommandState::Waits && is_oldest {
             let nsid = (nsid != 0 && nsid != BROADCAST_NSID).then_some(Nsid(nsid));
             let op = Some(harvest::op(Kind::from_bits(op)));
             let found = Found { command: PendingCommand { age, queue: Queue(queue), nsid, op }, store };
@@ -100,19 +100,19 @@ impl Pending {
 #[cfg(test)]
 mod tests {
     use bytemuck::Zeroable;
-    use nvmelag_common::modules::Standing::{AwaitsData, Gone, Waits};
+    use nvmelag_common::modules::CommandState::{AwaitsData, Gone, Waits};
 
     use super::*;
 
     /// Scans at a second. Each command began at a second, which is its address too. Gives the oldest
     /// command's age in seconds, and the commands whose slots were given back.
-    fn scan(pending: &mut Pending, second: u64, commands: &[(u64, Standing)]) -> (Option<u64>, Vec<u64>) {
+    fn scan(pending: &mut Pending, second: u64, commands: &[(u64, CommandState)]) -> (Option<u64>, Vec<u64>) {
         pending.begin_scan();
         let mut released = Vec::new();
-        for &(began, standing) in commands {
+        for &(began, state) in commands {
             let mut slot = Slot { first: Nanos::secs(began).0, ..Slot::zeroed() };
             Command { subject: 7, nsid: 1, queue: 0, op: 1 }.put_in(&mut slot);
-            if !pending.keeps(Moment(Nanos::secs(second).0), began, &slot, || (standing, None)) {
+            if !pending.keeps(Moment(Nanos::secs(second).0), began, &slot, || (state, None)) {
                 released.push(began);
             }
         }

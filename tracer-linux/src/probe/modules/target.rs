@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use aya::Ebpf;
 use aya::maps::{Array, MapData};
-use nvmelag_common::modules::{Command, Standing, Store};
+use nvmelag_common::modules::{Command, CommandState, Store};
 use nvmelag_common::slot::Slot;
 use nvmelag_core::model::{Activity, Backing, Blindness, Moment, Nanos, Target};
 use nvmelag_core::text;
@@ -107,14 +107,14 @@ impl TargetReader {
         self.pending.keeps(now, address, slot, || {
             match hooks.run("lag_target_ask", &[address, Command::from_slot(slot).subject.into(), slot.first])
             {
-                Some(answer) if answer == Standing::Waits as u32 => {
+                Some(answer) if answer == CommandState::Waits as u32 => {
                     let store = self.store.get(&0, 0).ok().map(bytemuck::cast::<_, Store>);
                     let stored_at =
                         |store: Store| StoredAt::new(&text::from_c(&store.path), store.device as u32);
-                    (Standing::Waits, store.and_then(stored_at))
+                    (CommandState::Waits, store.and_then(stored_at))
                 }
-                Some(answer) if answer == Standing::AwaitsData as u32 => (Standing::AwaitsData, None),
-                _ => (Standing::Gone, None),
+                Some(answer) if answer == CommandState::AwaitsData as u32 => (CommandState::AwaitsData, None),
+                _ => (CommandState::Gone, None),
             }
         })
     }

@@ -7,7 +7,7 @@ use nvmelag_common::row::Kind;
 use nvmelag_core::model::{Cgroup, DeviceActivity, DiskId, Histogram, Merge, Op, TenantActivity};
 
 use super::cells::{self, Holding, Piece};
-use super::ledger::{self, Ledger, Unclaimed};
+use super::pending::{self, PendingTenantCounts, Unclaimed};
 use crate::probe::harvest;
 use crate::probe::shared::Shared;
 
@@ -17,7 +17,7 @@ pub struct Waits(Vec<Piece>);
 /// The cells, and what they have given ahead of their disks.
 pub struct Accounts {
     pub cells: Shared,
-    ledger: Ledger,
+    pending: PendingTenantCounts,
 }
 
 fn op(key: Key) -> Op {
@@ -32,7 +32,7 @@ fn continues(one: &Piece, next: &Piece) -> bool {
 
 impl Accounts {
     pub fn new(cells: Shared) -> Self {
-        Self { cells, ledger: Ledger::default() }
+        Self { cells, pending: PendingTenantCounts::default() }
     }
 
     pub fn drain_waits(&self) -> Waits {
@@ -65,13 +65,13 @@ impl Accounts {
             }
         };
         give(&waits);
-        for group in self.ledger.open(cells::drain(&self.cells, Holding::Totals)) {
+        for group in self.pending.open(cells::drain(&self.cells, Holding::Totals)) {
             let key = group[0].piece.key;
             if let Some(unclaimed) = unclaimed.get_mut(&(DiskId(key.disk), op(key))) {
-                give(&ledger::settle(group, unclaimed));
+                give(&pending::settle(group, unclaimed));
             }
         }
-        self.ledger.close();
+        self.pending.close();
         for ((disk, op), unclaimed) in unclaimed {
             if let (Some(other), Some(rest), Some(activity)) =
                 (cgroup_of(0), unclaimed.rest(), devices.get_mut(&disk))

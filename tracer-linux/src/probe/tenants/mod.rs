@@ -2,8 +2,8 @@
 
 pub mod accounts;
 pub mod cells;
-mod ledger;
 mod paths;
+mod pending;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -24,8 +24,8 @@ use nvmelag_core::recording::Reader;
 use toml::Value;
 
 use super::vocabulary::Vocabulary;
-use crate::errand::Errand;
 use crate::files::input;
+use nvmelag_linux::timed_task::TimedTask;
 
 const REMOVED: &str = "[removed]";
 /// The rest of the word after one of these is a secret: NVMe's own keys, and what is called so.
@@ -106,7 +106,8 @@ fn find_secrets(key: &str, value: &Value, secrets: &mut Vec<String>) {
         Value::Array(values) => values.iter().for_each(|value| find_secrets(key, value, secrets)),
         Value::String(path) if key.ends_with("_file") && key != "ca_file" => {
             let path = PathBuf::from(path);
-            if let Some(Ok(content)) = Errand::default().run(TOKEN_TIMEOUT, move || input::read(&path, 1)) {
+            if let Some(Ok(content)) = TimedTask::default().run(TOKEN_TIMEOUT, move || input::read(&path, 1))
+            {
                 secrets.extend(secrets_of_url(content.trim()));
                 secrets.push(content.trim().to_owned());
             }

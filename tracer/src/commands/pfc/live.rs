@@ -11,7 +11,7 @@ use super::Answer;
 use crate::cli::Pfc;
 use crate::commands::interrupts::Interrupts;
 use crate::config::{Config, Live};
-use crate::daemon::{Client, Question};
+use crate::daemon::{Client, ControlRequest};
 use crate::pipeline::{Purpose, Watch};
 use nvmelag_core::analysis::report::{PortReport, PriorityReport};
 use nvmelag_core::guard::selectors::SelectorReport;
@@ -53,7 +53,7 @@ impl Quarantines<'_> {
             return Vec::new();
         }
         let Ok(Some(mut client)) = Client::find(self.runtime_dir) else { return Vec::new() };
-        let Ok(Some(status)) = client.ask_within::<Status>(&Question::Status, DAEMON_LIMIT) else {
+        let Ok(Some(status)) = client.ask_within::<Status>(&ControlRequest::Status, DAEMON_LIMIT) else {
             log::warn!("the daemon does not answer, so its quarantines are not shown");
             self.is_unanswered = true;
             return Vec::new();

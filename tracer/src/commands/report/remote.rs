@@ -4,8 +4,6 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -14,15 +12,16 @@ use wait_timeout::ChildExt;
 
 use nvmelag_core::model::Nanos;
 use nvmelag_core::text;
+use nvmelag_linux::timed_task::TimedTask;
 
 const PLACEHOLDER: &str = "{host}";
 const SNAPSHOT: [&str; 4] = ["nvmelag", "snapshot", "-o", "-"];
 /// The most that one host may send: eight times what its recorder holds by default.
 const MAX_MIB: u64 = 512;
 /// So much of the end of a command's stderr is kept, to say why it failed.
-const COMPLAINT_BYTES: usize = 400;
+const STDERR_BYTES: usize = 400;
 /// A shared ssh connection keeps stderr open for good, so its end is not waited for any longer.
-const COMPLAINT_DELAY: Duration = Duration::from_millis(200);
+const STDERR_DELAY: Duration = Duration::from_millis(200);
 
 /// The command that prints one host's recording.
 pub struct Request {
@@ -69,7 +68,7 @@ impl Request {
                 let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
             }
             let _ = child.kill();
-            let _ = child.wait_timeout(COMPLAINT_DELAY);
+            let _ = child.wait_timeout(STDERR_DELAY);
         }
         answer
     }
@@ -85,12 +84,12 @@ fn save(stdout: impl Read) -> Result<File> {
 }
 
 /// The end of what a pipe gives, on one line.
-fn last_words(mut pipe: impl Read) -> String {
+fn last_output(mut pipe: impl Read) -> String {
     let mut kept = Vec::new();
     let mut buffer = [0; 4096];
     while let Ok(length @ 1..) = pipe.read(&mut buffer) {
         kept.extend_from_slice(&buffer[..length]);
-        kept.drain(..kept.len().saturating_sub(COMPLAINT_BYTES));
+        kept.drain(..kept.len().saturating_sub(STDERR_BYTES));
     }
     text::join(String::from_utf8_lossy(&kept).split_whitespace(), " ")
 }
@@ -101,15 +100,13 @@ fn receive(child: &mut Child, program: &str, timeout: Nanos) -> Result<File> {
     let left = || Duration::from(timeout).saturating_sub(began.elapsed());
     let silence = || anyhow!("it did not answer within {timeout} (--timeout)");
     let (stdout, stderr) = child.stdout.take().zip(child.stderr.take()).context("its output is not piped")?;
-    let (answer_sender, answer) = mpsc::channel();
-    let (complaint_sender, complaint) = mpsc::channel();
-    thread::spawn(move || answer_sender.send(save(stdout)).is_ok());
-    thread::spawn(move || complaint_sender.send(last_words(stderr)).is_ok());
+    let answer = TimedTask::start(move || save(stdout));
+    let error_text = TimedTask::start(move || last_output(stderr));
 
     let file = answer.recv_timeout(left()).map_err(|_| silence())??;
     let status = child.wait_timeout(left())?.ok_or_else(silence)?;
     if !status.success() {
-        let said = complaint.recv_timeout(COMPLAINT_DELAY).unwrap_or_default();
+        let said = error_text.recv_timeout(STDERR_DELAY).unwrap_or_default();
         let colon = if said.is_empty() { "" } else { ": " };
         bail!("it did not answer, as {program} failed ({status}){colon}{said}");
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::daemon::{Client, Question};
+use crate::daemon::{Client, ControlRequest};
 use crate::view::top::DaemonNews;
 use nvmelag_core::status::Status;
 use nvmelag_linux::threads;
@@ -24,7 +24,7 @@ pub struct DaemonFeed {
 
 fn ask(runtime_dir: &Path) -> Result<DaemonNews> {
     let Some(mut client) = Client::find(runtime_dir)? else { return Ok(DaemonNews::Absent) };
-    let status: Status = client.ask(&Question::Status)?;
+    let status: Status = client.ask(&ControlRequest::Status)?;
     Ok(DaemonNews::Incidents(status.incidents))
 }
 

@@ -86,7 +86,7 @@ fn show(
         }
         if let Some(interval) = pipeline.poll()?.interval {
             screen.update(history.add(interval));
-            pipeline.observer.heed(|with_waits| history.whole.is_troubled(with_waits));
+            pipeline.observer.request_stages(|with_waits| history.whole.is_troubled(with_waits));
             pipeline.observer.read_drive_health(|| history.whole.controllers_in_incident());
             is_stale = true;
         }

@@ -38,7 +38,7 @@ impl NodeState {
         match self {
             Self::Fine => "no incident",
             Self::Unseen => "not seen",
-            Self::Affected => "suffered",
+            Self::Affected => "affected",
             Self::Culprit => "to blame",
         }
     }

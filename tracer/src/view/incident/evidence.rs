@@ -183,7 +183,7 @@ fn kind_for(party: Option<&Party>, of_tenant: &'static str, of_initiator: &'stat
     }
 }
 
-/// The evidence of who suffered, who caused it, and what they waited for.
+/// The evidence of who was affected, who caused it, and what they waited for.
 fn users_line(evidence: &Evidence) -> Option<Line> {
     Some(match evidence {
         Evidence::Initiators(users) => {

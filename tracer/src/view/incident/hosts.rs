@@ -323,7 +323,7 @@ impl Wording<'_> {
         Some(match *evidence {
             Evidence::SharedBy { affected, unaffected } => {
                 let text = format!(
-                    "of the {} that share it and were busy, {} suffered",
+                    "of the {} that share it and were busy, {} slowed or failed",
                     paths(affected + unaffected),
                     text::grouped(affected as u64)
                 );

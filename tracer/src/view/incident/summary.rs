@@ -256,7 +256,7 @@ pub fn of_device(incident: &Incident, affected: &HostFinding) -> String {
     format!("{happening}{}{}.{}{idle}", stages(affected), why(incident, affected), affected_users(affected))
 }
 
-/// A sentence about the tenants or initiators that suffered, unless the one at its limit is the only one.
+/// A sentence about the affected tenants or initiators, unless the one at its limit is the only one.
 fn affected_users(affected: &HostFinding) -> String {
     let mut named = Vec::new();
     let mut has_more = false;

@@ -12,7 +12,7 @@ const MAX_NAME_CHARS: usize = 64;
 
 /// Gathers the unknown while a file is read.
 #[derive(Default)]
-pub struct PassedOver {
+pub struct UnknownFields {
     /// Each after the key that it was found under, as in `host.switch_drops` or `transport.ib`.
     pub names: BTreeSet<String>,
     /// Whether `names` is full, and there were others.
@@ -21,7 +21,7 @@ pub struct PassedOver {
     pub events: Vec<UnknownEvent>,
 }
 
-impl PassedOver {
+impl UnknownFields {
     /// Notes an unknown `name`, found under the key `kind`.
     pub fn add(&mut self, kind: &str, name: &str) {
         let mut label: String = kind.chars().take(MAX_NAME_CHARS).collect();

@@ -24,8 +24,8 @@ pub enum Outcome {
     Suppressed,
 }
 
-/// Keeps one receiver's score.
-pub struct Ledger {
+/// One receiver's counts, and its last error.
+pub struct DeliveryStats {
     /// Such as `hook:0`.
     pub name: String,
     /// The program, or the URL without its secrets.
@@ -34,7 +34,7 @@ pub struct Ledger {
     last_error: Mutex<Option<String>>,
 }
 
-impl Ledger {
+impl DeliveryStats {
     pub(super) fn new(name: String, target: String) -> Self {
         Self { name, target, counts: EnumMap::default(), last_error: Mutex::default() }
     }

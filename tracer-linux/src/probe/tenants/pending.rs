@@ -77,9 +77,9 @@ pub struct Owed {
 
 /// What the tenants have done and their disks have yet to show.
 #[derive(Default)]
-pub struct Ledger(Vec<Owed>);
+pub struct PendingTenantCounts(Vec<Owed>);
 
-impl Ledger {
+impl PendingTenantCounts {
     /// Adds a drain's pieces, and gives all that are owed, grouped by disk and operation, the oldest first.
     /// Those of one age are in [`Piece::order`].
     pub fn open(&mut self, pieces: impl IntoIterator<Item = Piece>) -> impl Iterator<Item = &mut [Owed]> {
@@ -150,7 +150,7 @@ mod tests {
             requests in prop::collection::vec((0..4_u32, 1000..1600_u64, 0..1_000_000_u64), 200),
             ahead in prop::array::uniform4(0..40_usize),
         ) {
-            let mut ledger = Ledger::default();
+            let mut pending = PendingTenantCounts::default();
             let mut tenants = BTreeMap::<u32, Usage>::new();
             let mut read = 0;
             for (interval, ahead) in requests.chunks(40).zip(ahead.into_iter().chain([0])).enumerate() {
@@ -159,12 +159,12 @@ mod tests {
                 let mut unclaimed = Unclaimed::of(&Latency { bytes: disk.bytes, total: disk.total.clone(), ..Latency::default() });
                 let until = 40 * (interval + 1) + ahead;
                 let mut given = Vec::new();
-                for group in ledger.open(pieces(&requests[read..until])) {
+                for group in pending.open(pieces(&requests[read..until])) {
                     for piece in settle(group, &mut unclaimed) {
                         given.push((piece.key.cgroup, Usage { bytes: piece.bytes, total: crate::probe::tenants::cells::histogram(&[piece]), ..Usage::default() }));
                     }
                 }
-                ledger.close();
+                pending.close();
                 read = until;
                 let mut all = Usage::default();
                 for (cgroup, usage) in given.into_iter().chain(unclaimed.rest().map(|rest| (0, rest))) {
@@ -176,17 +176,18 @@ mod tests {
             for (cgroup, given) in tenants {
                 prop_assert_eq!(given, usage(requests.iter().filter(|request| request.0 == cgroup)));
             }
-            prop_assert!(ledger.0.is_empty());
+            prop_assert!(pending.0.is_empty());
         }
     }
 
     #[test]
     fn what_a_disk_never_shows_is_dropped() {
-        let mut ledger = Ledger::default();
+        let mut pending = PendingTenantCounts::default();
         let mut groups = Vec::new();
         for drain in 0..6 {
-            groups.push(ledger.open(if drain == 0 { pieces(&[(1, 1000, 512)]) } else { Vec::new() }).count());
-            ledger.close();
+            groups
+                .push(pending.open(if drain == 0 { pieces(&[(1, 1000, 512)]) } else { Vec::new() }).count());
+            pending.close();
         }
         assert_eq!(groups, [1, 1, 1, 1, 0, 0]);
     }
