@@ -14,6 +14,7 @@ use nvmelag_common::slot::Life;
 
 use super::inflight::LivenessQuery;
 use super::layout::BlockLayer;
+use super::programs::{Group, ProgramSpec};
 use super::subsystem::Subsystem;
 use crate::clock;
 use nvmelag_core::model::{Moment, Nanos};
@@ -36,9 +37,6 @@ fn brief(error: ProgramError) -> anyhow::Error {
 fn succeeds(attached: Result<()>) -> bool {
     attached.inspect_err(|error| log::debug!("{error:#}")).is_ok()
 }
-
-/// What stays when the stage probes are detached. Healthy I/O passes only the first.
-const LASTING: [&str; 3] = ["lag_sampled", "lag_requeue", "lag_held"];
 
 /// What the kernel has counted of one program's runs.
 #[derive(Clone)]
@@ -72,7 +70,7 @@ struct Attached {
 pub struct Hooks {
     ebpf: Ebpf,
     /// The block layer's programs, in the order in which they attach. One that is detached has no link.
-    block: Vec<(&'static str, Option<FdLink>)>,
+    block: Vec<(ProgramSpec, Option<FdLink>)>,
     modules: BTreeMap<Subsystem, Attached>,
     pub fentry: Fentry,
 }
@@ -105,7 +103,8 @@ impl Hooks {
     }
 
     /// Loads a program for a tracepoint or a function, and attaches it.
-    fn attach_to(&mut self, btf: &Btf, name: &'static str, place: &str) -> Result<()> {
+    fn attach_program(&mut self, btf: &Btf, spec: ProgramSpec) -> Result<()> {
+        let ProgramSpec { name, place, .. } = spec;
         let avoids_fentry = self.fentry == Fentry::Avoided;
         let loaded = match self.program(name)? {
             Program::FEntry(_) | Program::FExit(_) if avoids_fentry => {
@@ -117,14 +116,19 @@ impl Hooks {
             _ => Err(ProgramError::UnexpectedProgramType),
         };
         let link = loaded.map_err(brief).and_then(|()| self.link(name));
-        self.block.push((name, Some(link.with_context(|| format!("cannot attach to {place}"))?)));
+        self.block.push((spec, Some(link.with_context(|| format!("cannot attach to {place}"))?)));
         Ok(())
+    }
+
+    /// Stops at the first program that fails.
+    fn attach_group(&mut self, btf: &Btf, group: Group) -> Result<()> {
+        group.programs().try_for_each(|spec| self.attach_program(btf, spec))
     }
 
     /// Attaches again what [`Self::detach_stages`] has detached.
     pub fn attach_stages(&mut self) -> Result<()> {
         for index in 0..self.block.len() {
-            if let (name, None) = self.block[index] {
+            if let (ProgramSpec { name, .. }, None) = self.block[index] {
                 self.block[index].1 = Some(self.link(name).with_context(|| format!("cannot attach {name}"))?);
             }
         }
@@ -133,7 +137,7 @@ impl Hooks {
 
     /// From the start of a request's life to its end, so that none is opened and then left without an end.
     pub fn detach_stages(&mut self) {
-        for (_, link) in self.block.iter_mut().rev().filter(|(name, _)| !LASTING.contains(name)) {
+        for (_, link) in self.block.iter_mut().rev().filter(|(spec, _)| !spec.stays) {
             *link = None;
         }
     }
@@ -148,83 +152,50 @@ impl Hooks {
     }
 
     pub fn attach_totals(&mut self, btf: &Btf) -> Result<()> {
-        self.attach_to(btf, "lag_total", "block_rq_complete")
+        self.attach_group(btf, Group::Totals)
     }
 
     /// Attaches from the end of a request's life to its start, so that none is opened and then
     /// left without an end.
     pub fn attach_block(&mut self, btf: &Btf, traces_start: bool, samples: bool) -> Result<()> {
         self.load_raw("lag_is_alive").context("cannot load the check for stuck requests")?;
-        self.attach_to(btf, if samples { "lag_sampled" } else { "lag_complete" }, "block_rq_complete")?;
-        let fentry = self
-            .attach_to(btf, "lag_reap_remote", "blk_mq_complete_request_remote")
-            .and_then(|()| self.attach_to(btf, "lag_reap", "blk_mq_complete_request"));
+        self.attach_group(btf, if samples { Group::SampledCompletion } else { Group::Completion })?;
+        let fentry = self.attach_group(btf, Group::Reap);
         if let (Err(error), Fentry::Usable) = (fentry, &self.fentry) {
             self.fentry = Fentry::Refused(format!("{error:#}"));
         }
-        self.attach_to(btf, "lag_merge", "block_rq_merge")?;
-        self.attach_to(btf, "lag_requeue", "block_rq_requeue")?;
-        self.attach_to(btf, "lag_issue", "block_rq_issue")?;
-        if traces_start {
-            self.attach_to(btf, "lag_start", "block_io_start")
-        } else {
-            self.attach_to(btf, "lag_insert", "block_rq_insert")
-        }
+        self.attach_group(btf, Group::Stages)?;
+        self.attach_group(btf, if traces_start { Group::Start } else { Group::Insert })
     }
 
     /// Attaches to what `io.max` holds back, if that can be done.
     pub fn attach_held(&mut self, btf: &Btf) -> bool {
-        succeeds(self.attach_to(btf, "lag_held", "__blk_throtl_bio"))
+        succeeds(self.attach_group(btf, Group::Held))
     }
 
     /// Attaches to the places where a submitter waits, for a kernel that does not stamp its bios.
     pub fn attach_waits(&mut self, btf: &Btf, block: &BlockLayer) -> WaitCoverage {
         let has_layout = block.offsets.waits.queue_policy != 0 && block.offsets.traces_start != 0;
-        let sees_tags = has_layout
-            && succeeds(if block.traces_tag_wait {
-                self.attach_to(btf, "lag_tag_wait", "block_rq_tag_wait")
-            } else {
-                self.attach_wait(
-                    btf,
-                    "lag_tag_sleep",
-                    "sbitmap_prepare_to_wait",
-                    "lag_tag_woken",
-                    "sbitmap_finish_wait",
-                )
-            });
-        if !sees_tags {
+        let tags = if block.traces_tag_wait { Group::TagWait } else { Group::TagSleep };
+        if !has_layout || !succeeds(self.attach_group(btf, tags)) {
             return WaitCoverage::Nothing;
         }
-        let mut around = |function, entry, exit| self.attach_wait(btf, entry, function, exit, function);
-        let others = around("__bio_queue_enter", "lag_frozen", "lag_thawed")
-            .and_then(|()| around("rq_qos_wait", "lag_qos", "lag_qos_done"))
-            .and_then(|()| match around("ioc_rqos_throttle", "lag_cost", "lag_cost_done") {
+        let others = self.attach_group(btf, Group::OtherWaits).and_then(|()| {
+            match self.attach_group(btf, Group::CostWait) {
                 // The kernel was built without iocost.
                 Err(error) if matches!(error.downcast_ref(), Some(ProgramError::Btf(_))) => Ok(()),
                 other => other,
-            });
+            }
+        });
         if succeeds(others) { WaitCoverage::All } else { WaitCoverage::Tags }
-    }
-
-    /// The end comes first, so that no wait begins and then never ends.
-    fn attach_wait(
-        &mut self,
-        btf: &Btf,
-        entry: &'static str,
-        begins: &str,
-        exit: &'static str,
-        ends: &str,
-    ) -> Result<()> {
-        self.attach_to(btf, exit, ends)?;
-        self.attach_to(btf, entry, begins)
     }
 
     /// All of a subsystem's hooks, or none.
     pub fn attach(&mut self, subsystem: Subsystem) -> Result<()> {
-        let reap = (subsystem == Subsystem::Nvme && self.fentry != Fentry::Usable)
-            .then_some(("lag_nvme_reap", "nvme_sq"));
+        let needs_reap = subsystem == Subsystem::Nvme && self.fentry != Fentry::Usable;
+        let reap = Group::NvmeReap.programs().filter(|_| needs_reap);
         let mut links = Vec::new();
-        for (name, tracepoint) in subsystem.hooks().iter().copied().chain(reap) {
+        for ProgramSpec { name, place: tracepoint, .. } in Group::Module(subsystem).programs().chain(reap) {
             let link = self.load_raw(name).and_then(|program| {
                 let id = program.attach(tracepoint)?;
                 Ok(program.take_link(id)?)
@@ -263,9 +234,7 @@ impl Hooks {
 
     /// Since when the acknowledgements of RDMA commands have been stamped, if they are.
     pub fn acknowledged_since(&self) -> Option<Moment> {
-        let stamps =
-            |subsystem: &Subsystem| subsystem.hooks().iter().any(|&(name, _)| name == "lag_wire_ack");
-        self.modules.iter().find(|(subsystem, _)| stamps(subsystem)).map(|(_, attached)| attached.since)
+        self.modules.get(&Subsystem::Wire).map(|attached| attached.since)
     }
 
     /// Of each program that is loaded, since it was.

@@ -12,6 +12,7 @@ pub mod made_up;
 mod modules;
 mod object;
 pub mod preflight;
+mod programs;
 mod rows;
 mod shared;
 mod stages;

@@ -5,7 +5,7 @@ use nvmelag_common::layout::Kernel;
 use nvmelag_common::placeholder;
 use object::{Object as _, ObjectSection, SectionKind};
 
-static COMPILED: &[u8] = aya::include_bytes_aligned!("../../bpf/nvmelag.bpf.o");
+pub(super) static COMPILED: &[u8] = aya::include_bytes_aligned!("../../bpf/nvmelag.bpf.o");
 
 /// An ELF file, in words because it must be aligned.
 pub struct Object(Vec<u64>);

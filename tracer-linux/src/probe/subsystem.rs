@@ -1,4 +1,4 @@
-//! The kernel's modules that have probes of their own, and their hooks.
+//! The kernel's modules that have probes of their own.
 
 use std::path::Path;
 
@@ -87,24 +87,6 @@ impl Subsystem {
             Self::Nvme | Self::Rdma | Self::Wire => has_stages,
             // The kernel has no stamp of a target's commands, and healthy I/O passes no connection event.
             Self::Target | Self::RdmaCm => true,
-        }
-    }
-
-    /// Programs and their tracepoints. What consumes a stamp comes before what makes one.
-    pub(super) fn hooks(self) -> &'static [(&'static str, &'static str)] {
-        match self {
-            Self::NvmeStatus => &[("lag_nvme_status", "nvme_complete_rq")],
-            Self::Nvme => &[("lag_nvme_setup", "nvme_setup_cmd")],
-            Self::Target => {
-                &[("lag_target_done", "nvmet_req_complete"), ("lag_target_init", "nvmet_req_init")]
-            }
-            Self::Rdma => &[
-                ("lag_cq_poll", "cq_poll"),
-                ("lag_cq_process", "cq_process"),
-                ("lag_cq_schedule", "cq_schedule"),
-            ],
-            Self::Wire => &[("lag_wire_ack", "cq_poll")],
-            Self::RdmaCm => &[("lag_cm_event", "cm_event_handler"), ("lag_cm_close", "cm_disconnect")],
         }
     }
 }
