@@ -1,6 +1,6 @@
 //! nvmelag: why did this I/O take so long, and was it the fabric?
 //!
-//! This crate wires and shows. `nvmelag-linux` reads and changes the kernel, and `nvmelag-core` decides
+//! This crate wires and shows. `nvmelag-linux` reads and changes the kernel, and `nvmelag-core` and `nvmelag-diagnosis` decide
 //! what its values mean. None of the three offers a Rust API. `docs/architecture.md` has the map.
 
 mod alert;
