@@ -1,5 +1,6 @@
-//! `nvmelag report` for several recordings or hosts. One that cannot be read costs only its own part.
+//! `nvmelag report` for several recordings or hosts. If one cannot be read, the others are still used.
 
+use std::cmp::Reverse;
 use std::fs::File;
 use std::io::{BufReader, Seek};
 use std::num::NonZero;
@@ -46,6 +47,10 @@ struct Replayed {
 }
 
 impl Input {
+    fn bytes(&self) -> u64 {
+        self.file.get_ref().metadata().map_or(0, |file| file.len())
+    }
+
     fn measure(mut self) -> Result<Self> {
         self.extent = Some(Extent::of(&mut self.file, self.is_live)?);
         self.file.rewind()?;
@@ -124,13 +129,16 @@ fn read(options: &cli::Report, names: Vec<String>, inputs: Vec<Result<Input>>) -
     // The clocks are known only once all is read, so the first reading takes them to agree.
     let spans = inputs.iter().flatten().filter_map(|input| input.extent).map(|each| (each.start, each.end));
     let guess = Window::across(spans.collect(), options.since, options.until)?;
-    let replayed = parallel::map(inputs, threads, |input| {
-        let mut input = input?;
-        anyhow::Ok((input.replay(guess, &devices, count)?, input))
+    // A target's recording may be far the largest. If it came last, one thread would read it alone.
+    let mut inputs: Vec<_> = inputs.into_iter().enumerate().collect();
+    inputs.sort_by_cached_key(|(_, input)| Reverse(input.as_ref().map_or(0, Input::bytes)));
+    let mut replayed = parallel::map(inputs, threads, |(place, input)| {
+        (place, input.and_then(|mut input| Ok((input.replay(guess, &devices, count)?, input))))
     });
+    replayed.sort_by_key(|&(place, _)| place);
 
     let (mut readings, mut runs, mut readable) = (Vec::new(), Vec::new(), Vec::new());
-    for (source, replayed) in names.into_iter().zip(replayed) {
+    for (source, (_, replayed)) in names.into_iter().zip(replayed) {
         readings.push(match replayed {
             Ok((Replayed { run, report, damage }, input)) => {
                 runs.push(run);
