@@ -138,7 +138,7 @@ fn install(for_lint: bool, for_host: bool, for_guests: bool) -> Result<()> {
         lab::install()?;
     }
     if for_guests {
-        tools::apt("prometheus prometheus-alertmanager curl systemd mount socat tmux")?;
+        tools::apt("prometheus prometheus-alertmanager curl systemd mount socat tmux binutils rpm")?;
         // What the two packages below need.
         tools::apt("libbsd0 libcap2 libevent-2.1-7 libreadline8 libsnmp40 libxml2 libudev1")?;
         ["lldpd", "mdadm"].into_iter().try_for_each(tools::unpack)?;
