@@ -6,13 +6,10 @@
 pub mod faults;
 mod fleet;
 
-use nvmelag_tests::incidents::{During, figure, named};
+use nvmelag_tests::incidents::{During, assert_target_timed_the_hang, named};
 use nvmelag_tests::{Daemon, Host, ROOT, Scratch, Tracer, Value, device, items, number, run, wait_for};
 
 use self::faults::{Hosts, NQN, Transport, Witness, WrongClock};
-
-/// A histogram's bucket is up to this many times the time that it holds.
-const BUCKET: f64 = 1.04;
 
 fn report(arguments: &str) -> Value {
     run(format!("nvmelag report --json {arguments}")).exits(0).json()
@@ -33,8 +30,7 @@ fn assert_told_from_both_ends(joint: &Value, hosts: &Hosts, [hang, storm]: [Duri
     let (hung, stormed) = (named(joint, hang, "target"), named(joint, storm, "pfc_storm"));
     assert_eq!([&hung["culprit"]["host"], &hung["culprit"]["name"]], ["target", NQN]);
     assert_eq!([&stormed["culprit"]["host"], &stormed["culprit"]["name"]], ["target", "pfc0"]);
-    let held = figure(hung, "target_longest_ns") / witness.longest(hang);
-    assert!((0.75..=BUCKET).contains(&held), "{held}: {hung:#}");
+    assert_target_timed_the_hang(hung, witness.longest(hang));
 }
 
 #[test]

@@ -54,3 +54,12 @@ pub fn assert_named_first(report: &Value, fault: &Value) {
     let incident = incidents.iter().find(|incident| incident["id"] == first["incident"]);
     assert_eq!(incident.unwrap_or(&Value::Null)["cause"], fault["cause"], "{incidents:#?}");
 }
+
+/// The target's longest service time in an incident is close to fio's longest read.
+#[track_caller]
+pub fn assert_target_timed_the_hang(incident: &Value, fio_longest_ns: f64) {
+    /// A histogram's bucket is up to this many times the time that it holds.
+    const BUCKET: f64 = 1.04;
+    let held = figure(incident, "target_longest_ns") / fio_longest_ns;
+    assert!((0.75..=BUCKET).contains(&held), "{held}: {incident:#}");
+}

@@ -1,13 +1,11 @@
 //! Was it the fabric? Five faults between two guests, named from one end and from both.
 
-use nvmelag_tests::incidents::{During, figure, incidents_at, named};
+use nvmelag_tests::incidents::{During, assert_target_timed_the_hang, figure, incidents_at, named};
 use nvmelag_tests::{Scratch, Value, device, items, number, sh};
 
 use super::{file, label, report, report_of};
 
 const NQN: &str = "nqn.2026-01.org.example:between";
-/// A histogram's bucket is up to this many times the time that it holds.
-const BUCKET: f64 = 1.04;
 /// Each run begins with at least this many calm intervals.
 const CALM_INTERVALS: usize = 11;
 
@@ -70,8 +68,7 @@ impl Run {
         let [in_slow_disk, in_slow_wire, in_hang] = [0, 1, 2].map(|index| number(&fio["longest_ns"][index]));
         assert!(in_slow_wire.min(in_slow_disk) >= number(&fio["delay_ns"]));
         assert!(figure(slow_disk, "target_mean_ns") <= in_slow_disk, "{slow_disk:#}");
-        let held = figure(hang, "target_longest_ns") / in_hang;
-        assert!((0.75..=BUCKET).contains(&held), "{held}: {hang:#}");
+        assert_target_timed_the_hang(hang, in_hang);
     }
 
     fn assert_the_target_knows_its_own(&self, joint: &Value) {
