@@ -386,6 +386,8 @@ pub mod attribute {
     // episode.rs
     /// A stage with less than this share of the lost time is not worth a line.
     pub const NOTABLE_STAGE: f64 = 0.1;
+    /// A slowdown that lasts this long is a warning.
+    pub const LASTING: Nanos = Nanos::secs(90);
     /// A failed request weighs as much as this many seconds of delay, when incidents are ranked.
     pub const SECONDS_PER_ERROR: f64 = 1.0;
     /// A delay is a tail if it fell on less than this share of the requests.

@@ -25,6 +25,8 @@ pub enum Cause {
     Interference,
     Throttled,
     LostInterrupt,
+    Saturated,
+    PowerState,
     Unknown,
 }
 

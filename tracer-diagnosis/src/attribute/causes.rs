@@ -61,6 +61,8 @@ pub fn properties(cause: Cause) -> CauseProperties {
         Cause::HostCompletion => (Location::Host, 0, Some(host::late_completion)),
         Cause::IoErrors => (Location::Device, 0, Some(faults::failures)),
         Cause::Throttled => (Location::Workload, 0, Some(wait::throttling)),
+        Cause::Saturated => (Location::Workload, 0, None),
+        Cause::PowerState => (Location::Drive, 0, None),
         Cause::Unknown => (Location::Unknown, 0, None),
     };
     CauseProperties { location, precedence, rule }

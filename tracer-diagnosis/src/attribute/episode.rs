@@ -3,7 +3,7 @@
 //! The stages divide the lost time by measurement. Each cause's rule then offers a hypothesis, without
 //! knowing of the others. What none explains goes to the stage's own cause.
 
-use nvmelag_core::model::{Cause, Confidence, Device, Stage, Transport};
+use nvmelag_core::model::{Cause, Confidence, Device, Severity, Stage, Transport};
 use strum::IntoEnumIterator;
 
 use super::case::Case;
@@ -12,7 +12,7 @@ use super::hypothesis::Attribution;
 use super::{acknowledgements, fabric, neighbours, symptom};
 use crate::detect::{Episode, Tracker, errors};
 use crate::finding::{BackingLayer, Evidence, HealthyPeers, HostFinding, SideVerdict};
-use crate::params::attribute::{NOTABLE_STAGE, SECONDS_PER_ERROR, TAIL_SHARE};
+use crate::params::attribute::{LASTING, NOTABLE_STAGE, SECONDS_PER_ERROR, TAIL_SHARE};
 use crate::time::TimeSpan;
 use crate::topology::Delay;
 
@@ -141,7 +141,13 @@ pub fn assess<'a>(
     let others = trackers.filter(|other| !other.is_target && other.device.name != window.device.name);
     let healthy = others.filter(|other| other.rules_out(delay, span)).map(|other| &other.device);
     let symptom = symptom::of(against, causes[0].cause, case.wait);
+    let is_lasting = episode.length() >= LASTING;
     HostFinding {
+        severity: symptom.severity().max(if is_lasting || episode.missed_objective.is_some() {
+            Severity::Warning
+        } else {
+            Severity::Info
+        }),
         is_target: window.is_target,
         ongoing,
         evidence,

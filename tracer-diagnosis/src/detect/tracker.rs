@@ -46,6 +46,8 @@ pub struct Tracker {
     /// When a queue of it was full.
     pub full: RecentSpans,
     pub deepest_queue: f64,
+    /// The share of its learned maximum that it delivered in the last interval.
+    pub utilization: Option<f64>,
     pub queues: QueueTotals,
     /// From its first to its last interval with requests.
     pub busy: Option<(Timestamp, Timestamp)>,
@@ -67,6 +69,7 @@ impl Tracker {
             device: first.device.clone(),
             is_target: first.is_target,
             deepest_queue: 0.0,
+            utilization: None,
             identity,
             baseline,
             episode: None,

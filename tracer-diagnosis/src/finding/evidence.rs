@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nvmelag_core::audit::congestion::Marking;
 use nvmelag_core::model::{
-    Backing, Device, Lane, Nanos, Neighbour, NvmeStatus, Op, Pause, Queue, Stage, Tally,
+    Backing, Device, Lane, Nanos, Neighbour, NvmeStatus, Op, Pause, Queue, Severity, Stage, Tally,
 };
 
 use super::culprit::Culprit;
@@ -44,6 +44,15 @@ pub struct Rise {
     pub percentile: Percentile,
     pub value: Nanos,
     pub normal: Nanos,
+}
+
+/// How often the same trouble came.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Recurrence {
+    /// At least two.
+    pub count: usize,
+    /// The time from one start to the next. `None` if that is irregular.
+    pub period: Option<Nanos>,
 }
 
 /// Whom a device is compared with.
@@ -147,6 +156,24 @@ pub enum Symptom {
 }
 
 impl Symptom {
+    /// The least that it deserves. A slowdown that is new, large and lasting deserves more.
+    pub fn severity(&self) -> Severity {
+        match self {
+            Self::Outage | Self::CutOff | Self::Stall { .. } => Severity::Critical,
+            Self::PathDown { .. }
+            | Self::Errors { .. }
+            | Self::MissedObjective { .. }
+            | Self::SlowerThanPeers { .. } => Severity::Warning,
+            Self::Reported
+            | Self::Slower(_)
+            | Self::QueueFull
+            | Self::Waited { .. }
+            | Self::AlwaysWaits { .. }
+            | Self::AtLimit { .. }
+            | Self::SlowQueue { .. } => Severity::Info,
+        }
+    }
+
     /// Whether it is how the device always is, and has no start.
     pub fn is_standing(&self) -> bool {
         matches!(self, Self::SlowerThanPeers { .. } | Self::SlowQueue { .. })
@@ -319,10 +346,13 @@ pub enum Evidence {
         count: usize,
         example: Arc<Device>,
     },
-    /// It came this many times, and with `period` at a steady pace.
-    Recurrence {
-        count: usize,
-        period: Option<Nanos>,
+    Recurrence(Recurrence),
+    /// The device delivered this much, and more requests in flight brought no more.
+    Saturation {
+        requests_per_second: f64,
+        bytes_per_second: f64,
+        /// The mean number of requests in flight.
+        depth: Change<f64>,
     },
     /// Of the busy paths through the component that several hosts share, how many were affected.
     SharedBy {

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use nvmelag_core::model::{Backing, Cause, Confidence, Device, Nanos};
+use nvmelag_core::model::{Backing, Cause, Confidence, Device, Nanos, Severity};
 
 use super::culprit::Culprit;
-use super::evidence::{BackingLayer, Evidence, Symptom};
+use super::evidence::{BackingLayer, Evidence, Recurrence, Symptom};
 use super::far_end::{TargetEndpoint, Unjoined};
 use super::healthy_peers::HealthyPeers;
 use super::shares::CauseShare;
@@ -29,6 +29,7 @@ pub struct HostFinding {
     /// Since `end` it has had too few requests to show whether it has recovered. It stays `ongoing` for a while.
     pub is_idle: bool,
     pub symptom: Symptom,
+    pub severity: Severity,
     pub evidence: Vec<Evidence>,
     /// Between all its requests, in seconds.
     pub lost_time: f64,
@@ -60,6 +61,7 @@ impl HostFinding {
             end,
             ongoing: false,
             is_idle: false,
+            severity: symptom.severity(),
             symptom,
             evidence: Vec::new(),
             lost_time: 0.0,
@@ -76,6 +78,14 @@ impl HostFinding {
     pub fn backing(&self) -> Option<(&Backing, &BackingLayer)> {
         self.evidence.iter().find_map(|evidence| match evidence {
             Evidence::Backing { backing, layer, .. } => Some((&**backing, layer)),
+            _ => None,
+        })
+    }
+
+    /// `None` if it came once.
+    pub fn recurrence(&self) -> Option<Recurrence> {
+        self.evidence.iter().find_map(|evidence| match evidence {
+            Evidence::Recurrence(recurrence) => Some(*recurrence),
             _ => None,
         })
     }

@@ -9,7 +9,8 @@ mod shares;
 
 pub use self::culprit::Culprit;
 pub use self::evidence::{
-    BackingLayer, Change, Evidence, Limit, LimitUnit, PeerGroup, Percentile, Relation, Rise, Symptom,
+    BackingLayer, Change, Evidence, Limit, LimitUnit, PeerGroup, Percentile, Recurrence, Relation, Rise,
+    Symptom,
 };
 pub use self::far_end::{Caveat, JoinedBy, Measure, Side, Split, TargetEndpoint, TargetSignal, Unjoined};
 pub(crate) use self::healthy_peers::{HealthyPeers, share_a_port};

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use nvmelag_core::model::{Cause, Confidence, Direction};
+use nvmelag_core::model::{Cause, Confidence, Direction, Severity};
 
 use crate::attribute::{Location, location};
 use crate::detect::Storm;
-use crate::finding::{CauseShare, Culprit, Evidence, HostFinding, TargetEndpoint};
+use crate::finding::{CauseShare, Culprit, Evidence, HostFinding, Recurrence, TargetEndpoint};
 use crate::time::TimeSpan;
 use crate::topology::HostId;
 
@@ -62,6 +62,17 @@ impl Incident {
 
     pub fn confidence(&self) -> Confidence {
         self.causes[0].confidence
+    }
+
+    /// That of a storm, or else of its worst affected device.
+    pub fn severity(&self) -> Severity {
+        let of_storm = self.storms.first().map(|_| Severity::Critical);
+        self.affected.iter().map(|each| each.severity).chain(of_storm).max().unwrap_or(Severity::Info)
+    }
+
+    /// That of its worst device.
+    pub fn recurrence(&self) -> Option<Recurrence> {
+        self.affected.first()?.recurrence()
     }
 
     pub fn location(&self) -> Location {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use nvmelag_core::model::{Cause, Nanos};
 
 use crate::detect::Storm;
-use crate::finding::{Evidence, HostFinding, Relation, Symptom};
+use crate::finding::{Evidence, HostFinding, Recurrence, Relation, Symptom};
 use crate::measure::User;
 use crate::params::incident::{EVEN, LEAST_BEATS, SOON};
 
@@ -25,7 +25,8 @@ pub fn fold(times: Vec<HostFinding>) -> Option<HostFinding> {
     let starts: Vec<Timestamp> = times.iter().map(|each| each.start).collect();
     let mut all = merge(times)?;
     if starts.len() > 1 {
-        all.evidence.insert(0, Evidence::Recurrence { count: starts.len(), period: period(&starts) });
+        all.evidence
+            .insert(0, Evidence::Recurrence(Recurrence { count: starts.len(), period: period(&starts) }));
     }
     Some(all)
 }
@@ -37,6 +38,7 @@ pub fn merge(times: Vec<HostFinding>) -> Option<HostFinding> {
     let ongoing = times.iter().any(|each| each.ongoing);
     let is_idle = times.iter().max_by_key(|each| (each.is_seen_now(), each.end))?.is_idle;
     let lost_time = times.iter().map(|each| each.lost_time).sum();
+    let severity = times.iter().map(|each| each.severity).max()?;
     if times.len() == 1 {
         return times.into_iter().next();
     }
@@ -49,7 +51,7 @@ pub fn merge(times: Vec<HostFinding>) -> Option<HostFinding> {
     if stall(&worst).is_some() {
         worst.symptom = times.iter().max_by_key(|each| stall(each))?.symptom.clone();
     }
-    Some(HostFinding { start, end, ongoing, is_idle, lost_time, ..worst })
+    Some(HostFinding { start, end, ongoing, is_idle, severity, lost_time, ..worst })
 }
 
 /// Joins a device's episodes of one cause and symptom that follow closely or at a steady pace.

@@ -224,6 +224,12 @@ impl Diagnosis {
         present.flat_map(Tracker::names).chain(self.judged_and_gone.iter().map(String::as_str)).collect()
     }
 
+    /// By name: the share of its learned maximum that each disk delivered in the last interval, from 0 to 1.
+    /// A disk whose maximum is unknown is left out.
+    pub fn utilization(&self) -> BTreeMap<&str, f64> {
+        self.trackers.values().filter_map(|each| Some((&*each.device.name, each.utilization?))).collect()
+    }
+
     /// All that has been learned, to go on from later.
     pub fn baselines(&self) -> Baselines {
         let mut baselines = self.waiting.clone();

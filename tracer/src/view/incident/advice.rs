@@ -259,9 +259,8 @@ impl Case<'_> {
                 "Repair the link of {port} or the target's port, and run `nvme connect` again; `--ctrl-loss-tmo=-1` keeps a path trying. \
                  The namespace has one path fewer, and this one will not come back by itself."
             ),
-            _ if self.has(|evidence| {
-                matches!(evidence, Evidence::Reconnects(2..) | Evidence::Recurrence { .. })
-            }) =>
+            _ if self
+                .has(|evidence| matches!(evidence, Evidence::Reconnects(2..) | Evidence::Recurrence(_))) =>
             {
                 format!(
                     "Look at dmesg, at the link of {port} and at the target, and disconnect the path until it is stable. It is flapping."
@@ -307,6 +306,8 @@ impl Case<'_> {
                 "Look for \"completion polled\" in dmesg, and at MSI-X, interrupt remapping and the firmware of the drive and the board. \
                  The drive had answered, but its interrupt did not arrive.",
             ),
+            Cause::Saturated => self.here("Spread the work over more devices, or lower its depth. The device delivers all that it can, so more requests only wait longer."),
+            Cause::PowerState => self.here("If the first read after a pause matters, keep the drive out of its deep power states. The drive takes time to wake."),
             Cause::Unknown => self.here("Record a longer trace with all stages, and compare the queues with `--by queue`. Nothing that was traced explains it."),
         }
     }

@@ -3,7 +3,9 @@
 use nvmelag_core::analysis::report::EvidenceReport;
 use nvmelag_core::model::{Device, Lane, Nanos, Pause};
 use nvmelag_core::text::{self, counted, grouped, percent};
-use nvmelag_diagnosis::finding::{BackingLayer, Change, Evidence, LimitUnit, Party, Relation, Storm, User};
+use nvmelag_diagnosis::finding::{
+    BackingLayer, Change, Evidence, LimitUnit, Party, Recurrence, Relation, Storm, User,
+};
 
 use super::names;
 
@@ -116,13 +118,13 @@ fn fault_line(evidence: &Evidence) -> Option<Line> {
                 format!("the drive {}", text::join(degrees.into_iter().chain(throttled), " and ")),
             )
         }
-        Evidence::Recurrence { count, period: Some(period) } => {
+        Evidence::Recurrence(Recurrence { count, period: Some(period) }) => {
             let text = format!(
                 "it came {count} times, about {period} apart, which hints at a periodic task such as garbage collection; the figures are of the worst"
             );
             line("recurrences", *count as f64, text)
         }
-        Evidence::Recurrence { count, period: None } => {
+        Evidence::Recurrence(Recurrence { count, period: None }) => {
             line("recurrences", *count as f64, format!("it came {count} times; the figures are of the worst"))
         }
         _ => return None,
@@ -278,6 +280,16 @@ fn line_of(evidence: &Evidence, device: &Device) -> Option<Line> {
                 text::bytes(*bytes_per_second as u64)
             );
             line("other_iops", *rate, text)
+        }
+        Evidence::Saturation { requests_per_second, bytes_per_second, depth } => {
+            let normal = depth.normal.map(|normal| format!(" (normally {normal:.1})")).unwrap_or_default();
+            let text = format!(
+                "it delivered {} requests a second, {}/s, with {:.1} in flight{normal}",
+                whole(*requests_per_second),
+                text::bytes(*bytes_per_second as u64),
+                depth.value
+            );
+            line("saturated_iops", *requests_per_second, text)
         }
         Evidence::BusyNeighbour(other) => line(
             "busy_neighbour",

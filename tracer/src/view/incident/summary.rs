@@ -25,7 +25,7 @@ fn duration(length: Nanos, ongoing: bool) -> String {
 
 fn recurrence(affected: &HostFinding) -> Option<usize> {
     affected.evidence.iter().find_map(|evidence| match evidence {
-        Evidence::Recurrence { count, .. } => Some(*count),
+        Evidence::Recurrence(recurrence) => Some(recurrence.count),
         _ => None,
     })
 }

@@ -387,7 +387,7 @@ fn spikes_at_a_steady_pace_are_one_incident() {
     let [incident] = &found[..] else { panic!("{found:#?}") };
     assert_eq!(
         incident.affected[0].evidence[0],
-        Evidence::Recurrence { count: 4, period: Some(Nanos::secs(40)) }
+        Evidence::Recurrence(crate::finding::Recurrence { count: 4, period: Some(Nanos::secs(40)) })
     );
 }
 
