@@ -11,6 +11,9 @@ pub mod time {
     /// Two troubles coincide if they overlap for this share of the shorter, and this share of the longer.
     pub const OF_SHORTER: f64 = 0.5;
     pub const OF_LONGER: f64 = 0.25;
+    /// Starts have a period if this share of the gaps between them are within a fifth of the middle one.
+    pub const EVEN_SHARE: f64 = 0.7;
+    pub const EVEN: f64 = 0.2;
 }
 
 pub mod topology {
@@ -74,6 +77,18 @@ pub mod baseline {
     /// How far a settled logarithm may move in one interval: a doubling takes six hours.
     pub const MAX_DRIFT: f64 = std::f64::consts::LN_2 / (6.0 * 3600.0);
 
+    // capacity.rs
+    /// A normal says what a series delivers, and whether it keeps its depth, from this many intervals.
+    pub const LEAST_FOR_CURVE: u64 = 5;
+    /// The curve has a knee where 1.6 times the depth or more raised the rate by no more than this power of that.
+    /// The first is a logarithm.
+    pub const DEEPER: f64 = 0.47;
+    pub const KNEE_GAIN: f64 = 0.6;
+    /// Or where the latency is three times what it was at a lower rate. A logarithm.
+    pub const KNEE_LATENCY: f64 = 1.1;
+    /// The knee must be within 1.3 times of the highest rate. A logarithm.
+    pub const NEAR_TOP: f64 = 0.26;
+
     // device.rs
     /// Enough for a load that swings a hundredfold in a day.
     pub const MAX_NORMALS: usize = 16;
@@ -110,6 +125,11 @@ pub mod baseline {
     pub const LEAST_FOR_P99: u64 = 100;
     /// The long memory of the tail starts once a p99 rests on this many requests.
     pub const LEAST_FOR_LONG_TAIL: f64 = 1000.0;
+    /// A program keeps its depth if it has this many requests in flight, and that varies this much less than its rate.
+    pub const KEPT_DEPTH: f64 = 0.5;
+    pub const STEADIER: f64 = 0.7;
+    /// From this depth on, it is enough that it varies no more: few programs ask at a fixed rate for so much.
+    pub const SURELY_KEPT_DEPTH: f64 = 16.0;
     /// Turns a mean absolute deviation into a standard one.
     pub const DEVIATION_TO_SIGMA: f64 = 1.25;
 
@@ -175,13 +195,16 @@ pub mod detect {
     pub const MOST_SHIFT: f64 = 4.6;
     /// A shift must also be this many of the normal's own standard deviations.
     pub const SHIFT_SIGMAS: f64 = 3.0;
-    /// But three times the normal is slow on the noisiest host. It only has to last longer there.
-    pub const SURE_SHIFT: f64 = 1.1;
+    /// But 1.8 times the normal is slow on the noisiest host. It only has to last longer there.
+    pub const SURE_SHIFT: f64 = 0.6;
     /// Added to the least shift for a normal of one interval, and less as it has more.
     pub const YOUNG_NORMAL_DOUBT: f64 = 0.3;
     /// The excess shift, summed over intervals, that makes an alarm: twenty times for one, twice for nine.
     pub const SHIFT_TO_ALARM: f64 = 2.5;
-    pub const SIGMAS_TO_ALARM: f64 = 8.0;
+    /// On a noisy series it is this many times the variance, which keeps the rate of false alarms the same.
+    pub const VARIANCES_TO_ALARM: f64 = 14.0;
+    /// Other writes have become more if there are twice as many a second. A logarithm.
+    pub const MORE_WRITES: f64 = 0.69;
     /// An interval with fewer requests than this counts for less.
     pub const FULL_COUNT: f64 = 10.0;
     /// Unless they are few because each took so long. They then count by the share of the interval that they
@@ -225,6 +248,11 @@ pub mod detect {
         },
         TailTest { is_p999: true, least_requests: 3000, multiple: 8.0, tolerated: 0.0008, intervals: 4.0 },
     ];
+    /// A request all but stalled if it took [`HELD`], and this many times the normal p99. One is chance. Two
+    /// within a minute make an alarm, however few requests are slow.
+    pub const HELD_TIMES_P99: f64 = 50.0;
+    pub const HELD_GAIN: f64 = 0.75;
+    pub const HELD_LOSS: f64 = 0.5 / 60.0;
     /// So many calm intervals are assumed at first, so that one early blip does not look common.
     pub const ASSUMED_CALM: f64 = 30.0;
 
@@ -237,6 +265,10 @@ pub mod detect {
     /// An episode ends after this many calm intervals, or this many times its own usual gap.
     pub const CALM_TO_END: u32 = 3;
     pub const LONGEST_GAP: u32 = 60;
+    /// A new spell begins after this many calm intervals, less a half for the error of the clock.
+    pub const BETWEEN_SPELLS: f64 = 2.5;
+    /// An episode is one of saturation if this share of its intervals were.
+    pub const MOSTLY_SATURATED: f64 = 0.6;
     /// An episode of one stall is longer than that by the intervals at its ends, and by the backlog after it.
     pub const AROUND_A_STALL: Nanos = Nanos::secs(3);
     /// A drive that is slow for longer than this after an admin command has something else wrong with it.
@@ -253,6 +285,27 @@ pub mod detect {
     pub const MISSES_TO_ALARM: usize = 2;
     /// In a storm, a request that takes this long was held by it, even if it was the only one in flight.
     pub const HELD: Nanos = Nanos::millis(200);
+
+    // harm.rs
+    /// Harm is the logarithm of the slowdown beyond threefold, which healthy drives reach, summed over seconds.
+    pub const HARM_FROM: f64 = 1.1;
+    /// This much is a warning: tenfold for 46 s, fivefold for 108 s, or fourfold for three minutes.
+    pub const HARM_TO_WARN: f64 = 55.0;
+    /// A slowdown counts as no more than thirtyfold, so a warning takes at least 24 s.
+    pub const MOST_HARM: f64 = 3.4;
+    /// Taken from the slowdown against a normal of one interval, and less as it has more.
+    pub const HARM_DOUBT: f64 = 1.0;
+    /// A second counts in full from this many requests, or if one was in flight throughout.
+    pub const FULL_RATE: f64 = 10.0;
+    /// What the sum loses in a second without requests.
+    pub const IDLE_RELIEF: f64 = 0.1;
+    /// Writes are harmed by themselves if they hold this share of the device's time.
+    pub const NOTABLE_WRITES: f64 = 0.25;
+
+    // judged.rs
+    /// Writes, flushes and discards are minor with fewer than this in flight, and less than this share of all.
+    pub const MINOR_DEPTH: f64 = 0.1;
+    pub const MINOR_SHARE: f64 = 0.1;
 
     // queues.rs
     /// Typical latencies are kept in steps of this logarithm, which is a tenth.
@@ -271,6 +324,39 @@ pub mod detect {
     pub const LEAST_INTERVALS: u32 = 3;
     /// A request was in the slow tail from this many times the normal p99.
     pub const TAIL: f64 = 4.0;
+
+    // saturation.rs
+    /// A saturated series has 1.3 times its normal depth or more. This and the next three are logarithms.
+    pub const LEAST_DEEPER: f64 = 0.26;
+    /// A rate has risen from 1.15 times the best so far, if it is not noisier than that.
+    pub const LEAST_GAIN: f64 = 0.14;
+    /// A series is at its most within 1.2 times of it.
+    pub const AS_MUCH: f64 = 0.18;
+    /// Past the knee a device may deliver less, through contention and by chance: down to two thirds.
+    pub const NEAR_CAPACITY: f64 = 0.4;
+    /// But the rate falls by no more than this power of the rise in depth, and this many of its usual deviations.
+    pub const LOST_PER_DEPTH: f64 = 0.3;
+    pub const LOST_SIGMAS: f64 = 1.5;
+    /// Requests wait for one another only with about one in flight all the time.
+    pub const LEAST_DEPTH: f64 = 0.8;
+    /// From this many in flight, saturation is told of even if the load is new, once it has doubled the latency.
+    pub const DEEP: f64 = 4.0;
+    /// The saturated series holds this share of the requests in flight that were added.
+    pub const MOST_OF_DEPTH: f64 = 0.5;
+    /// A rate is at a cap if its range over this many intervals is less than this many of its usual deviations.
+    /// By chance it would be about three.
+    pub const CAP_INTERVALS: usize = 6;
+    pub const CAP_STEADINESS: f64 = 0.3;
+
+    // step.rs
+    /// An episode is mild below fivefold. This and the next are logarithms.
+    pub const MILD: f64 = 1.6;
+    /// A step is 2.2 times the recent slowdown, for this many seconds.
+    pub const STEP: f64 = 0.8;
+    pub const STEP_SECONDS: f64 = 5.0;
+    /// The recent slowdown is known from this many seconds, and follows about the last so many.
+    pub const SETTLED: f64 = 10.0;
+    pub const LEVEL_MEMORY: f64 = 15.0;
 
     // storms.rs
     /// The oldest are forgotten beyond this.
@@ -386,8 +472,6 @@ pub mod attribute {
     // episode.rs
     /// A stage with less than this share of the lost time is not worth a line.
     pub const NOTABLE_STAGE: f64 = 0.1;
-    /// A slowdown that lasts this long is a warning.
-    pub const LASTING: Nanos = Nanos::secs(90);
     /// A failed request weighs as much as this many seconds of delay, when incidents are ranked.
     pub const SECONDS_PER_ERROR: f64 = 1.0;
     /// A delay is a tail if it fell on less than this share of the requests.
@@ -470,6 +554,8 @@ pub mod attribute {
     pub const LEAST_DIFFERENCE: f64 = 0.32;
     /// A normal is compared once it rests on this many requests.
     pub const LEAST_PEER_REQUESTS: u64 = 100;
+    /// A device stays slower, which is a warning, once that is known from this many intervals.
+    pub const STAYS_SLOWER: u64 = 30;
     /// A difference must exceed the least by this many of its own standard errors.
     pub const STANDARD_ERRORS: f64 = 2.0;
     /// A device is compared with no more than this many others, which keeps a large host's time linear.
@@ -528,6 +614,17 @@ pub mod attribute {
     pub const LEAST_WAIT_INTERVALS: u32 = 3;
     pub const WAIT_OVER_AFTER: Nanos = Nanos::millis(2900);
 
+    // saturation.rs
+    /// No healthy drive in the real set was this many times slower for this many seconds.
+    pub const BEYOND_HEALTHY: f64 = 5.0;
+    pub const CONVICTING_SECONDS: f64 = 2.5;
+    /// Nor was one this many times slower for so long, while writes held less than this share of its time.
+    pub const BEYOND_HEALTHY_READS: f64 = 2.2;
+    pub const CONVICTING_READ_SECONDS: f64 = 9.5;
+    pub const FEW_WRITES: f64 = 0.05;
+    /// The normal must rest on this many intervals: a job's first seconds are often its quickest.
+    pub const CONVICTING_BASELINE: u64 = 8;
+
     // workload.rs
     /// Other I/O has arrived when it does this many times its usual work.
     pub const SURGE: f64 = 3.0;
@@ -537,6 +634,8 @@ pub mod attribute {
     pub const HEAVY_WORK: f64 = 50e6;
     /// It must be there in this share of the episode's intervals.
     pub const LOAD_THROUGHOUT: f64 = 0.6;
+    /// Writes that have grown slowly must be there in this share of them.
+    pub const MORE_WRITES_THROUGHOUT: f64 = 0.8;
     /// A series does clearly more than usual from this many times as much.
     pub const MORE_DONE: f64 = 1.5;
     /// A device that gets as much done as before has not slowed.
@@ -585,9 +684,16 @@ pub mod incident {
     // recur.rs
     /// What comes back within this time never really left.
     pub const SOON: Nanos = Nanos::secs(30);
-    /// Three or more whose starts are evenly spaced, within this share and a second, have a rhythm.
-    pub const EVEN: f64 = 0.2;
-    pub const LEAST_BEATS: usize = 3;
+    /// A creep has pauses of up to this length.
+    pub const PAUSE_IN_CREEP: Nanos = Nanos::secs(10);
+    /// From this many times it is a pattern, however far apart they are within the hour.
+    pub const LEAST_OCCURRENCES: usize = 3;
+    /// An occurrence is new if it is this many times slower than a pattern's, or the second if both are brief.
+    pub const WORSE: f64 = 1.35;
+    pub const FAR_WORSE: f64 = 10.0;
+    /// It is also new if it lasts this long, and this many times as long as the pattern's.
+    pub const LASTING: Nanos = Nanos::secs(20);
+    pub const LONGER: f64 = 4.0;
 
     // switches.rs
     /// A port is the only suspect of a storm if it received this many times the pause of any other.
@@ -610,6 +716,10 @@ pub mod host {
     // diagnosis.rs
     /// Beyond this many ended episodes, those that lost the least time are forgotten.
     pub const MAX_EPISODES: usize = 5000;
+    /// A slowdown is too small to tell of if it is less than fourfold, brief, and adds little to each request.
+    pub const SMALL_RISE: f64 = 4.0;
+    pub const SMALL_LENGTH: Nanos = Nanos::millis(9500);
+    pub const SMALL_DELAY: Nanos = Nanos::micros(250);
     /// A standing wait belongs to an episode that covers this share of it.
     pub const WITHIN_EPISODE: f64 = 0.5;
 

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use jiff::Timestamp;
 use nvmelag_core::model::Nanos;
 
-use crate::params::time::{ADJACENT, MAX_SPANS, OF_LONGER, OF_SHORTER};
+use crate::params::time::{ADJACENT, EVEN, EVEN_SHARE, MAX_SPANS, OF_LONGER, OF_SHORTER};
 
 /// From one time to another, both included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -97,5 +97,45 @@ impl RecentSpans {
 
     pub fn change(&mut self, change: impl Fn(TimeSpan) -> TimeSpan) {
         self.0.iter_mut().for_each(|span| *span = change(*span));
+    }
+}
+
+/// Each time that a trouble began, counted from its first start. Only the latest times are kept.
+#[derive(Clone, Debug, Default)]
+pub struct Onsets {
+    count: usize,
+    latest: Vec<Nanos>,
+}
+
+impl Onsets {
+    pub fn once() -> Self {
+        Self { count: 1, latest: vec![Nanos::ZERO] }
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Adds those of a trouble that started this much later.
+    pub fn append(&mut self, later: &Self, offset: Nanos) {
+        self.count += later.count;
+        self.latest.extend(later.latest.iter().map(|&onset| onset + offset));
+        self.latest.drain(..self.latest.len().saturating_sub(MAX_SPANS));
+    }
+
+    /// The usual time from one start to the next, if most are that far apart.
+    pub fn period(&self) -> Option<Nanos> {
+        let mut gaps: Vec<Nanos> = self.latest.windows(2).map(|pair| pair[1] - pair[0]).collect();
+        gaps.sort();
+        let usual = *gaps.get(gaps.len() / 2).filter(|_| gaps.len() > 1)?;
+        let is_usual = |gap: &&Nanos| {
+            (**gap).max(usual) - (**gap).min(usual) <= usual.times(EVEN).max(Nanos::SECOND + ADJACENT)
+        };
+        (gaps.iter().filter(is_usual).count() as f64 >= EVEN_SHARE * gaps.len() as f64).then_some(usual)
+    }
+
+    /// How long the last time lasted. `length` is from the first start to the last end.
+    pub fn last_length(&self, length: Nanos) -> Nanos {
+        length - self.latest.last().copied().unwrap_or_default()
     }
 }

@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: what nvmelag costs, and how often it names the right cause.
 //! `docs/performance.md` and `docs/diagnosis-benchmark.md` hold the results.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
@@ -15,6 +16,8 @@ use crate::tools;
 
 /// Where `tests/guest/fault_matrix` leaves its recordings, in the checkout.
 const RECORDINGS: &str = "target/fault-matrix";
+/// Where `tests/lab/record-applications` leaves its own.
+const APPLICATIONS: &str = "target/applications";
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
@@ -30,8 +33,10 @@ enum Part {
     Scale,
     /// The time and memory of `fleet` on a synthetic fleet in a real Prometheus
     Fleet,
-    /// Precision and recall of diagnosis: the next three parts, reported apart
+    /// How often diagnosis is right: the next four parts, reported apart. With --real, only the first of them
     Diagnosis,
+    /// Diagnosis of recordings of real drives, as they are and with slowdowns added
+    DiagnosisReal,
     /// Diagnosis of seeded synthetic cases
     DiagnosisSynthetic,
     /// Diagnosis of seeded synthetic clusters, from their recordings and as a fleet
@@ -50,6 +55,9 @@ pub struct Options {
     /// How many times diagnosis-lab records each kind
     #[arg(long, default_value_t = 3)]
     repeats: u32,
+    /// A folder of recordings of real drives, for diagnosis-real. May be repeated [default: records applications here]
+    #[arg(long, value_name = "FOLDER")]
+    real: Vec<PathBuf>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -76,10 +84,13 @@ pub fn run(options: &Options) -> Result<()> {
                 tools::apt("prometheus time")?;
                 Cost::build()?.on_this_kernel("fleet")?;
             }
+            Part::Diagnosis if !options.real.is_empty() => score_real(&options.real)?,
+            Part::DiagnosisReal => score_real(&options.real)?,
             Part::Diagnosis => {
                 // A set that falls short does not keep the others from being reported.
-                let (synthetic, clusters) = (score_synthetic(), score_clusters());
+                let (real, synthetic, clusters) = (score_real(&[]), score_synthetic(), score_clusters());
                 shell::all([
+                    real,
                     synthetic,
                     clusters,
                     record_faults(options.repeats).and_then(|()| score_recorded()),
@@ -152,6 +163,30 @@ fn judge(test: &str) -> Result<Command> {
         Command::new(shell::test_executable("--release --package nvmelag-diagnosis --test diagnosis")?);
     command.env("RUST_BACKTRACE", "0").args(["--ignored", "--exact", "--nocapture", "--quiet", test]);
     Ok(command)
+}
+
+fn score_real(folders: &[PathBuf]) -> Result<()> {
+    let folders = if folders.is_empty() { &[record_applications()?] } else { folders };
+    let absolute = |folder: &PathBuf| {
+        fs::canonicalize(folder).with_context(|| format!("cannot open {}", folder.display()))
+    };
+    let folders = folders.iter().map(absolute).collect::<Result<Vec<_>>>()?;
+    say("diagnosis of REAL drives, model-labelled, and of slowdowns added to their recordings");
+    shell::run(judge("the_real_set")?.env("DIAGNOSIS_REAL", env::join_paths(folders)?))
+}
+
+/// Gives the folder of the recordings.
+fn record_applications() -> Result<PathBuf> {
+    tools::apt("rocksdb-tools postgresql mount e2fsprogs")?;
+    let folder = shell::root().join(APPLICATIONS);
+    fs::create_dir_all(&folder)?;
+    say(&format!("recording db_bench, pgbench and a build on this machine into {APPLICATIONS}"));
+    let mut path = OsString::from("PATH=");
+    path.push(shell::path_with(shell::build()?.parent().context("the binary is in no folder")?));
+    let mut record = shell::as_root("env");
+    record.arg(path).arg(shell::root().join("tests/lab/record-applications")).arg(&folder);
+    shell::run(record.args(["/var/tmp", "60", "rocksdb", "postgres", "build"]))?;
+    Ok(folder)
 }
 
 fn score_synthetic() -> Result<()> {

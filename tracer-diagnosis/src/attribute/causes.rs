@@ -4,7 +4,7 @@ use nvmelag_core::model::Cause;
 
 use super::case::Case;
 use super::hypothesis::Hypothesis;
-use super::{fabric, faults, host, neighbours, target, wait, workload};
+use super::{fabric, faults, host, neighbours, saturation, target, wait};
 
 /// Where a cause is, which decides what findings are grouped and what is blamed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,12 +56,12 @@ pub fn properties(cause: Cause) -> CauseProperties {
         Cause::Fabric => (Location::Wire, 0, None),
         Cause::FabricOrTarget => (Location::WireOrTarget, 0, Some(target::fetching)),
         Cause::LocalDevice => (Location::Drive, 0, Some(faults::controller_reset)),
-        Cause::HostQueueing => (Location::Host, 0, Some(workload::overload)),
+        Cause::HostQueueing => (Location::Host, 0, None),
         Cause::HostDriver => (Location::Host, 0, None),
         Cause::HostCompletion => (Location::Host, 0, Some(host::late_completion)),
         Cause::IoErrors => (Location::Device, 0, Some(faults::failures)),
         Cause::Throttled => (Location::Workload, 0, Some(wait::throttling)),
-        Cause::Saturated => (Location::Workload, 0, None),
+        Cause::Saturated => (Location::Workload, 0, Some(saturation::saturated)),
         Cause::PowerState => (Location::Drive, 0, None),
         Cause::Unknown => (Location::Unknown, 0, None),
     };

@@ -3,17 +3,17 @@
 //! The stages divide the lost time by measurement. Each cause's rule then offers a hypothesis, without
 //! knowing of the others. What none explains goes to the stage's own cause.
 
-use nvmelag_core::model::{Cause, Confidence, Device, Severity, Stage, Transport};
+use nvmelag_core::model::{Cause, Confidence, Device, Stage, Transport};
 use strum::IntoEnumIterator;
 
 use super::case::Case;
 use super::causes::properties;
 use super::hypothesis::Attribution;
-use super::{acknowledgements, fabric, neighbours, symptom};
+use super::{acknowledgements, fabric, neighbours, saturation, symptom};
 use crate::detect::{Episode, Tracker, errors};
 use crate::finding::{BackingLayer, Evidence, HealthyPeers, HostFinding, SideVerdict};
-use crate::params::attribute::{LASTING, NOTABLE_STAGE, SECONDS_PER_ERROR, TAIL_SHARE};
-use crate::time::TimeSpan;
+use crate::params::attribute::{NOTABLE_STAGE, SECONDS_PER_ERROR, TAIL_SHARE};
+use crate::time::{Onsets, TimeSpan};
 use crate::topology::Delay;
 
 /// The cause of time that was lost in a stage of this host. The device stage has none.
@@ -112,6 +112,7 @@ pub fn assess<'a>(
     if command.is_some() && episode.may_be_due_to_admin_command() && !window.is_throttled_by_heat() {
         shares.at_most(Cause::LocalDevice, Confidence::Possible);
     }
+    shares.at_most(Cause::LocalDevice, saturation::confidence_in_drive(against));
     let causes = shares.ranked();
     let is_open = causes.iter().any(|each| each.cause == Cause::FabricOrTarget);
 
@@ -141,13 +142,12 @@ pub fn assess<'a>(
     let others = trackers.filter(|other| !other.is_target && other.device.name != window.device.name);
     let healthy = others.filter(|other| other.rules_out(delay, span)).map(|other| &other.device);
     let symptom = symptom::of(against, causes[0].cause, case.wait);
-    let is_lasting = episode.length() >= LASTING;
+    let is_periodic = episode.spells.period().is_some() || episode.spells.count() == 0;
     HostFinding {
-        severity: symptom.severity().max(if is_lasting || episode.missed_objective.is_some() {
-            Severity::Warning
-        } else {
-            Severity::Info
-        }),
+        severity: saturation::severity(against, &symptom, causes[0].cause),
+        slowdown: episode.slowdown.factor_of_all(),
+        onsets: if is_periodic { episode.spells.clone() } else { Onsets::once() },
+        is_step: episode.is_step,
         is_target: window.is_target,
         ongoing,
         evidence,

@@ -18,6 +18,7 @@ mod lost_paths;
 mod neighbours;
 mod peers;
 mod queues;
+mod saturation;
 mod service_time;
 mod symptom;
 mod target;

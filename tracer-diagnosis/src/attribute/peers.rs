@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use enum_map::EnumMap;
 use jiff::Timestamp;
-use nvmelag_core::model::{Confidence, Device, Nanos, Stage, Transport};
+use nvmelag_core::model::{Confidence, Device, Nanos, Severity, Stage, Transport};
 
 use super::episode::{beyond_the_driver, cause_in};
 use crate::baseline::Reference;
@@ -15,6 +15,7 @@ use crate::finding::{Change, Evidence, HealthyPeers, HostFinding, PeerGroup, Sha
 use crate::measure::Series;
 use crate::params::attribute::{
     LEAST_DIFFERENCE, LEAST_NAMESPACES, LEAST_PEER_REQUESTS, MAX_PEERS, NOTABLE_STAGE, STANDARD_ERRORS,
+    STAYS_SLOWER,
 };
 use crate::topology::Delay;
 
@@ -45,11 +46,17 @@ struct Comparison<'a> {
 }
 
 /// The logarithm of how much slower `own` is than the load and chance can explain, if the load is alike.
-fn excess(series: Series, own: &Reference, peer: &Reference) -> Option<f64> {
+fn excess(series: Series, group: PeerGroup, own: &Reference, peer: &Reference) -> Option<f64> {
     let change = own.load.against(&peer.load, own.requests.min(peer.requests));
     let variance = |normal: &Reference| normal.sigma.powi(2) / normal.intervals as f64;
     let doubt = STANDARD_ERRORS * (variance(own) + variance(peer)).sqrt();
-    change.is_like().then(|| own.typical - peer.typical - change.allowance() - leeway(series.op) - doubt)
+    // Two programs that keep different depths on saturated drives get the same rate at different latencies.
+    // One program's requests gather on the slowest of its paths.
+    let is_own_choice = group != PeerGroup::PathsOfNamespace && own.keeps_depth && peer.keeps_depth;
+    let deeper = if is_own_choice { own.load.depth - peer.load.depth } else { 0.0 };
+    change
+        .is_like()
+        .then(|| own.typical - peer.typical - change.allowance().max(deeper) - leeway(series.op) - doubt)
 }
 
 fn compare<'a>(
@@ -64,7 +71,7 @@ fn compare<'a>(
     let mut like: Vec<(f64, &Reference, &Member)> = Vec::new();
     for &other in others {
         if let Some(normal) = other.normals.get(&series) {
-            like.extend(excess(series, own, normal).map(|excess| (excess, normal, other)));
+            like.extend(excess(series, group, own, normal).map(|excess| (excess, normal, other)));
         }
     }
     like.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -130,7 +137,11 @@ fn describe(
     Some(HostFinding {
         ongoing: member.tracker.was_busy_lately(now),
         is_idle: !member.tracker.is_busy_at(now),
-
+        severity: if own.intervals.min(middle.intervals) >= STAYS_SLOWER {
+            Severity::Warning
+        } else {
+            Severity::Info
+        },
         evidence,
         lost_time: (typical - peers).seconds() * rate.value * Nanos::between(start, end).seconds(),
         delay: Delay { per_request: typical - peers, is_tail: false },

@@ -1,17 +1,20 @@
-//! Rules about what was asked of the device: other I/O that got in the way, or too much of the same.
+//! The rule about other I/O that got in the way.
 
-use nvmelag_core::model::{Cause, Confidence, Op, SizeClass};
+use nvmelag_core::model::{Cause, Op, SizeClass};
 
 use super::against_baseline::{AgainstBaseline, Loss};
-use super::case::Case;
 use super::hypothesis::{Basis, Hypothesis};
+use crate::detect::DegradedSeries;
 use crate::finding::Evidence;
 use crate::measure::{Metric, Series, work};
-use crate::params::attribute::{AS_MUCH, HEAVY_SHARE, HEAVY_WORK, LOAD_THROUGHOUT, MORE_DONE, SURGE};
+use crate::params::attribute::{HEAVY_SHARE, HEAVY_WORK, LOAD_THROUGHOUT, MORE_WRITES_THROUGHOUT, SURGE};
 
 /// How well the arrival of some work matches the episode, from 0 to 1.
 fn arrival(against: &AgainstBaseline, metric: Metric, victim: &Loss) -> f64 {
     let Some(change) = against.metric(metric) else { return 0.0 };
+    if has_grown_slowly(against, metric, victim) {
+        return 1.0;
+    }
     let Some(usual) = change.normal else { return 0.0 };
     let normal = &victim.degraded.normal.load;
     let own = work(victim.series.op, 1, normal.size.exp()) * normal.rate.exp();
@@ -23,11 +26,21 @@ fn arrival(against: &AgainstBaseline, metric: Metric, victim: &Loss) -> f64 {
     (against.episode.coverage(against.episode.raised(metric)) / LOAD_THROUGHOUT).min(1.0)
 }
 
-/// A few discards or flushes move nothing, but may have one in flight half of the time.
+/// Writes that grow over minutes are usual by the time that they slow the reads. But the reads' normal is from before.
+fn has_grown_slowly(against: &AgainstBaseline, metric: Metric, victim: &Loss) -> bool {
+    let Metric::Work(series) = metric else { return false };
+    let DegradedSeries { intervals, with_more_writes, .. } = victim.degraded;
+    (series.op, victim.series.op) == (Op::Write, Op::Read)
+        && f64::from(with_more_writes) >= MORE_WRITES_THROUGHOUT * f64::from(intervals)
+        && keeps_device_busy(against, metric)
+        && !against.episode.degraded.contains_key(&series)
+}
+
+/// A few discards, flushes or synchronous writes move little, but may have one in flight half of the time.
 fn keeps_device_busy(against: &AgainstBaseline, metric: Metric) -> bool {
     let Metric::Work(series) = metric else { return false };
     let depth = against.window.series[&series].sum_seconds() / against.window.seconds();
-    matches!(series.op, Op::Discard | Op::Flush) && depth >= 0.5
+    matches!(series.op, Op::Discard | Op::Flush | Op::Write) && depth >= 0.5
 }
 
 /// A series that is as slow for its own load as the affected one shares a fault with it.
@@ -73,33 +86,4 @@ pub fn other_io(against: &AgainstBaseline) -> Option<Hypothesis> {
         }
     }
     (best > 0.0).then(|| Hypothesis::inferred(Cause::Interference, Basis::OtherIo, best, evidence))
-}
-
-/// The share of all requests in flight that belong to series of which clearly more was done than usual.
-fn surging_depth_share(against: &AgainstBaseline) -> f64 {
-    let mut surging = 0.0;
-    let mut all = 0.0;
-    for (&series, times) in &against.window.series {
-        let work = against.metric(Metric::Work(series));
-        if work.is_some_and(|work| work.normal.is_some_and(|usual| work.value >= MORE_DONE * usual)) {
-            surging += times.sum_seconds();
-        }
-        all += times.sum_seconds();
-    }
-    surging / all
-}
-
-/// More requests at once, with more done: a slower device alone would get less done.
-pub fn overload(case: &Case) -> Option<Hypothesis> {
-    let against = &case.against;
-    let worst = against.losses.first().filter(|_| !against.is_stalled())?;
-    if worst.has_more_demand || surging_depth_share(against) >= 0.5 {
-        return Some(Hypothesis::inferred(Cause::HostQueueing, Basis::Load, 1.0, Vec::new()));
-    }
-    // A device that was at its limit already does no more when the queue fills. But a fixed rate of
-    // requests to a slower device would look the same.
-    let has_filled = against.episode.coverage(against.episode.raised(Metric::QueueFull)) >= LOAD_THROUGHOUT;
-    (has_filled && worst.throughput >= AS_MUCH).then(|| {
-        Hypothesis::inferred(Cause::HostQueueing, Basis::Load, 1.0, Vec::new()).at_most(Confidence::Possible)
-    })
 }

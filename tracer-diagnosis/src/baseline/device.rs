@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::average::Average;
+use super::capacity::Capacity;
 use super::load::LoadChange;
 use super::normal::{Normal, Reference, Sample};
 use super::users::UsualUsers;
 use crate::measure::{DeviceWindow, Metric, Series};
-use crate::params::baseline::{HELD_SHARE, HELD_TIMES, MAX_NORMALS, PAUSE_MEMORY};
+use crate::params::baseline::{HELD_SHARE, HELD_TIMES, LIKE, MAX_NORMALS, PAUSE_MEMORY};
 
 /// Whether a request that has not ended kept others from being made. Time counts only when a request ends,
 /// so such an interval looks like a lighter load, which would get a normal of its own.
@@ -77,6 +78,9 @@ pub struct Baseline {
     /// For each series, the normal that was used last comes first.
     #[serde(with = "super::pairs")]
     series: BTreeMap<Series, Vec<Normal>>,
+    /// What each series delivered while it was saturated.
+    #[serde(with = "super::pairs", skip_serializing_if = "BTreeMap::is_empty")]
+    saturated: BTreeMap<Series, Normal>,
     #[serde(with = "super::pairs")]
     metrics: BTreeMap<Metric, Usual>,
     #[serde(skip)]
@@ -117,6 +121,24 @@ impl Baseline {
             reference.borrow_stages(&other.reference());
         }
         Some((reference, change))
+    }
+
+    pub fn capacity(&self, series: Series, sample: &Sample) -> Capacity {
+        Capacity::of(self.series.get(&series).map_or(&[], Vec::as_slice), self.saturated.get(&series), sample)
+    }
+
+    pub fn has_been_saturated(&self) -> bool {
+        self.saturated.values().any(Normal::is_established)
+    }
+
+    /// Takes an interval in which a series was saturated. Another size, mix or rate is another maximum.
+    pub fn learn_saturated(&mut self, series: Series, sample: &Sample) {
+        let known = self.saturated.entry(series).or_default();
+        let is_like = sample.load.against(&known.load(), sample.count).is_like_but_for_demand();
+        if !is_like || sample.load.rate > known.load().rate + LIKE {
+            *known = Normal::default();
+        }
+        known.learn(sample);
     }
 
     /// For each series, the normal at which it has spent the most time.

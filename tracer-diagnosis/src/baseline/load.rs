@@ -81,6 +81,16 @@ impl LoadChange {
         self.distance() <= 1.0
     }
 
+    /// Whether the requests and the mix are alike, at whatever rate.
+    pub fn is_like_but_for_demand(self) -> bool {
+        Self { demand: 0.0, ..self }.is_like()
+    }
+
+    /// Whether the device's other series have taken a clearly larger part of its work.
+    pub fn has_more_other_io(self) -> bool {
+        self.mix > LIKE_MIX
+    }
+
     /// Whether clearly more was asked of the series, and more was done.
     pub fn is_more_demand(self) -> bool {
         self.demand > LIKE / 2.0

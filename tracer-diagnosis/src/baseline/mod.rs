@@ -6,6 +6,7 @@
 //! its meaning, and `formats/baselines-v1.json` keeps opening.
 
 mod average;
+mod capacity;
 mod device;
 mod distribution;
 mod load;

@@ -3,7 +3,7 @@
 use std::f64::consts::LN_2;
 
 use enum_map::EnumMap;
-use nvmelag_core::model::{Histogram, Nanos, Stage};
+use nvmelag_core::model::{Histogram, Nanos, Op, Stage};
 use serde::{Deserialize, Serialize};
 
 use super::average::Average;
@@ -11,7 +11,8 @@ use super::distribution::Distribution;
 use super::load::Load;
 use crate::measure::{DeviceWindow, Series, log_typical};
 use crate::params::baseline::{
-    DEVIATION_TO_SIGMA, LEAST_FOR_LONG_TAIL, LEAST_FOR_P99, LEAST_INTERVALS, LEAST_REQUESTS,
+    DEVIATION_TO_SIGMA, KEPT_DEPTH, LEAST_FOR_CURVE, LEAST_FOR_LONG_TAIL, LEAST_FOR_P99, LEAST_INTERVALS,
+    LEAST_REQUESTS, STEADIER, SURELY_KEPT_DEPTH,
 };
 
 /// One series over one window.
@@ -19,6 +20,8 @@ pub struct Sample<'a> {
     pub times: &'a Histogram,
     pub count: u64,
     pub load: Load,
+    /// The logarithm of the writes a second of the other series, and one more.
+    pub other_writes: f64,
     /// The logarithm of its typical latency.
     pub typical: f64,
     /// The mean of each stage in nanoseconds. Only operations have stages, so they are the operation's.
@@ -39,10 +42,13 @@ impl<'a> Sample<'a> {
             size: window.mean_size(series).ln(),
             others: others.ln_1p(),
         };
+        let writes = window.series.iter().filter(|(each, _)| each.op == Op::Write && **each != series);
+        let other_writes =
+            (writes.map(|(_, times)| times.count() as f64).sum::<f64>() / window.seconds()).ln_1p();
         let of_op = window.ops.get(&series.op);
         let stages = EnumMap::from_fn(|stage| Some(of_op?.stages[stage].mean()?.0 as f64));
         let wait = window.waits.get(&series.op).and_then(Histogram::mean).map(|mean| mean.0 as f64);
-        Some(Self { times, count, load, typical: log_typical(times), stages, wait })
+        Some(Self { times, count, load, other_writes, typical: log_typical(times), stages, wait })
     }
 }
 
@@ -50,10 +56,15 @@ impl<'a> Sample<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct Reference {
     pub load: Load,
+    pub other_writes: Option<f64>,
     /// The logarithm of the typical latency.
     pub typical: f64,
     /// How much that varies from one interval to the next, as a standard deviation.
     pub sigma: f64,
+    /// The same of the logarithm of the rate.
+    pub rate_sigma: f64,
+    /// Its depth varies less than its rate: the program waits for each request before it makes the next.
+    pub keeps_depth: bool,
     pub p50: Nanos,
     pub p99: Nanos,
     pub p999: Nanos,
@@ -88,6 +99,8 @@ pub struct Normal {
     depth: Average,
     size: Average,
     others: Average,
+    #[serde(skip_serializing_if = "Average::is_empty")]
+    other_writes: Average,
     typical: Average,
     p99: Average,
     /// In the order of [`Stage`].
@@ -97,6 +110,10 @@ pub struct Normal {
     /// The short memory.
     recent_typical: Average,
     deviation: Average,
+    #[serde(skip_serializing_if = "Average::is_empty")]
+    rate_deviation: Average,
+    #[serde(skip_serializing_if = "Average::is_empty")]
+    depth_deviation: Average,
     times: Distribution,
 }
 
@@ -129,10 +146,15 @@ impl Normal {
     pub fn learn(&mut self, sample: &Sample) {
         self.intervals = self.intervals.saturating_add(1);
         self.requests = self.requests.saturating_add(sample.count);
+        if let Some((rate, depth)) = self.rate.get().zip(self.depth.get()) {
+            self.rate_deviation.add((sample.load.rate - rate).abs());
+            self.depth_deviation.add((sample.load.depth - depth).abs());
+        }
         self.rate.add_slowly(sample.load.rate);
         self.depth.add_slowly(sample.load.depth);
         self.size.add_slowly(sample.load.size);
         self.others.add_slowly(sample.load.others);
+        self.other_writes.add_slowly(sample.other_writes);
         self.typical.add_slowly(sample.typical);
         for (average, mean) in self.stages.iter_mut().zip(sample.stages.values()) {
             if let Some(mean) = mean {
@@ -152,6 +174,16 @@ impl Normal {
         }
     }
 
+    fn keeps_depth(&self) -> bool {
+        let Some((of_depth, of_rate)) = self.depth_deviation.get().zip(self.rate_deviation.get()) else {
+            return false;
+        };
+        let depth = self.depth.value().exp();
+        self.intervals >= LEAST_FOR_CURVE
+            && (depth >= KEPT_DEPTH && of_depth < STEADIER * of_rate
+                || depth >= SURELY_KEPT_DEPTH && of_depth <= of_rate)
+    }
+
     /// Each memory rules as long as the other is within a factor of two of it, or above it.
     pub fn reference(&self) -> Reference {
         let typical = self.typical.value().min(self.recent_typical.value() + LN_2);
@@ -161,8 +193,11 @@ impl Normal {
         let crept = (typical - self.recent_typical.value()).min(0.0);
         Reference {
             load: self.load(),
+            other_writes: self.other_writes.get(),
             typical,
             sigma: self.deviation.value() * DEVIATION_TO_SIGMA,
+            rate_sigma: self.rate_deviation.value() * DEVIATION_TO_SIGMA,
+            keeps_depth: self.keeps_depth(),
             p50: self.times.exceeded_by(0.5).times(crept.exp()),
             p99: recent_p99.min(long_p99),
             p999: self.times.exceeded_by(0.001),

@@ -9,12 +9,14 @@ use std::f64::consts::LN_2;
 
 use nvmelag_core::model::Op;
 
-use crate::baseline::{Reference, Sample};
+use super::judged::JudgedSeries;
+use crate::baseline::Reference;
+use crate::params::baseline::LEAST_FOR_P99;
 use crate::params::detect::{
-    ALARM, ASSUMED_CALM, FULL_COUNT, IDLE_LOSS, LEAST_SHIFT, LEAST_TENANT_SLOWDOWN, MOST_GAIN_OF_FEW,
-    MOST_SHIFT, MOST_TENANT_GAIN, NEAR_ALARM, RARE, RARITY_MEMORY, REQUESTS_PER_SLOW_SECOND,
-    REQUESTS_TO_ALARM, SHIFT_SIGMAS, SHIFT_TO_ALARM, SIGMAS_TO_ALARM, SURE_SHIFT, TAIL_PATIENCE, TAIL_TESTS,
-    YOUNG_NORMAL_DOUBT,
+    ALARM, ASSUMED_CALM, FULL_COUNT, HELD, HELD_GAIN, HELD_LOSS, HELD_TIMES_P99, IDLE_LOSS, LEAST_SHIFT,
+    LEAST_TENANT_SLOWDOWN, MORE_WRITES, MOST_GAIN_OF_FEW, MOST_SHIFT, MOST_TENANT_GAIN, NEAR_ALARM, RARE,
+    RARITY_MEMORY, REQUESTS_PER_SLOW_SECOND, REQUESTS_TO_ALARM, SHIFT_SIGMAS, SHIFT_TO_ALARM, SURE_SHIFT,
+    TAIL_PATIENCE, TAIL_TESTS, VARIANCES_TO_ALARM, YOUNG_NORMAL_DOUBT,
 };
 
 /// One cumulative sum.
@@ -84,6 +86,8 @@ pub struct Reading {
     pub is_shifted: bool,
     /// That test was of the tenants' slowdown, beside the totals.
     pub is_tenant_slowdown: bool,
+    /// The device had far more writes than at its normal.
+    pub has_more_writes: bool,
     /// It was so close to normal that it rules out what it shares with others.
     pub is_clearly_fine: bool,
 }
@@ -110,6 +114,8 @@ pub struct ExpectedLatency {
 pub struct Detector {
     shift: Sum,
     tenant_slowdown: Sum,
+    /// Of single requests that all but stalled.
+    held: Sum,
     tails: [(Sum, Rarity); TAIL_TESTS.len()],
 }
 
@@ -123,15 +129,8 @@ pub fn leeway(op: Op) -> f64 {
 }
 
 impl Detector {
-    /// `tenant_slowdown` is the logarithm of the rise in the tenants' latency that their load does not explain.
-    pub fn observe(
-        &mut self,
-        sample: &Sample,
-        typical: &ExpectedLatency,
-        tail: &ExpectedLatency,
-        tenant_slowdown: f64,
-        is_newly_paused: bool,
-    ) -> Reading {
+    pub fn observe(&mut self, judged: &JudgedSeries, is_newly_paused: bool) -> Reading {
+        let JudgedSeries { ref sample, ref typical, ref tail, tenant_slowdown, .. } = *judged;
         let mut reading = Reading::default();
         let count = sample.count as f64;
         let ExpectedLatency { normal, allowance } = typical;
@@ -142,7 +141,7 @@ impl Detector {
         let doubt = YOUNG_NORMAL_DOUBT / (normal.intervals as f64).sqrt();
         let least = (SHIFT_SIGMAS * sigma).clamp(LEAST_SHIFT, SURE_SHIFT) + doubt;
         let excess = (shift - allowance).min(MOST_SHIFT) - least;
-        let full_gain = excess / SHIFT_TO_ALARM.max(SIGMAS_TO_ALARM * sigma);
+        let full_gain = excess / SHIFT_TO_ALARM.max(VARIANCES_TO_ALARM * sigma * sigma);
         let mut gain = (count / FULL_COUNT).min(1.0) * full_gain;
         if gain > 0.0 {
             let filled = sample.load.depth.exp().min(1.0);
@@ -181,12 +180,20 @@ impl Detector {
             rarity.note(gain > 0.0, sum);
             reading.note(gain, sum);
         }
+        let limit = tail.normal.p99.times(HELD_TIMES_P99 * tail.allowance.exp()).max(HELD);
+        let is_held = tail.normal.requests >= LEAST_FOR_P99 && sample.times.count_above(limit) > 0;
+        let gain = if is_held { HELD_GAIN } else { -HELD_LOSS };
+        self.held.add(gain);
+        reading.note(gain, &self.held);
+
+        reading.has_more_writes =
+            normal.other_writes.is_some_and(|usual| sample.other_writes >= usual + MORE_WRITES);
         reading.is_clearly_fine = !reading.is_raised && shift < LEAST_SHIFT / 2.0 + normal.sigma;
         reading
     }
 
     fn sums(&mut self) -> impl Iterator<Item = &mut Sum> {
-        [&mut self.shift, &mut self.tenant_slowdown]
+        [&mut self.shift, &mut self.tenant_slowdown, &mut self.held]
             .into_iter()
             .chain(self.tails.iter_mut().map(|(sum, _)| sum))
     }
@@ -219,6 +226,6 @@ impl Detector {
         self.tails
             .iter()
             .map(|(sum, _)| sum.age)
-            .fold(self.shift.age.max(self.tenant_slowdown.age), usize::max)
+            .fold(self.shift.age.max(self.tenant_slowdown.age).max(self.held.age), usize::max)
     }
 }

@@ -6,11 +6,41 @@ use jiff::Timestamp;
 use nvmelag_core::model::{Histogram, Merge, Nanos};
 
 use super::admin::AdminCommand;
+use super::detector::Reading;
+use super::faults::Faults;
+use super::harm::{MeanSlowdown, Slowdown};
 use crate::baseline::{Reference, UsualMetrics};
 use crate::measure::{DeviceWindow, Flow, Metric, Series, is_stall};
 use crate::params::detect::{
-    AFTER_ADMIN_COMMAND, AROUND_A_STALL, CALM_TO_END, LONGEST_GAP, ONSET_INTERVALS, RAISED,
+    AFTER_ADMIN_COMMAND, AROUND_A_STALL, BETWEEN_SPELLS, CALM_TO_END, LONGEST_GAP, MOSTLY_SATURATED,
+    ONSET_INTERVALS, RAISED,
 };
+use crate::time::Onsets;
+
+/// One interval of a device, with what was wrong in it. That may be nothing.
+#[derive(Clone)]
+pub struct TroubledInterval {
+    pub window: DeviceWindow,
+    /// The series that looked slow.
+    pub raised: Vec<(Series, Reference, Reading)>,
+    pub faults: Faults,
+    pub slowdown: Slowdown,
+    /// The slowdown up to here deserves a warning.
+    pub is_harmful: bool,
+    pub saturated: Option<Series>,
+}
+
+impl TroubledInterval {
+    /// Whether it had a stall, a lost path or errors.
+    pub fn has_fault(&self) -> bool {
+        self.faults.is_stopped || self.faults.has_errors
+    }
+
+    /// The series that were in alarm, or that stood still.
+    pub fn degraded(&self) -> impl Iterator<Item = &(Series, Reference, Reading)> {
+        self.raised.iter().filter(|(.., reading)| reading.degraded_for.is_some() || self.faults.is_stopped)
+    }
+}
 
 /// A series that was slower than its normal.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +48,8 @@ pub struct DegradedSeries {
     pub normal: Reference,
     /// In how many intervals its test was in alarm.
     pub intervals: u32,
+    /// In how many of those the device had far more writes than at that normal.
+    pub with_more_writes: u32,
     /// Most of its requests were slower, and not only a tail.
     pub is_shifted: bool,
     /// Its tenants slowed more than its totals show.
@@ -43,6 +75,17 @@ pub struct Episode {
     pub missed_objective: Option<Nanos>,
     /// The one with which it began.
     pub admin_command: Option<AdminCommand>,
+    pub slowdown: MeanSlowdown,
+    /// It was large and lasting enough for a warning.
+    pub is_harmful: bool,
+    /// It had a stall, a lost path or errors.
+    pub has_faults: bool,
+    /// It began as a step up from a milder episode.
+    pub is_step: bool,
+    /// The starts of its spells, between which the device was calm. One that resumes after a step has not begun anew.
+    pub spells: Onsets,
+    /// In how many intervals each series was saturated.
+    saturated: BTreeMap<Series, u32>,
     raised: BTreeMap<Metric, Presence>,
     surged: BTreeMap<Flow, Presence>,
     /// The time of each interval's quickest request.
@@ -65,6 +108,12 @@ impl Episode {
             usual,
             missed_objective: None,
             admin_command: None,
+            slowdown: MeanSlowdown::default(),
+            is_harmful: false,
+            has_faults: false,
+            is_step: false,
+            spells: Onsets::once(),
+            saturated: BTreeMap::new(),
             raised: BTreeMap::new(),
             surged: BTreeMap::new(),
             quickest: Histogram::default(),
@@ -72,7 +121,52 @@ impl Episode {
         }
     }
 
-    pub fn add(&mut self, window: &DeviceWindow) {
+    /// The episode that begins where this one is cut.
+    pub fn followed_by(&self, first: &DeviceWindow, is_step: bool) -> Self {
+        let spells = if is_step { Onsets::once() } else { Onsets::default() };
+        Self { is_step, spells, ..Self::new(first, self.usual.clone()) }
+    }
+
+    pub fn add_troubled(&mut self, interval: &TroubledInterval) {
+        let window = &interval.window;
+        if self.window.intervals > 0
+            && Nanos::between(self.window.end, window.start) >= window.length.times(BETWEEN_SPELLS)
+        {
+            self.spells.append(&Onsets::once(), Nanos::between(self.start, window.start));
+        }
+        self.add(window);
+        for &(series, normal, reading) in interval.degraded() {
+            let new = DegradedSeries {
+                normal,
+                intervals: 0,
+                with_more_writes: 0,
+                is_shifted: false,
+                is_tenant_slowdown: false,
+            };
+            let degraded = self.degraded.entry(series).or_insert(new);
+            degraded.intervals += 1;
+            degraded.with_more_writes += u32::from(reading.has_more_writes);
+            degraded.is_shifted |= reading.is_shifted;
+            degraded.is_tenant_slowdown |= reading.is_tenant_slowdown;
+        }
+        if let Some(series) = interval.saturated {
+            *self.saturated.entry(series).or_default() += 1;
+        }
+        self.slowdown.add(interval.slowdown);
+        self.is_harmful |= interval.is_harmful;
+        self.has_faults |= interval.has_fault();
+        self.missed_objective = self.missed_objective.or(interval.faults.missed_objective);
+    }
+
+    /// The series that kept the device saturated, if it was so for most of the episode.
+    pub fn saturated_series(&self) -> Option<Series> {
+        let intervals = self.saturated.values().sum();
+        let is_mostly = self.coverage(Presence { intervals, is_from_onset: false }) >= MOSTLY_SATURATED;
+        let busiest = self.saturated.iter().max_by_key(|(_, intervals)| **intervals);
+        busiest.filter(|_| is_mostly).map(|(&series, _)| series)
+    }
+
+    fn add(&mut self, window: &DeviceWindow) {
         let is_onset = self.window.intervals < ONSET_INTERVALS;
         let note = |presence: &mut Presence| {
             presence.intervals += 1;

@@ -9,11 +9,19 @@ use nvmelag_core::model::Op;
 
 use crate::baseline::{Reference, Sample, UsualUsers};
 use crate::measure::{DeviceWindow, DiskTimes, Series, WaitFor, class_of_mean, is_stall, wait_for};
-use crate::params::detect::{BACKED_UP_BONUS, CROWDS, FROZEN};
+use crate::params::detect::{BACKED_UP_BONUS, CROWDS, FROZEN, FULL_RATE};
 use crate::params::measure::LEAST_WAIT;
 
+/// How much the worst-off of a series' steady users has slowed.
+#[derive(Clone, Copy, Default)]
+pub struct CrowdedOut {
+    pub of_any: f64,
+    /// Of those that make enough requests to be harmed by it.
+    pub of_busy: f64,
+}
+
 /// For each series, how much the worst-off of its steady users has slowed while others surge.
-pub fn crowded_out(window: &DeviceWindow, usual: &UsualUsers) -> BTreeMap<Series, f64> {
+pub fn crowded_out(window: &DeviceWindow, usual: &UsualUsers) -> BTreeMap<Series, CrowdedOut> {
     let mut shifts = BTreeMap::new();
     let surge = usual.surge(&window.users, window.seconds());
     let Some(surge) = surge.filter(|surge| surge.depth_share >= CROWDS) else { return shifts };
@@ -25,8 +33,12 @@ pub fn crowded_out(window: &DeviceWindow, usual: &UsualUsers) -> BTreeMap<Series
     {
         let Some(normal) = usual.mean(flow, used) else { continue };
         let series = Series { op: flow.1, size: class_of_mean(used.bytes, used.count) };
-        let worst = shifts.entry(series).or_insert(0.0);
-        *worst = (used.mean().share_of(normal).ln() + bonus).max(*worst);
+        let worst: &mut CrowdedOut = shifts.entry(series).or_default();
+        let shift = used.mean().share_of(normal).ln();
+        worst.of_any = worst.of_any.max(shift + bonus);
+        if used.count as f64 * used.mean().seconds().max(1.0 / FULL_RATE) >= window.seconds() / 2.0 {
+            worst.of_busy = worst.of_busy.max(shift);
+        }
     }
     shifts
 }

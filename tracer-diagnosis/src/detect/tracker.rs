@@ -1,34 +1,28 @@
 //! Follows one device, and cuts its time into calm stretches and episodes.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::f64::consts::LN_2;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use nvmelag_core::model::{AWAIT_RECOVERY, Device, Nanos, Reason};
 
 use super::admin::AdminCommands;
-use super::detector::{Detector, ExpectedLatency, Reading, leeway};
-use super::episode::{DegradedSeries, Episode};
-use super::faults::{FaultDetector, Faults};
+use super::detector::{Detector, Reading};
+use super::episode::{Episode, TroubledInterval};
+use super::faults::FaultDetector;
+use super::harm::{Harm, Slowdown};
+use super::judged::{JudgedSeries, judged};
 use super::queues::QueueTotals;
 use super::recovery::Recovery;
-use super::tenant_slowdown;
-use crate::baseline::{Baseline, Identity, LoadChange, Reference, Sample};
+use super::saturation::{SaturationTest, utilization};
+use super::step::StepFinder;
+use crate::baseline::{Baseline, Identity, Reference};
 use crate::measure::{DeviceWindow, Metric, Series, is_stall};
-use crate::params::baseline::LEAST_FOR_P99;
 use crate::params::detect::{
     CUT_OFF_WITHIN, IDLE_AFTER, MAX_UNDECIDED, NEW_NORMAL_AFTER, NOTABLE_PAUSE, VISIBLE_SHIFT, VISIBLE_TAIL,
 };
 use crate::time::{RecentSpans, TimeSpan};
 use crate::topology::{Delay, DeviceHealth};
-
-/// An interval with the series that looked slow in it.
-#[derive(Clone)]
-struct Undecided {
-    window: DeviceWindow,
-    raised: Vec<(Series, Reference, Reading)>,
-}
 
 /// All that diagnosis remembers of one device.
 #[derive(Clone)]
@@ -56,11 +50,14 @@ pub struct Tracker {
     was_reachable: bool,
     detectors: BTreeMap<Series, Detector>,
     faults: FaultDetector,
+    saturation: SaturationTest,
+    harm: Harm,
+    steps: StepFinder,
     /// From an episode's start until the device is seen to be well, or the wait for that runs out.
     recovery: Option<Recovery>,
     admin_commands: AdminCommands,
     /// Learning these at once would teach the baseline the first seconds of each fault.
-    undecided: VecDeque<Undecided>,
+    undecided: VecDeque<TroubledInterval>,
 }
 
 impl Tracker {
@@ -82,6 +79,9 @@ impl Tracker {
             was_reachable: false,
             detectors: BTreeMap::new(),
             faults: FaultDetector::default(),
+            saturation: SaturationTest::default(),
+            harm: Harm::default(),
+            steps: StepFinder::default(),
             recovery: None,
             admin_commands: AdminCommands::default(),
             undecided: VecDeque::new(),
@@ -119,7 +119,20 @@ impl Tracker {
         // Commands that do not arrive leave no other trace.
         let was_busy = self.episode.is_some() || silence.is_some_and(|silence| silence <= CUT_OFF_WITHIN);
         faults.is_stopped |= self.is_target && was_busy && window.is_in_storm() && window.series.is_empty();
-        let readings = self.judge(&window);
+        let mut judged = judged(&window, &self.baseline);
+        let so_far = self.episode.as_ref().and_then(Episode::saturated_series);
+        let saturated = self.saturation.observe(&judged, &self.baseline, so_far);
+        if let Some(saturated) = saturated {
+            saturated.withdraw_allowance(&mut judged);
+        }
+        let readings = self.read(&window, &judged);
+        let slowdown = Slowdown::of(&judged, saturated, window.seconds());
+        let is_harmful = self.harm.add(slowdown, window.seconds());
+        let saturated = saturated.map(|saturated| saturated.series);
+        if let Some(each) = judged.iter().find(|each| Some(each.series) == saturated && saturated == so_far) {
+            self.baseline.learn_saturated(each.series, &each.sample);
+        }
+        self.utilization = utilization(&window, &self.baseline);
         let degraded_for = readings.iter().filter_map(|(.., reading)| reading.degraded_for).max();
         let is_fine = !readings.is_empty() && readings.iter().all(|(.., reading)| reading.is_clearly_fine);
         if is_fine && !faults.any() {
@@ -130,12 +143,12 @@ impl Tracker {
             .into_iter()
             .filter(|(series, _, reading)| reading.is_raised || is_slow_request(series))
             .collect();
-        let newest = Undecided { window, raised };
+        let newest = TroubledInterval { window, raised, faults, slowdown, is_harmful, saturated };
 
+        let mut before_step = None;
         if faults.any() || degraded_for.is_some() {
             self.recovery.get_or_insert_default().interrupt(self.episode.is_none());
-            self.undecided.push_back(newest);
-            self.extend_episode(degraded_for.unwrap_or(1), faults);
+            before_step = self.extend_episode(newest, degraded_for.unwrap_or(1));
         } else {
             self.note_calm(&newest);
             self.undecided.push_back(newest);
@@ -145,10 +158,10 @@ impl Tracker {
             let suspicion = self.detectors.values().map(Detector::suspicion).max().unwrap_or(0);
             self.learn_all_but(suspicion.min(MAX_UNDECIDED));
         }
-        (closed, reason)
+        (before_step.or(closed), reason)
     }
 
-    fn note_calm(&mut self, newest: &Undecided) {
+    fn note_calm(&mut self, newest: &TroubledInterval) {
         let Some(recovery) = &mut self.recovery else { return };
         if let Some(episode) = &mut self.episode {
             if episode.calm == 0 {
@@ -166,10 +179,13 @@ impl Tracker {
             .chain(self.device.member_of.as_deref())
     }
 
-    /// Whether it is in an episode, or the last interval has brought it near to one.
+    /// Whether it is in an episode, or the last interval has brought it near to one. Lasting saturation is none.
     pub fn is_troubled(&self) -> bool {
         let mut raised = self.undecided.back().into_iter().flat_map(|last| &last.raised);
-        self.episode.is_some() || raised.any(|(series, ..)| self.detectors[series].is_near_alarm())
+        let is_only_busy =
+            |episode: &Episode| episode.length() >= IDLE_AFTER && episode.saturated_series().is_some();
+        self.episode.as_ref().is_some_and(|episode| !is_only_busy(episode))
+            || raised.any(|(series, ..)| self.detectors[series].is_near_alarm())
     }
 
     /// `None` without a baseline.
@@ -195,51 +211,32 @@ impl Tracker {
         self.busy.is_some_and(|(_, last)| Nanos::between(last, now) < AWAIT_RECOVERY)
     }
 
-    /// A reading of each series that has a normal.
-    fn judge(&mut self, window: &DeviceWindow) -> Vec<(Series, Reference, Reading)> {
-        for &series in window.series.keys() {
-            self.detectors.entry(series).or_default();
-        }
+    /// A reading of each series that is judged.
+    fn read(&mut self, window: &DeviceWindow, judged: &[JudgedSeries]) -> Vec<(Series, Reference, Reading)> {
         let is_newly_paused = window.pause.iter().any(|(&place, pause)| {
             window
                 .paused_share(pause)
                 .is_some_and(|share| share >= self.baseline.usual(Metric::Paused(place)) + NOTABLE_PAUSE)
         });
-        let crowded_out = tenant_slowdown::crowded_out(window, &self.baseline.users);
-        let mut readings = Vec::new();
-        for (&series, detector) in &mut self.detectors {
-            let sample = Sample::of(window, series);
-            let reference = sample.as_ref().and_then(|sample| self.baseline.reference(series, sample));
-            let Some((sample, reference)) = sample.zip(reference) else {
+        for (series, detector) in &mut self.detectors {
+            if !judged.iter().any(|each| each.series == *series) {
                 detector.pass();
-                continue;
-            };
-            // A target's sizes are only each initiator's mean.
-            let leeway = if self.is_target { LN_2 } else { leeway(series.op) };
-            let expected = |(normal, change): (Reference, LoadChange)| ExpectedLatency {
-                normal,
-                allowance: change.allowance() + leeway,
-            };
-            let typical = expected(reference);
-            let ExpectedLatency { normal, allowance } = typical;
-            let tail = if normal.requests >= LEAST_FOR_P99 {
-                typical
-            } else {
-                self.baseline.tail_reference(series, &sample).map_or(typical, expected)
-            };
-            let waited = tenant_slowdown::longer_wait(window, series, &sample, &normal)
-                .map_or(0.0, |shift| shift - allowance);
-            let tenant_slowdown = waited.max(crowded_out.get(&series).copied().unwrap_or(0.0));
-            let reading = detector.observe(&sample, &typical, &tail, tenant_slowdown, is_newly_paused);
-            readings.push((series, normal, reading));
+            }
         }
-        self.is_judged |= !readings.is_empty();
-        readings
+        self.is_judged |= !judged.is_empty();
+        let read = |each: &JudgedSeries| {
+            (
+                each.series,
+                each.normal,
+                self.detectors.entry(each.series).or_default().observe(each, is_newly_paused),
+            )
+        };
+        judged.iter().map(read).collect()
     }
 
     fn learn_all_but(&mut self, newest: usize) {
         let settled = self.undecided.len().saturating_sub(newest);
-        for Undecided { window, raised } in self.undecided.drain(..settled) {
+        for TroubledInterval { window, raised, .. } in self.undecided.drain(..settled) {
             // A few requests that are still slow must not become the normal of their light load.
             let is_awaited = |series| self.recovery.as_ref().is_some_and(|recovery| recovery.awaits(series));
             if !raised.iter().any(|(series, ..)| is_awaited(*series)) {
@@ -248,41 +245,42 @@ impl Tracker {
         }
     }
 
-    /// Adds the newest interval, and those of the last `intervals` that led up to it.
-    fn extend_episode(&mut self, intervals: usize, faults: Faults) {
-        if self.episode.is_none() {
-            self.learn_all_but(intervals);
-        }
-        let Some(newest) = self.undecided.pop_back() else { return };
-        let degraded =
-            newest.raised.iter().filter(|(.., reading)| reading.degraded_for.is_some() || faults.is_stopped);
-        let degraded: Vec<_> = degraded.copied().collect();
-        let led_up = |earlier: &Undecided| {
-            earlier.raised.iter().any(|(raised, ..)| degraded.iter().any(|(series, ..)| series == raised))
-        };
-        let troubled: Vec<Undecided> = self.undecided.drain(..).filter(led_up).chain([newest]).collect();
-
+    /// Adds the newest interval, and those of the last `intervals` that led up to it. Gives the episode that a
+    /// step has closed.
+    fn extend_episode(&mut self, newest: TroubledInterval, intervals: usize) -> Option<Episode> {
         let is_new = self.episode.is_none();
-        let episode = self
-            .episode
-            .get_or_insert_with(|| Episode::new(&troubled[0].window, self.baseline.usual_metrics()));
-        for Undecided { window, .. } in &troubled {
-            episode.add(window);
+        if is_new {
+            self.learn_all_but(intervals - 1);
+            self.steps = StepFinder::default();
+        }
+        let is_stopped = newest.faults.is_stopped;
+        let led_up = |earlier: &TroubledInterval| {
+            earlier.raised.iter().any(|(raised, ..)| newest.degraded().any(|(series, ..)| series == raised))
+        };
+        let earlier: Vec<TroubledInterval> = self.undecided.drain(..).filter(led_up).collect();
+        let first = &earlier.first().unwrap_or(&newest).window;
+        let episode = self.episode.get_or_insert_with(|| Episode::new(first, self.baseline.usual_metrics()));
+        let mut before_step = None;
+        for each in earlier.iter().chain([&newest]) {
+            match before_step.is_none().then(|| self.steps.observe(episode, each)).flatten() {
+                Some((before, after)) => {
+                    // What led up to the step is no trouble, unless it was one by itself.
+                    before_step = Some(before).filter(|before| !before.degraded.is_empty());
+                    *episode = after;
+                    if before_step.as_ref().is_some_and(|before| before.is_step) {
+                        self.harm = Harm::default();
+                    }
+                }
+                None => episode.add_troubled(each),
+            }
         }
         if is_new {
             episode.admin_command = self.admin_commands.at_onset(episode.start);
         }
-        if self.spike_since.is_some() || !faults.is_stopped {
+        if self.spike_since.is_some() || !is_stopped {
             self.spike_since = Some(self.spike_since.map_or(episode.start, |since| since.min(episode.start)));
         }
-        for (series, normal, reading) in degraded {
-            let new = DegradedSeries { normal, intervals: 0, is_shifted: false, is_tenant_slowdown: false };
-            let degraded = episode.degraded.entry(series).or_insert(new);
-            degraded.intervals += 1;
-            degraded.is_shifted |= reading.is_shifted;
-            degraded.is_tenant_slowdown |= reading.is_tenant_slowdown;
-        }
-        episode.missed_objective = episode.missed_objective.or(faults.missed_objective);
+        before_step
     }
 
     fn end_what_is_due(&mut self) -> (Option<Episode>, Option<Reason>) {

@@ -10,7 +10,7 @@ use super::evidence::{BackingLayer, Evidence, Recurrence, Symptom};
 use super::far_end::{TargetEndpoint, Unjoined};
 use super::healthy_peers::HealthyPeers;
 use super::shares::CauseShare;
-use crate::time::TimeSpan;
+use crate::time::{Onsets, TimeSpan};
 use crate::topology::{Delay, HostId};
 
 /// The fabric or the target, and how sure that is.
@@ -18,6 +18,7 @@ pub type SideVerdict = (Cause, Confidence);
 
 /// What one device went through, and what its own figures say about why.
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct HostFinding {
     pub host: HostId,
     /// A subsystem that the host serves has its NQN as its name.
@@ -40,6 +41,11 @@ pub struct HostFinding {
     /// What its host blamed, for a [`Symptom::Reported`]. Other findings have the evidence instead.
     pub(crate) reported_culprit: Option<Culprit>,
     pub(crate) delay: Delay,
+    /// How many times slower than its load explains the device was, on average.
+    pub(crate) slowdown: Option<f64>,
+    pub(crate) onsets: Onsets,
+    /// It began as a step up from a milder trouble.
+    pub(crate) is_step: bool,
     pub(crate) healthy_peers: HealthyPeers,
     /// Which of the fabric and the target the path's own timing points to.
     pub(crate) side: Option<SideVerdict>,
@@ -69,6 +75,9 @@ impl HostFinding {
             causes,
             reported_culprit: None,
             delay: Delay::default(),
+            slowdown: None,
+            onsets: Onsets::once(),
+            is_step: false,
             healthy_peers: HealthyPeers::default(),
             side: None,
         }

@@ -1,6 +1,6 @@
 //! Whether two devices' troubles are one: they must come together, and share something that could cause both.
 
-use nvmelag_core::model::{Cause, Confidence, Device, Nanos};
+use nvmelag_core::model::{Cause, Confidence, Device, Nanos, Severity};
 
 use crate::attribute::location;
 use crate::finding::{BackingLayer, HostFinding, Symptom, share_a_port};
@@ -43,9 +43,11 @@ fn follows_failover(down: &HostFinding, other: &HostFinding) -> bool {
         Cause::FabricLoss | Cause::FabricOrTarget if matches!(other.symptom, Symptom::Stall { .. }) => {
             is_connected
         }
-        Cause::FabricOrTarget | Cause::HostQueueing | Cause::IoErrors | Cause::Throttled => {
-            a.head() == b.head()
-        }
+        Cause::FabricOrTarget
+        | Cause::HostQueueing
+        | Cause::Saturated
+        | Cause::IoErrors
+        | Cause::Throttled => a.head() == b.head(),
         _ => false,
     };
     shares && overlap(down, other) && begin_within(down, other, FAILOVER_SPREAD)
@@ -98,7 +100,8 @@ fn share_a_cause(a: &HostFinding, b: &HostFinding) -> bool {
                 _ => share_a_port(first, second) || share_a_target(first, second),
             }
         }
-        (Cause::Target, Cause::Target) | (Cause::Interference, Cause::Interference | Cause::HostQueueing)
+        (Cause::Target, Cause::Target)
+        | (Cause::Interference, Cause::Interference | Cause::HostQueueing | Cause::Saturated)
             if a.is_target && b.is_target =>
         {
             may_share_a_disk(a, b)
@@ -112,7 +115,7 @@ fn share_a_cause(a: &HostFinding, b: &HostFinding) -> bool {
         (Cause::HostDriver, Cause::HostDriver) | (Cause::HostCompletion, Cause::HostCompletion) => true,
         (Cause::HostQueueing, Cause::HostQueueing) => begin_within(a, b, SLACK) && !a.symptom.is_standing(),
         // The namespace that causes interference is often past its own knee.
-        (Cause::Interference, Cause::HostQueueing) => share_a_controller(first, second),
+        (Cause::Interference, Cause::HostQueueing | Cause::Saturated) => share_a_controller(first, second),
         (x, y) => x == y && share_a_controller(first, second),
     }
 }
@@ -136,6 +139,12 @@ pub fn are_one(a: &HostFinding, b: &HostFinding) -> bool {
     }
     if first.limited().is_some() || second.limited().is_some() {
         return first.limited() == second.limited() && overlap(a, b);
+    }
+    // `recur` has kept apart a mild pattern and a new fault on top of it.
+    let is_mild =
+        |each: &HostFinding| each.severity == Severity::Info && matches!(each.symptom, Symptom::Slower(_));
+    if a.device == b.device && a.cause() == b.cause() && (is_mild(a) || is_mild(b)) {
+        return false;
     }
     let has_dm = a.device.is_dm_multipath() || b.device.is_dm_multipath();
     if has_dm && a.device.head() == b.device.head() {

@@ -24,6 +24,7 @@ use crate::finding::HostFinding;
 use crate::topology::{HostId, Topology};
 
 pub use self::model::Incident;
+pub(crate) use self::recur::forget;
 pub use crate::attribute::Location;
 
 /// A storm that hurts threatens the whole fabric, and a lost path all redundancy. The rest go by the time

@@ -161,6 +161,11 @@ impl DeviceWindow {
         self.series.values().map(Histogram::count).fold(0, u64::saturating_add)
     }
 
+    /// Their mean number in flight.
+    pub fn depth(&self) -> f64 {
+        self.series.values().map(Histogram::sum_seconds).sum::<f64>() / self.seconds()
+    }
+
     /// Signs of lost packets on this path.
     pub fn loss(&self) -> u64 {
         let signs = [Counter::TcpRetransmits, Counter::SequenceErrors, Counter::Retransmits];

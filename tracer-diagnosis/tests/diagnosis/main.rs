@@ -1,4 +1,4 @@
-//! The judge of diagnosis: synthetic cases, and recordings of real faults, scored against their labels.
+//! The judge of diagnosis: synthetic cases, recordings of real faults and of real drives, scored against their labels.
 //!
 //! The cases and labels are model-made. `docs/diagnosis-benchmark.md` gives the method and its limits.
 
@@ -9,7 +9,9 @@ mod host;
 mod kinds;
 mod label;
 mod options;
+mod patterns;
 mod random;
+mod real;
 mod recorded;
 mod score;
 mod synthetic;
@@ -60,4 +62,13 @@ fn the_cluster_set() {
 #[ignore = "needs the lab's recordings: run `cargo xtask bench diagnosis-lab`"]
 fn the_recorded_set() {
     assert_reaches_the_bars(&recorded::run(&Options::from_environment()));
+}
+
+#[test]
+#[ignore = "needs recordings of real drives: run `cargo xtask bench diagnosis-real --real FOLDER`"]
+fn the_real_set() {
+    let options = Options::from_environment();
+    let score = real::run(&options.real_folders, &options);
+    println!("\n{score}");
+    assert!(score.shortfalls().is_empty(), "diagnosis falls short:\n  {}", score.shortfalls().join("\n  "));
 }

@@ -19,6 +19,10 @@ pub struct Options {
     pub write_to: Option<PathBuf>,
     /// The folder of the lab's recordings.
     pub recordings: PathBuf,
+    /// The folders of the real set.
+    pub real_folders: Vec<PathBuf>,
+    /// Leave out the real sources that are held out from tuning.
+    pub is_tuning: bool,
 }
 
 const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
@@ -46,6 +50,8 @@ impl Options {
             lists_misses: true,
             write_to: None,
             recordings: PathBuf::new(),
+            real_folders: Vec::new(),
+            is_tuning: false,
         }
     }
 
@@ -60,6 +66,12 @@ impl Options {
             lists_misses: env::var_os("DIAGNOSIS_MISSES").is_some(),
             write_to: env::var_os("DIAGNOSIS_WRITE").map(in_checkout),
             recordings: in_checkout(env::var_os("DIAGNOSIS_RECORDINGS").unwrap_or(LAB_RECORDINGS.into())),
+            real_folders: env::var_os("DIAGNOSIS_REAL")
+                .iter()
+                .flat_map(env::split_paths)
+                .map(in_checkout)
+                .collect(),
+            is_tuning: env::var_os("DIAGNOSIS_TUNING").is_some(),
         }
     }
 

@@ -67,7 +67,7 @@ pub struct Ratio {
 }
 
 impl Ratio {
-    fn count(&mut self, is_part: bool) {
+    pub fn count(&mut self, is_part: bool) {
         self.part += u32::from(is_part);
         self.whole += 1;
     }

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use nvmelag_core::model::{Interval, Nanos, Neighbour, Reason};
+use nvmelag_core::model::{Interval, Nanos, Neighbour, Reason, Severity};
 
 use crate::attribute::{Limits, LostPaths, StandingWaits, assess, full_queue, slow_queue, slower_than_peers};
 use crate::baseline::{Baselines, Identity};
 use crate::detect::{Episode, Storm, Storms, SwitchCounters, Tracker, look_ahead};
-use crate::finding::{HostFinding, Symptom};
-use crate::incident::{Incident, diagnose};
+use crate::finding::{HostFinding, Rise, Symptom};
+use crate::incident::{Incident, diagnose, forget};
 use crate::measure::{DeviceWindow, Exports, MonotonicClock, Subject, windows};
-use crate::params::host::{MAX_EPISODES, WITHIN_EPISODE};
+use crate::params::host::{MAX_EPISODES, SMALL_DELAY, SMALL_LENGTH, SMALL_RISE, WITHIN_EPISODE};
 use crate::time::TimeSpan;
 use crate::topology::{DeviceHealth, Host, Path, Topology};
 
@@ -31,6 +31,12 @@ fn drop_waits_in_episodes(all: &mut Vec<HostFinding>) {
         !episodes.any(|episode| wait.overlap(episode) >= wait.length().times(WITHIN_EPISODE))
     });
     all.extend(waits);
+}
+
+fn is_too_small(each: &HostFinding) -> bool {
+    let Symptom::Slower(Rise { value, normal, .. }) = each.symptom else { return false };
+    let is_small = value < normal.times(SMALL_RISE) && value - normal < SMALL_DELAY;
+    is_small && each.length() < SMALL_LENGTH && each.severity == Severity::Info
 }
 
 /// One host's findings before they are grouped.
@@ -192,7 +198,7 @@ impl Diagnosis {
 
     /// Forgets the incidents that ended longer ago than this. Baselines stay.
     pub fn forget(&mut self, older_than: Nanos) {
-        self.ended.retain(|each| Nanos::between(each.end, self.now) < older_than);
+        forget(&mut self.ended, older_than.before(self.now));
         self.storms.forget(older_than, self.now);
     }
 
@@ -303,6 +309,7 @@ impl Diagnosis {
         for tracker in self.trackers.values() {
             all.extend(tracker.episode.as_ref().map(|episode| self.assess(episode, true)));
         }
+        all.retain(|each| !is_too_small(each));
         all.extend(self.waits.ongoing());
         drop_waits_in_episodes(&mut all);
         // A queue that is full while something else is wrong belongs to that incident.

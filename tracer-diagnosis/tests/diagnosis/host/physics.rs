@@ -12,6 +12,12 @@ use crate::random::Random;
 pub const MOST_IN_FLIGHT: f64 = 128.0;
 /// Steps towards the depth at which load and latency agree.
 const ROUNDS: usize = 12;
+/// Under a database, the latency of real drives varies by 0.07 to 0.3 from second to second, as the standard
+/// deviation of its logarithm. So the noisiest third of the volumes is stretched from 0.07-0.1 to that.
+const REAL_NOISE_FROM: f64 = 0.07;
+const REAL_NOISE_POWER: i32 = 3;
+/// The most that the noise of one second was correlated with that of the next, on those drives.
+const REAL_MEMORY: f64 = 0.7;
 const TAIL_SPREAD: f64 = 0.35;
 /// A healthy drive now and then takes tens of milliseconds over a request, but no more.
 const LONGEST_OUTLIER: f64 = 0.03;
@@ -80,8 +86,13 @@ pub struct Noise {
 
 impl Noise {
     pub fn draw(random: &mut Random) -> Self {
+        let mut median = Drift::new(random, 0.01, 0.1);
+        if median.deviation > REAL_NOISE_FROM {
+            median.deviation *= (median.deviation / REAL_NOISE_FROM).powi(REAL_NOISE_POWER);
+            median.memory = median.memory.min(REAL_MEMORY);
+        }
         Self {
-            median: Drift::new(random, 0.01, 0.1),
+            median,
             tail_share: Drift::new(random, 0.2, 0.6),
             tail_length: Drift::new(random, 0.05, 0.25),
             rate: Drift::new(random, 0.02, 0.15),

@@ -10,7 +10,6 @@ use crate::host::{KIB, Load};
 
 kinds![
     slow_submit,
-    load_saturates_the_drive,
     slow_driver,
     slow_completion,
     late_rdma_wakeup,
@@ -40,17 +39,6 @@ fn slow_driver(case: &mut Case) {
 fn slow_completion(case: &mut Case) {
     case.any_host();
     slow_stage(case, Stage::Completion, Cause::HostCompletion);
-}
-
-/// The same reader goes far deeper than the drive can serve. Its rate does not fall, and the drive is well.
-fn load_saturates_the_drive(case: &mut Case) {
-    case.local_host();
-    let span = case.episode(5, 60);
-    let depth = case.draw("depth_over_parallelism", 6.0, 30.0) * case.host.volumes[0].drive.parallelism;
-    let room = 1023.0 * f64::from(case.host.volumes[0].queue_count());
-    case.host.volumes[0].streams[0].queues = 0..case.host.volumes[0].queue_count();
-    case.change(&span, move |host| host.volumes[0].streams[0].load = Load::Closed(depth.min(room).round()));
-    case.expect(Cause::HostQueueing, &span, on_volume(0));
 }
 
 /// The wait for the poll is inside the device stage, but is measured too.

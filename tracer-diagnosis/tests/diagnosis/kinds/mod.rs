@@ -14,6 +14,7 @@ mod harmless;
 mod host;
 mod outage;
 mod pause;
+pub mod saturation;
 mod target;
 mod tenants;
 
@@ -46,6 +47,7 @@ pub fn all() -> impl Iterator<Item = &'static Kind> {
     [
         drive::KINDS,
         host::KINDS,
+        saturation::KINDS,
         fabric::KINDS,
         pause::KINDS,
         outage::KINDS,
@@ -64,7 +66,7 @@ impl Case {
         self.host.is_released = false;
     }
 
-    fn drives(&mut self, count: RangeInclusive<usize>) -> Range<usize> {
+    pub fn drives(&mut self, count: RangeInclusive<usize>) -> Range<usize> {
         let count = self.random.whole(count);
         self.host.add_drives(&mut self.random, count, self.demand)
     }

@@ -285,10 +285,10 @@ fn a_writer_that_arrives_with_the_tail_is_interference() {
 }
 
 #[test]
-fn more_load_past_the_knee_is_queueing_and_larger_requests_are_nothing() {
+fn more_load_past_the_knee_is_saturation_and_larger_requests_are_nothing() {
     assert_eq!(
         causes(&run(Transport::Pcie, &requests(&[(6000, [3, 1, 4000, 2])]), |_, _| {})),
-        [Cause::HostQueueing]
+        [Cause::Saturated]
     );
     assert!(run(Transport::Pcie, &Latency { bytes: 100 << 20, ..slow_in(2) }, |_, _| {}).is_empty());
 }
