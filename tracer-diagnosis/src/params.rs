@@ -264,7 +264,7 @@ pub mod detect {
     pub const ONSET_INTERVALS: u32 = 2;
     /// An episode ends after this many calm intervals, or this many times its own usual gap.
     pub const CALM_TO_END: u32 = 3;
-    pub const LONGEST_GAP: u32 = 60;
+    pub const LONGEST_GAP: u32 = 15;
     /// A new spell begins after this many calm intervals, less a half for the error of the clock.
     pub const BETWEEN_SPELLS: f64 = 2.5;
     /// An episode is one of saturation if this share of its intervals were.
@@ -287,11 +287,13 @@ pub mod detect {
     pub const HELD: Nanos = Nanos::millis(200);
 
     // harm.rs
-    /// Harm is the logarithm of the slowdown beyond threefold, which healthy drives reach, summed over seconds.
-    pub const HARM_FROM: f64 = 1.1;
-    /// This much is a warning: tenfold for 46 s, fivefold for 108 s, or fourfold for three minutes.
-    pub const HARM_TO_WARN: f64 = 55.0;
-    /// A slowdown counts as no more than thirtyfold, so a warning takes at least 24 s.
+    /// Harm is the logarithm of the slowdown beyond what healthy drives reach, summed over seconds. That is threefold,
+    /// or fourfold under writes, which fill a cache and start garbage collection.
+    pub const HEALTHY: f64 = 1.1;
+    pub const HEALTHY_WHILE_WRITTEN: f64 = 1.4;
+    /// This much is a warning: tenfold for 42 s, or for 55 s under writes.
+    pub const HARM_TO_WARN: f64 = 50.0;
+    /// A slowdown counts as no more than thirtyfold, so a warning takes at least 22 s.
     pub const MOST_HARM: f64 = 3.4;
     /// Taken from the slowdown against a normal of one interval, and less as it has more.
     pub const HARM_DOUBT: f64 = 1.0;
@@ -299,7 +301,7 @@ pub mod detect {
     pub const FULL_RATE: f64 = 10.0;
     /// What the sum loses in a second without requests.
     pub const IDLE_RELIEF: f64 = 0.1;
-    /// Writes are harmed by themselves if they hold this share of the device's time.
+    /// A device is under writes, and those are judged by themselves, if they hold this share of the device's time.
     pub const NOTABLE_WRITES: f64 = 0.25;
 
     // judged.rs
@@ -615,15 +617,23 @@ pub mod attribute {
     pub const WAIT_OVER_AFTER: Nanos = Nanos::millis(2900);
 
     // saturation.rs
-    /// No healthy drive in the real set was this many times slower for this many seconds.
-    pub const BEYOND_HEALTHY: f64 = 5.0;
-    pub const CONVICTING_SECONDS: f64 = 2.5;
-    /// Nor was one this many times slower for so long, while writes held less than this share of its time.
-    pub const BEYOND_HEALTHY_READS: f64 = 2.2;
-    pub const CONVICTING_READ_SECONDS: f64 = 9.5;
+    /// A slowdown that the healthy drives of the real set did not show.
+    pub struct BeyondHealthy {
+        pub factor: f64,
+        pub seconds: f64,
+        /// The intervals that the normal must rest on: a job's first seconds are often its quickest.
+        pub baseline: u64,
+    }
+    pub const BEYOND_HEALTHY: [BeyondHealthy; 2] = [
+        BeyondHealthy { factor: 5.0, seconds: 2.5, baseline: 8 },
+        BeyondHealthy { factor: 2.2, seconds: 9.5, baseline: 30 },
+    ];
+    pub const BEYOND_HEALTHY_WHILE_WRITTEN: [BeyondHealthy; 2] = [
+        BeyondHealthy { factor: 25.0, seconds: 5.5, baseline: 8 },
+        BeyondHealthy { factor: 6.0, seconds: 14.5, baseline: 30 },
+    ];
+    /// A drive is written to if writes hold this share of its time.
     pub const FEW_WRITES: f64 = 0.05;
-    /// The normal must rest on this many intervals: a job's first seconds are often its quickest.
-    pub const CONVICTING_BASELINE: u64 = 8;
 
     // workload.rs
     /// Other I/O has arrived when it does this many times its usual work.

@@ -8,8 +8,8 @@ use super::hypothesis::{Basis, Hypothesis};
 use crate::finding::{Change, Evidence, Symptom};
 use crate::measure::{Metric, Series, is_stall};
 use crate::params::attribute::{
-    AS_MUCH, BEYOND_HEALTHY, BEYOND_HEALTHY_READS, CONVICTING_BASELINE, CONVICTING_READ_SECONDS,
-    CONVICTING_SECONDS, FEW_WRITES, LOAD_THROUGHOUT, MORE_DONE,
+    AS_MUCH, BEYOND_HEALTHY, BEYOND_HEALTHY_WHILE_WRITTEN, BeyondHealthy, FEW_WRITES, LOAD_THROUGHOUT,
+    MORE_DONE,
 };
 
 fn delivered(against: &AgainstBaseline, series: Series) -> Evidence {
@@ -73,11 +73,14 @@ pub fn confidence_in_drive(against: &AgainstBaseline) -> Confidence {
     };
     let written = window.series.iter().filter(|(series, _)| series.op != Op::Read);
     let written: f64 = written.map(|(_, times)| times.sum_seconds()).sum::<f64>() / window.seconds();
-    let is_beyond_healthy = factor >= BEYOND_HEALTHY && episode.slowdown.seconds >= CONVICTING_SECONDS
-        || factor >= BEYOND_HEALTHY_READS
-            && episode.slowdown.seconds >= CONVICTING_READ_SECONDS
-            && written < FEW_WRITES * window.depth();
-    let is_sure = is_beyond_healthy && worst.degraded.normal.intervals >= CONVICTING_BASELINE
+    let limits =
+        if written < FEW_WRITES * window.depth() { BEYOND_HEALTHY } else { BEYOND_HEALTHY_WHILE_WRITTEN };
+    let is_beyond = |limit: &BeyondHealthy| {
+        factor >= limit.factor
+            && episode.slowdown.seconds >= limit.seconds
+            && worst.degraded.normal.intervals >= limit.baseline
+    };
+    let is_sure = limits.iter().any(is_beyond)
         || episode.is_harmful
         || is_stall(window.longest())
         || window.is_throttled_by_heat();

@@ -42,8 +42,12 @@ fn beyond(value: f64, noise: f64) -> f64 {
 }
 
 impl Load {
+    pub fn work_per_request(&self) -> f64 {
+        work(Op::Read, 1, self.size.exp())
+    }
+
     fn all_work(&self) -> f64 {
-        self.others.exp() + work(Op::Read, 1, self.size.exp()) * self.rate.exp()
+        self.others.exp() + self.work_per_request() * self.rate.exp()
     }
 
     /// The share of the device's work that was for other series.

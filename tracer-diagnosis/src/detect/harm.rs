@@ -6,7 +6,8 @@ use nvmelag_core::model::Op;
 use super::judged::JudgedSeries;
 use super::saturation::Saturated;
 use crate::params::detect::{
-    FULL_RATE, HARM_DOUBT, HARM_FROM, HARM_TO_WARN, IDLE_RELIEF, MOST_HARM, NOTABLE_WRITES,
+    FULL_RATE, HARM_DOUBT, HARM_TO_WARN, HEALTHY, HEALTHY_WHILE_WRITTEN, IDLE_RELIEF, MOST_HARM,
+    NOTABLE_WRITES,
 };
 
 /// Of one interval.
@@ -16,6 +17,8 @@ pub struct Slowdown {
     pub level: f64,
     /// The same of all requests together, which is steadier.
     pub of_all: f64,
+    /// The level that a healthy drive can reach under this load.
+    pub healthy: f64,
     /// The interval's length, or less if it had too few requests to go by.
     pub seconds: f64,
 }
@@ -24,11 +27,12 @@ pub struct Slowdown {
 fn level_of(each: &JudgedSeries, saturated: Option<Saturated>) -> f64 {
     let (own, normal) = (&each.sample.load, &each.normal.load);
     let deeper = own.depth - normal.depth;
-    // A program that keeps a fixed depth has more in flight only because it asked for more.
+    // A program that keeps a fixed depth has more in flight only because it asked for more, and so has one
+    // that gets more done than ever.
     let asked_for = match saturated {
         Some(saturated) if saturated.series == each.series => deeper,
         Some(saturated) if !each.change.has_more_other_io() => saturated.deeper,
-        _ if each.normal.keeps_depth => deeper,
+        _ if each.normal.keeps_depth || each.change.is_more_demand() => deeper,
         _ => 0.0,
     };
     let doubt = HARM_DOUBT / (each.normal.intervals as f64).sqrt();
@@ -44,6 +48,9 @@ impl Slowdown {
     pub fn of(judged: &[JudgedSeries], saturated: Option<Saturated>, seconds: f64) -> Self {
         let depth_of = |each: &JudgedSeries| each.sample.load.depth.exp();
         let all_depth: f64 = judged.iter().map(depth_of).sum();
+        let read_depth: f64 = judged.iter().filter(|each| each.series.op == Op::Read).map(depth_of).sum();
+        let is_written = all_depth - read_depth >= NOTABLE_WRITES * all_depth;
+        let healthy = if is_written { HEALTHY_WHILE_WRITTEN } else { HEALTHY };
         let of_ops = |ops: &[Op]| {
             let (mut depth, mut expected, mut rate) = (0.0, 0.0, 0.0);
             for each in judged.iter().filter(|each| ops.contains(&each.series.op)) {
@@ -54,7 +61,7 @@ impl Slowdown {
             let counts = depth > 0.0 && (ops.contains(&Op::Read) || depth >= NOTABLE_WRITES * all_depth);
             let weight = (rate / FULL_RATE).max(depth).min(1.0);
             let level = (depth / expected).ln();
-            counts.then_some(Self { level, of_all: level, seconds: weight * seconds })
+            counts.then_some(Self { level, of_all: level, healthy, seconds: weight * seconds })
         };
         let Some(all) = of_ops(&[Op::Read, Op::Write, Op::Flush, Op::Other]) else { return Self::default() };
         let groups = [of_ops(&[Op::Read]), of_ops(&[Op::Write, Op::Flush])].into_iter().flatten();
@@ -64,11 +71,11 @@ impl Slowdown {
 
     /// Negative for a slowdown that may last for ever without a warning.
     fn harm(self) -> f64 {
-        (self.level.clamp(0.0, MOST_HARM) - HARM_FROM) * self.seconds
+        (self.level.clamp(0.0, MOST_HARM) - self.healthy) * self.seconds
     }
 }
 
-/// A cumulative sum of a device's slowdown beyond threefold, over time.
+/// A cumulative sum of a device's slowdown beyond what a healthy drive reaches, over time.
 #[derive(Clone, Copy, Default)]
 pub struct Harm(f64);
 

@@ -77,7 +77,10 @@ impl SaturationTest {
         let busiest = judged.iter().max_by(|a, b| added_depth(a).total_cmp(&added_depth(b)))?;
         let JudgedSeries { series, sample, normal, .. } = busiest;
 
-        let (deeper, gain) = (sample.load.depth - normal.load.depth, sample.load.rate - normal.load.rate);
+        // Larger requests at the same rate are more work.
+        let larger = (sample.load.work_per_request() / normal.load.work_per_request()).ln().max(0.0);
+        let (deeper, gain) =
+            (sample.load.depth - normal.load.depth, sample.load.rate + larger - normal.load.rate);
         let is_deeper = deeper >= LEAST_DEEPER
             && sample.load.depth.exp() >= LEAST_DEPTH
             && added_depth(busiest) >= MOST_OF_DEPTH * judged.iter().map(added_depth).sum::<f64>();
@@ -86,7 +89,7 @@ impl SaturationTest {
             return None;
         }
         let capacity = baseline.capacity(*series, sample);
-        let best = capacity.at_depth.unwrap_or(normal.load.rate);
+        let best = capacity.at_depth.unwrap_or(normal.load.rate - larger);
         let has_gained = self.sustained_rate(*series, sample.load.rate) - best
             >= LEAST_GAIN.max(SHIFT_SIGMAS * normal.rate_sigma);
         let is_at_its_most = capacity.most.is_some_and(|most| sample.load.rate >= most - AS_MUCH);

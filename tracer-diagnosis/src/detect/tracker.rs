@@ -148,7 +148,7 @@ impl Tracker {
         let mut before_step = None;
         if faults.any() || degraded_for.is_some() {
             self.recovery.get_or_insert_default().interrupt(self.episode.is_none());
-            before_step = self.extend_episode(newest, degraded_for.unwrap_or(1));
+            before_step = self.extend_episode(&newest, degraded_for.unwrap_or(1));
         } else {
             self.note_calm(&newest);
             self.undecided.push_back(newest);
@@ -247,7 +247,7 @@ impl Tracker {
 
     /// Adds the newest interval, and those of the last `intervals` that led up to it. Gives the episode that a
     /// step has closed.
-    fn extend_episode(&mut self, newest: TroubledInterval, intervals: usize) -> Option<Episode> {
+    fn extend_episode(&mut self, newest: &TroubledInterval, intervals: usize) -> Option<Episode> {
         let is_new = self.episode.is_none();
         if is_new {
             self.learn_all_but(intervals - 1);
@@ -258,10 +258,10 @@ impl Tracker {
             earlier.raised.iter().any(|(raised, ..)| newest.degraded().any(|(series, ..)| series == raised))
         };
         let earlier: Vec<TroubledInterval> = self.undecided.drain(..).filter(led_up).collect();
-        let first = &earlier.first().unwrap_or(&newest).window;
+        let first = &earlier.first().unwrap_or(newest).window;
         let episode = self.episode.get_or_insert_with(|| Episode::new(first, self.baseline.usual_metrics()));
         let mut before_step = None;
-        for each in earlier.iter().chain([&newest]) {
+        for each in earlier.iter().chain([newest]) {
             match before_step.is_none().then(|| self.steps.observe(episode, each)).flatten() {
                 Some((before, after)) => {
                     // What led up to the step is no trouble, unless it was one by itself.

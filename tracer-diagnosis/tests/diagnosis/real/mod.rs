@@ -32,6 +32,8 @@ const BUSY_RATE: f64 = 10.0;
 const BUSY_SHARE: f64 = 0.5;
 /// As in a trace.
 const LOOK_AHEAD: usize = 60;
+/// Each run is also cut into traces of this many intervals, which begin in whatever state the drive is in.
+const SHORT_TRACE: usize = 130;
 
 /// One recording, or several one after another.
 struct Run {
@@ -49,7 +51,8 @@ impl Run {
         let mut intervals: Vec<Interval> = Vec::new();
         for path in paths {
             let (_, mut reader) = Reader::open(BufReader::new(File::open(path).unwrap())).unwrap();
-            while let Some(mut interval) = reader.next_interval().unwrap() {
+            // A recording that was cut short is scored as far as it goes.
+            while let Ok(Some(mut interval)) = reader.next_interval() {
                 interval.start = intervals.last().map_or(Timestamp::UNIX_EPOCH, Interval::end);
                 intervals.push(interval);
             }
@@ -173,7 +176,30 @@ impl Run {
         }
     }
 
+    /// Counts the false warnings and blames of traces that have little to go by.
+    fn score_short_traces(&self, options: &Options, score: &mut SourceScore) {
+        for intervals in self.intervals.chunks(SHORT_TRACE) {
+            let mut diagnosis = Diagnosis::default();
+            diagnosis.look_ahead(&intervals[..LOOK_AHEAD.min(intervals.len())]);
+            intervals.iter().for_each(|interval| drop(diagnosis.observe(interval)));
+            let mut incidents = diagnosis.incidents();
+            incidents.retain(|each| {
+                let blames = each.cause() == Cause::LocalDevice && each.confidence() >= Confidence::Likely;
+                (blames || each.severity() >= Severity::Warning)
+                    && self.event_during(each.start, each.end).is_none()
+            });
+            score.short_traces_wrong.count(!incidents.is_empty());
+            if options.lists_misses && !incidents.is_empty() {
+                self.describe(
+                    &format!("false in a trace from {} s", intervals[0].start.as_second()),
+                    &incidents,
+                );
+            }
+        }
+    }
+
     fn score(&self, options: &Options, score: &mut SourceScore) {
+        self.score_short_traces(options, score);
         let mut diagnosis = Diagnosis::default();
         diagnosis.look_ahead(&self.intervals[..LOOK_AHEAD.min(self.intervals.len())]);
         let mut next = FIRST_SLOWDOWN.after(Timestamp::UNIX_EPOCH);

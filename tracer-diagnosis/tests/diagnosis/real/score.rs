@@ -21,6 +21,8 @@ pub struct SourceScore {
     pub threefold_found: Ratio,
     pub tenfold_warned: Ratio,
     pub events_warned: Ratio,
+    /// Those that warned, or blamed a healthy drive.
+    pub short_traces_wrong: Ratio,
     right: BTreeMap<Confidence, Ratio>,
 }
 
@@ -37,6 +39,7 @@ impl SourceScore {
         self.threefold_found = self.threefold_found.plus(other.threefold_found);
         self.tenfold_warned = self.tenfold_warned.plus(other.tenfold_warned);
         self.events_warned = self.events_warned.plus(other.events_warned);
+        self.short_traces_wrong = self.short_traces_wrong.plus(other.short_traces_wrong);
         for (&confidence, &ratio) in &other.right {
             let own = self.right.entry(confidence).or_default();
             *own = own.plus(ratio);
@@ -122,7 +125,9 @@ impl fmt::Display for RealScore {
             )?;
         }
         for (is_held_out, name) in [(false, "used for tuning"), (true, "held out")] {
-            for (confidence, ratio) in self.sum(|each| each == is_held_out).right {
+            let sum = self.sum(|each| each == is_held_out);
+            writeln!(f, "{name}: a short trace warned or blamed in {}", sum.short_traces_wrong)?;
+            for (confidence, ratio) in sum.right {
                 writeln!(f, "{name}: `{confidence}` is right in {ratio}")?;
             }
         }
