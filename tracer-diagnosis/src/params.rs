@@ -250,7 +250,7 @@ pub mod detect {
     ];
     /// A request all but stalled if it took [`HELD`], and this many times the normal p99. One is chance. Two
     /// within a minute make an alarm, however few requests are slow.
-    pub const HELD_TIMES_P99: f64 = 50.0;
+    pub const HELD_TIMES_P99: f64 = 15.0;
     pub const HELD_GAIN: f64 = 0.75;
     pub const HELD_LOSS: f64 = 0.5 / 60.0;
     /// So many calm intervals are assumed at first, so that one early blip does not look common.
@@ -265,7 +265,9 @@ pub mod detect {
     /// An episode ends after this many calm intervals, or this many times its own usual gap.
     pub const CALM_TO_END: u32 = 3;
     pub const LONGEST_GAP: u32 = 15;
-    /// A new spell begins after this many calm intervals, less a half for the error of the clock.
+    /// A spell is three times slower than normal, of which this is the logarithm. A new one begins after this many
+    /// intervals without that, less a half for the error of the clock.
+    pub const SPELL: f64 = 1.1;
     pub const BETWEEN_SPELLS: f64 = 2.5;
     /// An episode is one of saturation if this share of its intervals were.
     pub const MOSTLY_SATURATED: f64 = 0.6;
@@ -400,6 +402,8 @@ pub mod detect {
     // warm_up.rs
     /// A level is the median of this many intervals in a row.
     pub const RUN: usize = 3;
+    /// Or of this many, unless they are the last.
+    pub const LASTING_RUN: usize = 15;
     /// The start was troubled if its mean latency was this many times the best level.
     pub const SLOW_START: f64 = 2.0;
     /// Intervals within this many times the best level stand for the normal.

@@ -13,7 +13,7 @@ use super::{acknowledgements, fabric, neighbours, saturation, symptom};
 use crate::detect::{Episode, Tracker, errors};
 use crate::finding::{BackingLayer, Evidence, HealthyPeers, HostFinding, SideVerdict};
 use crate::params::attribute::{NOTABLE_STAGE, SECONDS_PER_ERROR, TAIL_SHARE};
-use crate::time::{Onsets, TimeSpan};
+use crate::time::TimeSpan;
 use crate::topology::Delay;
 
 /// The cause of time that was lost in a stage of this host. The device stage has none.
@@ -142,11 +142,10 @@ pub fn assess<'a>(
     let others = trackers.filter(|other| !other.is_target && other.device.name != window.device.name);
     let healthy = others.filter(|other| other.rules_out(delay, span)).map(|other| &other.device);
     let symptom = symptom::of(against, causes[0].cause, case.wait);
-    let is_periodic = episode.spells.period().is_some() || episode.spells.count() == 0;
     HostFinding {
         severity: saturation::severity(against, &symptom, causes[0].cause),
         slowdown: episode.slowdown.factor_of_all(),
-        onsets: if is_periodic { episode.spells.clone() } else { Onsets::once() },
+        onsets: episode.spells.clone(),
         is_step: episode.is_step,
         is_target: window.is_target,
         ongoing,

@@ -13,7 +13,7 @@ use crate::baseline::{Reference, UsualMetrics};
 use crate::measure::{DeviceWindow, Flow, Metric, Series, is_stall};
 use crate::params::detect::{
     AFTER_ADMIN_COMMAND, AROUND_A_STALL, BETWEEN_SPELLS, CALM_TO_END, LONGEST_GAP, MOSTLY_SATURATED,
-    ONSET_INTERVALS, RAISED,
+    ONSET_INTERVALS, RAISED, SPELL,
 };
 use crate::time::Onsets;
 
@@ -84,6 +84,7 @@ pub struct Episode {
     pub is_step: bool,
     /// The starts of its spells, between which the device was calm. One that resumes after a step has not begun anew.
     pub spells: Onsets,
+    spell_end: Option<Timestamp>,
     /// In how many intervals each series was saturated.
     saturated: BTreeMap<Series, u32>,
     raised: BTreeMap<Metric, Presence>,
@@ -113,6 +114,7 @@ impl Episode {
             has_faults: false,
             is_step: false,
             spells: Onsets::once(),
+            spell_end: None,
             saturated: BTreeMap::new(),
             raised: BTreeMap::new(),
             surged: BTreeMap::new(),
@@ -129,10 +131,11 @@ impl Episode {
 
     pub fn add_troubled(&mut self, interval: &TroubledInterval) {
         let window = &interval.window;
-        if self.window.intervals > 0
-            && Nanos::between(self.window.end, window.start) >= window.length.times(BETWEEN_SPELLS)
-        {
-            self.spells.append(&Onsets::once(), Nanos::between(self.start, window.start));
+        if interval.slowdown.level >= SPELL || interval.has_fault() {
+            let pause = self.spell_end.replace(window.end).map(|end| Nanos::between(end, window.start));
+            if pause.is_some_and(|pause| pause >= window.length.times(BETWEEN_SPELLS)) && self.is_spiky() {
+                self.spells.append(&Onsets::once(), Nanos::between(self.start, window.start));
+            }
         }
         self.add(window);
         for &(series, normal, reading) in interval.degraded() {
@@ -156,6 +159,11 @@ impl Episode {
         self.is_harmful |= interval.is_harmful;
         self.has_faults |= interval.has_fault();
         self.missed_objective = self.missed_objective.or(interval.faults.missed_objective);
+    }
+
+    /// Whether it was calm for most of its time. One that is slow throughout is worse at times by chance.
+    fn is_spiky(&self) -> bool {
+        self.calm > 0 || self.window.length < self.length().times(0.5)
     }
 
     /// The series that kept the device saturated, if it was so for most of the episode.

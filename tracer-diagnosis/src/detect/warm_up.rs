@@ -2,7 +2,7 @@
 
 use crate::baseline::Baseline;
 use crate::measure::{DeviceWindow, Series, is_stall};
-use crate::params::detect::{LEAST_FOR_MEAN, NEAR_BEST, NOISE_STEPS, RUN, SLOW_START};
+use crate::params::detect::{LASTING_RUN, LEAST_FOR_MEAN, NEAR_BEST, NOISE_STEPS, RUN, SLOW_START};
 
 fn mean_ns(window: &DeviceWindow, series: Series) -> Option<f64> {
     let times = window.series.get(&series).filter(|times| times.count() >= LEAST_FOR_MEAN)?;
@@ -18,7 +18,9 @@ fn median(run: &[f64]) -> f64 {
 /// The highest mean that is near a series' best level, if it began much worse than that.
 fn level_after_slow_start(windows: &[&DeviceWindow], series: Series) -> Option<f64> {
     let means: Vec<f64> = windows.iter().filter_map(|window| mean_ns(window, series)).collect();
-    let best = means.windows(RUN).map(median).min_by(f64::total_cmp)?;
+    // A healthy drive has quick moments. A recovery lasts, or goes on until the end.
+    let levels = means.windows(LASTING_RUN).chain(means.windows(RUN).next_back());
+    let best = levels.map(median).min_by(f64::total_cmp)?;
     let steps: Vec<f64> = means.windows(2).map(|pair| (pair[1] / pair[0]).ln().abs()).collect();
     let best = best * (NOISE_STEPS * median(&steps)).exp();
     (median(&means[..RUN]) >= SLOW_START * best).then_some(NEAR_BEST * best)
