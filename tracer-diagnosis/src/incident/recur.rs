@@ -104,10 +104,15 @@ fn alike(mut all: Vec<HostFinding>, storms: &[Storm]) -> Vec<Vec<HostFinding>> {
         (each.cause() as usize, each.follows_admin_command(), place, side, blamed.and_then(User::id), storm)
     };
     let by_cause = devices.into_values().flat_map(|times| {
-        // Where stages are sampled, the first time has none, and it is the reason why the next has them.
-        let explained = |from: usize| {
-            let next = times.get(from + 1).filter(|next| Nanos::between(times[from].end, next.start) <= SOON);
-            next.filter(|_| times[from].cause() == Cause::Unknown).unwrap_or(&times[from])
+        // Where stages are sampled, some times have none. They belong with the nearest that has.
+        let explained = |index: usize| {
+            let near =
+                [1, -1, 2, -2].into_iter().filter_map(|step| times.get(index.checked_add_signed(step)?));
+            let mut known =
+                std::iter::once(&times[index]).chain(near).filter(|each| each.cause() != Cause::Unknown);
+            known
+                .find(|each| each.span().widened(SOON).overlaps(times[index].span()))
+                .unwrap_or(&times[index])
         };
         let keys: Vec<_> = (0..times.len()).map(|index| key(explained(index))).collect();
         let mut alike: HashMap<_, Vec<HostFinding>> = HashMap::new();
