@@ -776,6 +776,10 @@ pub mod recordings {
     /// Without join keys, so many of a target's controllers are tried.
     pub const CONTROLLERS_TRIED: usize = 3;
 
+    // clock_reading.rs
+    /// A snapshot ends up to this many seconds before it is taken: an interval, and as much for a busy daemon.
+    pub const SNAPSHOT_AGE: f64 = 2.0;
+
     // far_end.rs
     /// A target's counter must be this many times its usual rate.
     pub const RISE: f64 = 3.0;

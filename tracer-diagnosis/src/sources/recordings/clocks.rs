@@ -2,7 +2,10 @@
 //!
 //! A kernel's bound on its clock's error is often missing, and is wrong when two hosts follow different
 //! servers. But both ends of a path count the same commands, so their rates rise and fall together, and
-//! the shift at which they agree best is the difference between the clocks.
+//! the shift at which they agree best is the difference between the clocks. A load that repeats
+//! agrees at several shifts, so where the clocks have been read, the shifts that fit the readings come first.
+
+use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
 use nvmelag_core::model::Nanos;
@@ -11,7 +14,7 @@ use nvmelag_core::recording::Window;
 use super::machines::Machine;
 use super::recorded_host::RecordedHost;
 use super::track::{EpochSpan, Track};
-use super::traffic::{Traffic, TrafficHistory, may_serve};
+use super::traffic::{Traffic, may_serve};
 use crate::params::recordings::{
     AGREEMENT, CELL, CONTROLLERS_TRIED, FLAT, IMPROVEMENT, LEAST_CELLS, RESOLUTION, SEARCHES, SMOOTHED, TIE,
     UNCHECKED_ERROR, UNKEPT_ERROR, WORST_ERROR,
@@ -100,7 +103,13 @@ fn disagreement(a: &[f64], b: &[f64]) -> Option<f64> {
 }
 
 /// How many seconds later `far` has what `near` has. `far` begins `lead` seconds after it.
-fn best_shift(near: &[f64], far: &[f64], lead: f64, furthest: isize) -> Option<f64> {
+fn best_shift(
+    near: &[f64],
+    far: &[f64],
+    lead: f64,
+    furthest: isize,
+    expected: Option<&RangeInclusive<f64>>,
+) -> Option<f64> {
     let least = LEAST_CELLS.max(near.len().min(far.len()) / 2);
     let unshifted = (-lead / CELL).round() as isize;
     let mut fits = Vec::new();
@@ -112,6 +121,10 @@ fn best_shift(near: &[f64], far: &[f64], lead: f64, furthest: isize) -> Option<f
             let misfit = disagreement(&near[..cells], &far[..cells]);
             fits.extend(misfit.map(|misfit| (lead + lag as f64 * CELL, misfit)));
         }
+    }
+    let is_expected = |shift: &f64| expected.is_none_or(|expected| expected.contains(shift));
+    if fits.iter().any(|(shift, misfit)| is_expected(shift) && *misfit <= 1.0 - AGREEMENT) {
+        fits.retain(|(shift, _)| is_expected(shift));
     }
     let least_misfit = |fits: &[(f64, f64)]| fits.iter().map(|&(_, misfit)| misfit).reduce(f64::min);
     let best = least_misfit(&fits).filter(|&best| best <= 1.0 - AGREEMENT)?;
@@ -128,10 +141,12 @@ fn best_shift(near: &[f64], far: &[f64], lead: f64, furthest: isize) -> Option<f
 
 /// How far the target's clock is ahead of the initiator's, if their traffic tells.
 fn target_ahead(
-    initiator: &TrafficHistory,
-    target: &TrafficHistory,
+    initiator: &RecordedHost,
+    target: &RecordedHost,
     (furthest, longest): (isize, f64),
 ) -> Option<f64> {
+    let expected = target.clock_reading.zip(initiator.clock_reading).map(|(far, near)| far.ahead_of(near));
+    let (initiator, target) = (&initiator.traffic, &target.traffic);
     let mut shared = initiator.extent().within(target.extent());
     if shared.length() <= 0.0 || !initiator.uses(target) {
         return None;
@@ -149,8 +164,8 @@ fn target_ahead(
     let against = |tracks: &[&Track<Traffic>]| {
         let far = RateSeries::of(tracks, reach.within(target.extent()));
         let lead = far.start - near.start;
-        best_shift(&near.counts, &far.counts, lead, furthest)
-            .or_else(|| best_shift(&near.times, &far.times, lead, furthest))
+        best_shift(&near.counts, &far.counts, lead, furthest, expected.as_ref())
+            .or_else(|| best_shift(&near.times, &far.times, lead, furthest, expected.as_ref()))
     };
     let together = against(&controllers);
     if together.is_some() || controllers.len() < 2 {
@@ -168,7 +183,7 @@ pub fn line_up(runs: &[RecordedHost], machines: &[Machine]) -> Vec<ClockOffset> 
         if machines[known] == machines[other] {
             return Some(0.0);
         }
-        let (known, other) = (&runs[known].traffic, &runs[other].traffic);
+        let (known, other) = (&runs[known], &runs[other]);
         SEARCHES.into_iter().find_map(|search| {
             target_ahead(known, other, search).or_else(|| Some(-target_ahead(other, known, search)?))
         })

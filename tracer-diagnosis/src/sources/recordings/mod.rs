@@ -6,6 +6,7 @@
 //!
 //! `docs/hosts.md` has the reasoning.
 
+mod clock_reading;
 mod clocks;
 mod far_end;
 mod hosts;
@@ -18,6 +19,7 @@ mod split;
 mod track;
 mod traffic;
 
+pub use self::clock_reading::ClockReading;
 pub use self::clocks::ClockOffset;
 pub use self::hosts::Recordings;
 pub use self::overview::{JoinedPath, RecordingWarning};

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use nvmelag_core::model::{Nanos, Neighbour, Selection};
 
+use super::clock_reading::ClockReading;
 use super::traffic::TrafficHistory;
 use crate::params::recordings::FINDINGS_KEPT;
 use crate::sources::host::{Analysis, HostObservations};
@@ -15,6 +16,8 @@ pub struct RecordedHost {
     pub(super) host: String,
     pub(super) boot_id: Option<String>,
     pub(super) clock_error: Option<Nanos>,
+    /// Known only of a snapshot that was fetched for this report.
+    pub clock_reading: Option<ClockReading>,
     pub(super) neighbours: BTreeMap<String, Neighbour>,
     /// With what it has learned of this host's targets.
     pub(super) selection: Selection,
@@ -33,6 +36,7 @@ impl RecordedHost {
             host: setup.host.clone(),
             boot_id: setup.boot_id.clone(),
             clock_error: setup.clock_error,
+            clock_reading: None,
             neighbours: setup.neighbours.clone(),
             selection: analysis.selection().clone(),
             traffic,

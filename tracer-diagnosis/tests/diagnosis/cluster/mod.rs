@@ -2,6 +2,7 @@
 //! Prometheus. The labels are model-made.
 
 mod cases;
+mod clock_readings;
 mod prometheus;
 mod properties;
 mod recordings;

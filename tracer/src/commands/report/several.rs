@@ -7,6 +7,7 @@ use std::num::NonZero;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
+use jiff::Timestamp;
 
 use super::remote::Request;
 use super::{open, parallel};
@@ -21,7 +22,7 @@ use nvmelag_core::model::Selection;
 use nvmelag_core::recording::{Extent, Replay, Window};
 use nvmelag_core::text;
 use nvmelag_diagnosis::sources::host::Analysis;
-use nvmelag_diagnosis::sources::recordings::{RecordedHost, Recordings, TrafficHistory};
+use nvmelag_diagnosis::sources::recordings::{ClockReading, RecordedHost, Recordings, TrafficHistory};
 
 /// The most recordings and hosts in one report. Beyond that is a fleet, and Prometheus is for those.
 const MAX_SOURCES: usize = 256;
@@ -33,8 +34,8 @@ const READERS: usize = 4;
 /// A recording that is open, and can be read again if there is a window.
 struct Input {
     file: BufReader<File>,
-    /// It is what a daemon remembers now.
-    is_live: bool,
+    /// When it was asked for and came, if it is what a daemon remembers now.
+    fetched: Option<Window>,
     extent: Option<Extent>,
 }
 
@@ -52,7 +53,7 @@ impl Input {
     }
 
     fn measure(mut self) -> Result<Self> {
-        self.extent = Some(Extent::of(&mut self.file, self.is_live)?);
+        self.extent = Some(Extent::of(&mut self.file, self.fetched.is_some())?);
         self.file.rewind()?;
         Ok(self)
     }
@@ -86,7 +87,12 @@ impl Input {
         };
         // The part before the damage has been read, so the advice on how to do that is left out.
         let damage = damage.map(|why| why.split("; `--until").next().unwrap_or_default().to_owned());
-        Ok(Replayed { run: RecordedHost::new(&analysis, traffic), report, damage })
+        let mut run = RecordedHost::new(&analysis, traffic);
+        run.clock_reading = self
+            .extent
+            .zip(self.fetched)
+            .map(|(extent, fetched)| ClockReading::of_snapshot(extent.end, fetched));
+        Ok(Replayed { run, report, damage })
     }
 }
 
@@ -110,11 +116,13 @@ fn gather(
         let recording = open(path, options)?;
         names.push(recording.name.clone());
         let file = if has_window(options) { recording.rewindable()? } else { recording.once() };
-        inputs.push(Ok(Input { file, is_live: false, extent: None }));
+        inputs.push(Ok(Input { file, fetched: None, extent: None }));
     }
     names.extend(options.hosts.iter().map(|host| format!("host {host}")));
     inputs.extend(parallel::map(requests, CONNECTIONS, |request| {
-        Ok(Input { file: BufReader::new(request.fetch(options.timeout)?), is_live: true, extent: None })
+        let since = Timestamp::now();
+        let file = BufReader::new(request.fetch(options.timeout)?);
+        Ok(Input { file, fetched: Some(Window { since, until: Timestamp::now() }), extent: None })
     }));
     Ok((names, inputs))
 }
@@ -124,7 +132,9 @@ fn read(options: &cli::Report, names: Vec<String>, inputs: Vec<Result<Input>>) -
     let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(READERS);
     let count = inputs.len();
     let inputs = parallel::map(inputs, threads, |input| {
-        input.and_then(|input| if input.is_live || has_window(options) { input.measure() } else { Ok(input) })
+        input.and_then(|input| {
+            if input.fetched.is_some() || has_window(options) { input.measure() } else { Ok(input) }
+        })
     });
     // The clocks are known only once all is read, so the first reading takes them to agree.
     let spans = inputs.iter().flatten().filter_map(|input| input.extent).map(|each| (each.start, each.end));
