@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::lab::{self, Kernel};
 use crate::shell::{self, Profile, say};
-use crate::{cross, package};
+use crate::{cross, package, panics};
 
 /// Modules that test what the probes read, which differs between kernels. They run on each, and the rest on either.
 const ON_EVERY_KERNEL: &[&str] = &[
@@ -60,7 +60,8 @@ struct Outcome {
     test: String,
     kernel: Kernel,
     seconds: f64,
-    has_passed: bool,
+    /// If it failed, the first lines of why.
+    failure: Option<String>,
 }
 
 /// The tests that wait to be run. `tests/lab/take-tests` claims one by making a folder here.
@@ -161,7 +162,7 @@ impl Runner {
         let verdict = if has_passed { "ok" } else { "FAILED" };
         let shown = if has_passed && !self.shows_output { "" } else { output };
         print!("{verdict:<6} {seconds:>5.1} s  {:<4}  {test}\n{shown}", kernel.series());
-        Outcome { test, kernel, seconds, has_passed }
+        Outcome { test, kernel, seconds, failure: (!has_passed).then(|| panics::excerpt(output)) }
     }
 }
 
@@ -198,7 +199,7 @@ impl Durations {
     }
 
     fn save(mut self, outcomes: &[Outcome]) -> Result<()> {
-        for outcome in outcomes.iter().filter(|outcome| outcome.has_passed) {
+        for outcome in outcomes.iter().filter(|outcome| outcome.failure.is_none()) {
             self.0.insert(outcome.test.clone(), outcome.seconds);
         }
         Ok(fs::write(Self::path(), serde_json::to_vec(&self.0)?)?)
@@ -293,8 +294,9 @@ fn run_some(native: &Programs, plan: &Plan, is_wanted: impl Fn(&str) -> bool) ->
 
     let failed: Vec<String> = outcomes
         .iter()
-        .filter(|outcome| !outcome.has_passed)
-        .map(|outcome| format!("{} on Linux {}", outcome.test, outcome.kernel.series()))
+        .filter_map(|Outcome { test, kernel, failure, .. }| {
+            Some(format!("{test} on Linux {}{}", kernel.series(), failure.as_ref()?))
+        })
         .collect();
     let summary =
         format!("{} of {} guest tests failed:\n  {}", failed.len(), outcomes.len(), failed.join("\n  "));

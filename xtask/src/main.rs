@@ -7,6 +7,7 @@ mod ebpf;
 mod guests;
 mod lab;
 mod package;
+mod panics;
 mod shell;
 mod test;
 mod tools;

@@ -1,6 +1,6 @@
 //! `cargo xtask test`: every check, from formatting to real kernels.
 
-use std::io::{self, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
@@ -12,7 +12,7 @@ use clap::{Args, ValueEnum};
 use crate::guests::{self, Plan, Programs};
 use crate::lab::{self, Kernel};
 use crate::shell::{self, cargo, say};
-use crate::{ebpf, tools};
+use crate::{ebpf, panics, tools};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
@@ -179,9 +179,15 @@ fn run_unseen(name: &str, command: &mut Command) -> Result<()> {
     let (mut output, began) = (tempfile::tempfile()?, Instant::now());
     let status = command.stdout(output.try_clone()?).stderr(output.try_clone()?).status()?;
     output.rewind()?;
-    io::copy(&mut output, &mut io::stdout().lock())?;
+    let mut printed = Vec::new();
+    output.read_to_end(&mut printed)?;
+    io::stdout().write_all(&printed)?;
     say(&format!("{name} took {} s", began.elapsed().as_secs()));
-    ensure!(status.success(), "{name} failed: its output is above");
+    ensure!(
+        status.success(),
+        "{name} failed: its output is above{}",
+        panics::excerpt(&String::from_utf8_lossy(&printed))
+    );
     Ok(())
 }
 
