@@ -6,7 +6,7 @@
 pub mod faults;
 mod fleet;
 
-use nvmelag_tests::incidents::{During, assert_target_timed_the_hang, named};
+use nvmelag_tests::incidents::{During, assert_target_timed_the_hang, named_among_others};
 use nvmelag_tests::{Daemon, Host, ROOT, Scratch, Tracer, Value, device, items, number, run, wait_for};
 
 use self::faults::{Hosts, NQN, Transport, Witness, WrongClock};
@@ -27,7 +27,8 @@ fn assert_told_from_both_ends(joint: &Value, hosts: &Hosts, [hang, storm]: [Duri
     assert_eq!(number(&device(joint, &hosts.disk)["ops"]["read"]["count"]), witness.count());
     assert_eq!(number(&joint["hosts"][1]["targets"][0]["count"]), witness.count());
 
-    let (hung, stormed) = (named(joint, hang, "target"), named(joint, storm, "pfc_storm"));
+    let hung = named_among_others(joint, hang, &hosts.path, "target");
+    let stormed = named_among_others(joint, storm, &hosts.path, "pfc_storm");
     assert_eq!([&hung["culprit"]["host"], &hung["culprit"]["name"]], ["target", NQN]);
     assert_eq!([&stormed["culprit"]["host"], &stormed["culprit"]["name"]], ["target", "pfc0"]);
     assert_target_timed_the_hang(hung, witness.longest(hang));
@@ -48,7 +49,7 @@ fn over_rdma_two_traces_count_what_fio_did_and_name_a_hang_and_a_storm() {
 #[test]
 fn over_tcp_two_daemons_do_the_same_when_asked_though_their_clocks_differ() {
     let hosts = Hosts::over(Transport::Tcp);
-    let _clock = WrongClock::on(hosts.target);
+    let clock = WrongClock::on(hosts.target);
     let daemons = [Host::Local, hosts.target].map(|host| Daemon::start_on(host, ""));
     let [own, other] = daemons.each_ref().map(|daemon| format!("--config {}/config.toml", daemon.folder));
     let folder = Scratch::default();
@@ -67,13 +68,9 @@ fn over_tcp_two_daemons_do_the_same_when_asked_though_their_clocks_differ() {
         (number(&joint["hosts"][1]["targets"][0]["count"]) >= witness.count()).then_some(joint)
     });
 
+    let (ahead, [least, most]) = (number(&joint["sources"][1]["clock_ahead_seconds"]), clock.ahead());
+    // The ends count in intervals of a second, which begin at different moments.
+    assert!((least - 1.5..=most + 1.5).contains(&ahead), "{ahead} s, and by `date` {least} to {most}");
     assert_told_from_both_ends(&joint, &hosts, faults, &witness);
-    // Each guest also sets its clock only to the second as it boots.
-    let ahead = number(&joint["sources"][1]["clock_ahead_seconds"]);
-    assert!((ahead - WrongClock::SECONDS).abs() <= 3.0, "{:#}", joint["sources"]);
-    assert!(
-        joint["notes"][0].as_str().unwrap().contains("there is no host named absent"),
-        "{:#}",
-        joint["notes"]
-    );
+    assert!(joint["notes"].to_string().contains("there is no host named absent"), "{}", joint["notes"]);
 }

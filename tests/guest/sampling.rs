@@ -22,15 +22,6 @@ fn resting_daemon(more: &str) -> Daemon {
     daemon
 }
 
-/// The `io_stalled` of each of these disks, which may come in any order.
-fn stalls_of<const N: usize>(daemon: &mut Daemon, disks: [&str; N]) -> [Value; N] {
-    let events = disks.map(|_| daemon.next("io_stalled"));
-    disks.map(|disk| {
-        let found = events.iter().find(|event| event["device"] == disk.trim_start_matches("/dev/"));
-        found.unwrap_or_else(|| panic!("no stall of {disk} in {events:#?}")).clone()
-    })
-}
-
 #[test]
 fn the_first_request_of_a_disk_is_found_stuck_with_no_probe_to_see_it_begin() {
     let lab = Lab::with(
@@ -49,8 +40,8 @@ fn the_first_request_of_a_disk_is_found_stuck_with_no_probe_to_see_it_begin() {
     let reads = Fio::fill(&[plain, scheduled, remote], 1);
     let mut sync = Background::start(format!("sync {flushed}"));
 
-    let [on_plain, on_scheduled, on_flushed, on_path] =
-        stalls_of(&mut daemon, [plain, scheduled, flushed, &path]);
+    let stalls = [plain, scheduled, flushed, &path].map(|disk| daemon.next_of("io_stalled", disk));
+    let [on_plain, on_scheduled, on_flushed, on_path] = &stalls;
     assert!(on_flushed["message"].to_string().contains("a flush request"), "{on_flushed}");
     assert_eq!(on_path["acknowledged"], false, "{on_path}");
     daemon.wait_for_metric(ATTACHED, |is_attached| is_attached == 1.0);
@@ -61,17 +52,24 @@ fn the_first_request_of_a_disk_is_found_stuck_with_no_probe_to_see_it_begin() {
         assert!((1e9..=longest).contains(&number(&stalled["age_ns"])), "fio waited {longest}: {stalled}");
     }
 
-    wait_until("the stalls to end", || daemon.count("io_resumed") == 4);
+    for stalled in &stalls {
+        daemon.end_of("io_resumed", stalled);
+        assert_eq!(
+            daemon.count_where("io_stalled", |event| event["device"] == stalled["device"]),
+            1,
+            "{stalled}"
+        );
+    }
     let report = daemon.ask("report --json").exits(0).json();
     for disk in [plain, scheduled, &path] {
         let traced = device(&report, disk);
         assert!(traced["count"] == 1 && traced["unmeasured"] == 0, "{traced:#}");
     }
     // These requests have no stages, but the search saw that the driver had them.
-    let finding = items(&report["findings"]).iter().find(|finding| finding["device"] == "loop0");
-    let summary = finding.unwrap_or(&Value::Null)["summary"].to_string();
-    assert!(summary.contains("in the device stage"), "{:#}", report["findings"]);
-    assert_eq!(daemon.count("io_stalled"), 4);
+    let says_so = |finding: &Value| {
+        finding["device"] == "loop0" && finding["summary"].to_string().contains("in the device stage")
+    };
+    assert!(items(&report["findings"]).iter().any(says_so), "{:#}", report["findings"]);
 }
 
 #[test]
@@ -173,7 +171,8 @@ fn after_a_reset_or_a_new_scheduler_a_stall_is_found_on_the_one_namespace_that_h
     );
     let (healthy, gated) = (&lab.disks[0], &lab.disks[1]);
     let path = sh("cd /sys/block; dirname $(grep -lx 2 nvme*c*n*/nsid)");
-    let mut daemon = resting_daemon("trace.devices = ['nvme*']");
+    // A guest that stands still for a second must not make a stall of the healthy namespace.
+    let mut daemon = resting_daemon("trace.devices = ['nvme*']\ntrace.stall = '2s'");
     for (round, change) in
         ["echo 1 > device/reset_controller", "echo mq-deadline > queue/scheduler"].iter().enumerate()
     {

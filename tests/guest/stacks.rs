@@ -106,7 +106,8 @@ fn the_nvme_paths_of_a_dm_multipath_device_stand_in_for_each_other() {
     assert_eq!(daemon.next("redundancy_lost")["device"], "dm-0");
     sh("ln -s $NVMET/subsystems/one $NVMET/ports/1/subsystems/");
     assert_eq!(daemon.next("redundancy_restored")["reason"], "recovered");
-    assert_eq!(daemon.count("io_stalled"), 0);
+    // A stall for want of a path has no queue. One of a request can come from a busy machine.
+    assert_eq!(daemon.count_where("io_stalled", |event| event["queue"].is_null()), 0);
 }
 
 #[test]

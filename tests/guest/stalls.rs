@@ -34,7 +34,9 @@ fn a_stalled_wire_is_reported_before_it_ends_and_its_request_is_the_slowest() {
 
     let resumed = daemon.next("io_resumed");
     assert!(resumed["id"] == stalled["id"] && resumed["reason"] == "recovered", "{resumed}");
-    assert!(tracer.process.wait_for_log("read 4 KiB success").contains("device (wire+target)"));
+    // A request to the target's disk may have been slow before it.
+    let is_told = |line: &str| line.contains("read 4 KiB success") && line.contains("device (wire+target)");
+    wait_until("the slow request's line", || tracer.process.stderr().lines().any(is_told));
     load.stop();
     let report = tracer.stop();
     let slowest = &report["slowest"][0];
@@ -66,13 +68,13 @@ fn a_namespace_with_no_path_is_stalled_though_it_holds_no_request() {
     sh("drop_path 1 t");
     assert_eq!(daemon.next("path_lost")["device"], path);
     let load = Fio::on_each(&lab.disks, "");
-    assert_eq!(format!("/dev/{}", daemon.next("io_stalled")["device"].as_str().unwrap()), lab.disks[0]);
+    let stalled = daemon.next_of("io_stalled", &lab.disks[0]);
     assert_eq!(disk_stat(&path)[8], 0);
     daemon.wait_for_metric("nvmelag_controller_state{controller=\"nvme1\",state=\"connecting\"}", |is_in| {
         is_in == 1.0
     });
     sh("ln -s $NVMET/subsystems/t $NVMET/ports/1/subsystems/");
-    assert_eq!(daemon.next("io_resumed")["reason"], "recovered");
+    assert_eq!(daemon.end_of("io_resumed", &stalled)["reason"], "recovered");
     daemon.wait_for_metric("nvmelag_controller_reconnects_total{controller=\"nvme1\"}", |count| count == 1.0);
     wait_for_reads(&path, 10);
     load.stop();

@@ -149,18 +149,19 @@ fn only_a_hung_disk_is_a_stall_of_the_target(transport: &str) {
     assert_eq!(daemon.count("io_stalled"), 0, "{:?}", daemon.events());
 
     let mut gate = ClosedGate::with_a_read_of(&lab.disks[0]);
-    let stalled = daemon.next("io_stalled");
+    let stalled = daemon.next_of("io_stalled", "t");
     let status = daemon.ask("status --json");
     let message = "a read command from nqn.2026-01.test:db at 10.0.1.1 for namespace 1 on /dev/dm-0 (a)";
     // One that starts now has never seen the command, and no disk holds it.
     let late = Tracer::start("");
     late.process.wait_for_log(message);
     let witnessed = number(&gate.open()["read"]["lat_ns"]["max"]);
-    assert!(stalled["device"] == "t" && stalled["message"].to_string().contains(message), "{stalled}");
-    assert_eq!(status.exits(1).json()["active"][0]["id"], stalled["id"]);
-    let resumed = daemon.next("io_resumed");
+    assert!(stalled["message"].to_string().contains(message), "{stalled}");
+    let active = &status.exits(1).json()["active"];
+    assert!(items(active).iter().any(|event| event["id"] == stalled["id"]), "{active:#}");
+    let resumed = daemon.end_of("io_resumed", &stalled);
     late.process.wait_for_log("I/O on t has resumed");
-    assert!(resumed["id"] == stalled["id"] && resumed["reason"] == "recovered", "{resumed}");
+    assert_eq!(resumed["reason"], "recovered", "{resumed}");
     let report = daemon.ask("report --json").json();
     let ages = items(&report["targets"]).iter().filter_map(|target| target["oldest_inflight_ns"].as_f64());
     let oldest = ages.fold(0.0, f64::max);

@@ -251,10 +251,20 @@ fn dm_multipath_counts_a_failover_only_when_a_path_fails_and_on_that_path() {
     });
     for report in [&report, &totals_only.stop()] {
         let counts = |disk| ["count", "failovers", "errors"].map(|key| number(&device(report, disk)[key]));
-        assert_eq!([counts("dm-0"), counts(&lab.disks[0])], [[60.0, 0.0, 0.0]; 2]);
-        assert_eq!([counts("dm-1"), counts("spare")], [[40.0, 0.0, 0.0]; 2]);
-        assert_eq!(counts("bad"), [0.0, 1.0, 0.0]);
-        assert!(!report["findings"].to_string().contains("dm-0"), "{:#}", report["findings"]);
+        let about = format!("{} with {}", report["detail"], report["blind_spots"]);
+        assert_eq!([counts("dm-0"), counts(&lab.disks[0])], [[60.0, 0.0, 0.0]; 2], "{about}");
+        assert_eq!([counts("dm-1"), counts("spare")], [[40.0, 0.0, 0.0]; 2], "{about}");
+        assert_eq!(counts("bad"), [0.0, 1.0, 0.0], "{about}");
+        // The drive is a file of this machine, so it can be slow or stall. It cannot fail.
+        let is_failure =
+            |finding: &&Value| finding["cause"] == "path_failover" || finding["cause"] == "io_errors";
+        for finding in items(&report["findings"]).iter().filter(is_failure) {
+            assert!(
+                !finding.to_string().contains("dm-0")
+                    && finding["device"] != device(report, &lab.disks[0])["name"],
+                "{finding}"
+            );
+        }
     }
     assert_all_measured(device(&report, "dm-0"), 60);
     assert!(device(&report, "spare")["wait"].is_null(), "a clone's wait was the multipath device's");

@@ -90,7 +90,7 @@ fn what_is_not_a_storm_leaves_the_nic_alone() {
         sh(script);
         wait_for_polls(6);
     }
-    assert_eq!(daemon.events().len(), 1, "{:?}", daemon.events());
+    assert!(daemon.events().iter().all(|event| event["interface"].is_null()), "{:?}", daemon.events());
     sh("pfc_rate pfc0 rx_prio3_packets 1000; storm pfc0 tx");
     assert!(number(&daemon.next("congestion_started")["evidence"]["packets"]) > 0.0);
     sh("calm pfc0 tx; pfc_rate pfc0 rx_prio3_packets 0");

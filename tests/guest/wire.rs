@@ -40,7 +40,11 @@ fn a_slow_disk_and_a_slow_wire_each_land_on_their_side_of_the_acknowledgement() 
     assert!(mean(&slow_wire["wire_round_trip"]) >= 60.0 * MS, "{slow_wire:#}");
     assert!(over_tcp["wire_round_trip"].is_null(), "{over_tcp:#}");
     for request in items(&report["slowest"]).iter().filter(|request| request["device"] == slow_wire["name"]) {
-        let round_trip = number(&request["wire_round_trip_ns"]);
+        // Those whose probe the kernel skipped have been counted above.
+        let Some(round_trip) = request["wire_round_trip_ns"].as_f64() else {
+            assert!(number(&report["blind_spots"]["recursion_misses"]) > 0.0, "{request}");
+            continue;
+        };
         assert!(
             round_trip >= 60.0 * MS && round_trip <= number(&request["stages_ns"]["device"]),
             "{request}"

@@ -89,19 +89,39 @@ impl Daemon {
     }
 
     pub fn count(&self, kind: &str) -> usize {
-        self.events().iter().filter(|event| event["event"] == kind).count()
+        self.count_where(kind, |_| true)
+    }
+
+    pub fn count_where(&self, kind: &str, fits: impl Fn(&Value) -> bool) -> usize {
+        self.events().iter().filter(|event| event["event"] == kind && fits(event)).count()
     }
 
     /// Waits for an event of this kind that has not been given out yet.
     #[track_caller]
     pub fn next(&mut self, kind: &str) -> Value {
+        self.next_where(kind, |_| true)
+    }
+
+    /// As [`Self::next`], about one disk. On a busy machine, any other can be slow or stall too.
+    #[track_caller]
+    pub fn next_of(&mut self, kind: &str, disk: &str) -> Value {
+        self.next_where(kind, |event| event["device"] == disk.trim_start_matches("/dev/"))
+    }
+
+    /// Waits for the event of this kind that ends what `start` began.
+    #[track_caller]
+    pub fn end_of(&mut self, kind: &str, start: &Value) -> Value {
+        self.next_where(kind, |event| event["id"] == start["id"])
+    }
+
+    #[track_caller]
+    fn next_where(&mut self, kind: &str, fits: impl Fn(&Value) -> bool) -> Value {
         let (index, event) = wait_for(kind, || {
             let has_ended = self.process.status().is_some().then(|| self.process.wait());
-            let found = self
-                .events()
-                .into_iter()
-                .enumerate()
-                .find(|(index, event)| event["event"] == kind && !self.taken.contains(index));
+            let found =
+                self.events().into_iter().enumerate().find(|(index, event)| {
+                    event["event"] == kind && fits(event) && !self.taken.contains(index)
+                });
             assert!(found.is_some() || has_ended.is_none(), "the daemon ended without {kind}");
             found
         });

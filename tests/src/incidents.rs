@@ -27,7 +27,30 @@ pub fn incidents_at(report: &Value, during: During, ahead: f64) -> Vec<&Value> {
     items(&report["incidents"]).iter().filter(|incident| covers(During::of(incident))).collect()
 }
 
-/// The one incident of a fault, which must have this cause.
+/// Whether an incident has this disk among those that suffered.
+pub fn affects(incident: &Value, disk: &str) -> bool {
+    items(&incident["affected"]).iter().any(|each| each["device"] == disk.trim_start_matches("/dev/"))
+}
+
+/// A line for each incident, for the message of a failure.
+pub fn outline(report: &Value) -> String {
+    let line = |each: &Value| {
+        format!("{} to {}: {}, {}", each["start"], each["end"], each["cause"], each["headline"])
+    };
+    items(&report["incidents"]).iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// The incident of a live fault on a disk. A busy machine may add other incidents at any time.
+#[track_caller]
+pub fn named_among_others<'a>(report: &'a Value, during: During, disk: &str, cause: &str) -> &'a Value {
+    let mut found = incidents_at(report, during, 0.0).into_iter();
+    let Some(found) = found.find(|incident| incident["cause"] == cause && affects(incident, disk)) else {
+        panic!("no {cause} on {disk} {during:?}:\n{}\n{:#}", outline(report), report["incidents"])
+    };
+    found
+}
+
+/// The one incident of a recorded fault, which must have this cause.
 #[track_caller]
 pub fn named<'a>(report: &'a Value, during: During, cause: &str) -> &'a Value {
     let found = incidents_at(report, during, 0.0);

@@ -42,7 +42,12 @@ impl Tracer {
     pub fn stop(&mut self) -> Value {
         let live = self.process.stop(Signal::INT).exits(0).json();
         let replayed = self.process.host().run(format!("nvmelag report --json {}", self.recording()));
-        assert_eq!(live, replayed.exits(0).json());
+        let replayed = replayed.exits(0).json();
+        // Key by key first, so that a failure names the part that differs.
+        for (key, value) in live.as_object().unwrap() {
+            assert_eq!(*value, replayed[key], "`{key}` differs between the trace and its recording");
+        }
+        assert_eq!(live, replayed);
         live
     }
 }
@@ -59,7 +64,11 @@ pub fn trace<T>(arguments: &str, work: impl FnOnce() -> T) -> (Value, T) {
 #[track_caller]
 pub fn device<'a>(report: &'a Value, name: &str) -> &'a Value {
     let name = name.trim_start_matches("/dev/");
-    let found =
-        items(&report["devices"]).iter().find(|device| device["name"] == name || device["namespace"] == name);
-    found.unwrap_or_else(|| panic!("no {name} in {report:#}"))
+    let devices = items(&report["devices"]);
+    let found = devices.iter().find(|device| device["name"] == name || device["namespace"] == name);
+    let Some(found) = found else {
+        let names: Value = devices.iter().map(|device| device["name"].clone()).collect();
+        panic!("no {name} among {names}: {report:#}")
+    };
+    found
 }

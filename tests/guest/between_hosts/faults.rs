@@ -16,8 +16,10 @@ const CALM_READS: u64 = 200;
 const CALM_MS: u64 = 6000;
 /// The reads of a slow time, which take seven seconds.
 const SLOW_READS: u64 = 20;
-/// A stall lasts this long, by the clock of the read that is stuck in it.
-const STALL: SignedDuration = SignedDuration::from_secs(3);
+/// A hang and a storm last this long, by the clock of the read that is stuck. With one length for both, the
+/// traffic would repeat, and recordings could be lined up with one end's hang at the other end's storm.
+const HANG: SignedDuration = SignedDuration::from_secs(5);
+const STORM: SignedDuration = SignedDuration::from_secs(3);
 /// A read that takes this long under loss has waited for a timeout.
 const TIMED_OUT: SignedDuration = SignedDuration::from_millis(300);
 /// Loss lasts until such reads have taken this long together, which is about as long as a slow time.
@@ -69,11 +71,18 @@ impl Hosts {
 pub struct WrongClock(Host);
 
 impl WrongClock {
-    pub const SECONDS: f64 = 7.0;
+    const SECONDS: u8 = 7;
 
     pub fn on(host: Host) -> Self {
         host.sh(format!("date -s '+{} seconds'", Self::SECONDS));
         Self(host)
+    }
+
+    /// The least and the most seconds that it is ahead. Guests' clocks are seconds apart to begin with.
+    pub fn ahead(&self) -> [f64; 2] {
+        let before = Timestamp::now();
+        let theirs: Timestamp = self.0.sh("date --utc +%FT%T.%NZ").parse().unwrap();
+        [Timestamp::now(), before].map(|ours| theirs.duration_since(ours).as_secs_f64())
     }
 }
 
@@ -112,8 +121,8 @@ impl Reader<'_> {
         wait_for_reads(&self.hosts.path, SLOW_READS);
     }
 
-    fn a_stuck_read(&self) {
-        wait_for_held_reads(&self.hosts.path, STALL, STALL);
+    fn a_stuck_read(&self, length: SignedDuration) {
+        wait_for_held_reads(&self.hosts.path, length, length);
     }
 
     pub fn slow_disk(&self) -> During {
@@ -132,7 +141,12 @@ impl Reader<'_> {
 
     pub fn hung_target(&self) -> During {
         let suspend = "dmsetup --noudevsync suspend --nolockfs volume";
-        self.fault(self.hosts.target, suspend, || self.a_stuck_read(), "dmsetup --noudevsync resume volume")
+        self.fault(
+            self.hosts.target,
+            suspend,
+            || self.a_stuck_read(HANG),
+            "dmsetup --noudevsync resume volume",
+        )
     }
 
     /// Of what the target sends. Loss is random and often mended at once, so it lasts until it has hurt.
@@ -156,7 +170,7 @@ impl Reader<'_> {
         self.fault(
             self.hosts.target,
             storm,
-            || self.a_stuck_read(),
+            || self.a_stuck_read(STORM),
             "calm pfc0 tx; pfc_knob pfc0 traffic_prio 3; release pfc0",
         )
     }

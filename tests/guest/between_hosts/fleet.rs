@@ -1,15 +1,15 @@
 //! `fleet`, from a real Prometheus that scrapes the daemons of both guests.
 
-use nvmelag_tests::incidents::{During, incidents_at};
-use nvmelag_tests::{Daemon, Host, Prometheus, Scratch, Value, items, run, wait_for};
+use nvmelag_tests::incidents::{During, affects, incidents_at, named_among_others};
+use nvmelag_tests::{Daemon, Host, Prometheus, Scratch, Value, run, wait_for};
 
 use super::faults::{Hosts, NQN, Transport};
 
-/// The incident of a fault, once it has ended and has this host among those that suffered.
-fn ended(fleet: &Value, during: During, path: &str) -> Option<Value> {
-    let suffered = |incident: &Value| items(&incident["affected"]).iter().any(|each| each["device"] == path);
-    let mut found = incidents_at(fleet, during, 0.0).into_iter();
-    found.find(|incident| incident["ongoing"] == false && suffered(incident)).cloned()
+/// Whether the path has incidents at the time of a fault, and they have all ended.
+fn has_ended(fleet: &Value, during: During, path: &str) -> bool {
+    let mut found = incidents_at(fleet, during, 0.0);
+    found.retain(|incident| affects(incident, path));
+    !found.is_empty() && found.iter().all(|incident| incident["ongoing"] == false)
 }
 
 #[test]
@@ -28,15 +28,14 @@ fn a_slow_target_and_a_storming_one_are_named_from_prometheus() {
     reader.calm();
     reader.calm();
     let (slow_disk, storm) = (reader.slow_disk(), reader.storming_target());
-    let [slow_disk, storm] = wait_for("the end of both incidents", || {
+    let fleet = wait_for("the end of both incidents", || {
         let fleet = run(format!("nvmelag fleet --prometheus {} --since 10m --json", prometheus.url())).json();
-        Some([ended(&fleet, slow_disk, &hosts.path)?, ended(&fleet, storm, &hosts.path)?])
+        [slow_disk, storm].iter().all(|&fault| has_ended(&fleet, fault, &hosts.path)).then_some(fleet)
     });
 
-    let verdict = |incident: &Value| {
-        [&incident["cause"], &incident["culprit"]["host"], &incident["culprit"]["name"]].map(Value::clone)
-    };
-    assert_eq!(verdict(&slow_disk), ["target", "target", NQN]);
-    assert_eq!(verdict(&storm), ["pfc_storm", "target", "pfc0"]);
+    let slow_disk = named_among_others(&fleet, slow_disk, &hosts.path, "target");
+    let storm = named_among_others(&fleet, storm, &hosts.path, "pfc_storm");
+    assert_eq!([&slow_disk["culprit"]["host"], &slow_disk["culprit"]["name"]], ["target", NQN]);
+    assert_eq!([&storm["culprit"]["host"], &storm["culprit"]["name"]], ["target", "pfc0"]);
     assert!(storm["command"].as_str().unwrap().starts_with("nvmelag report --host target "), "{storm:#}");
 }
