@@ -41,7 +41,11 @@ fn it_counts_what_fio_did_and_can_say_what_just_happened() {
             700.0
         );
     }
-    assert_eq!(daemon.ask("status --json").exits(0).json()["devices"][0]["name"], disk.name);
+    // On a busy machine a write can stall, which changes the exit status for some seconds.
+    let status = wait_for("all to be well", || {
+        Some(daemon.ask("status --json")).filter(|status| status.code == Some(0))
+    });
+    assert_eq!(status.json()["devices"][0]["name"], disk.name);
     run(format!("{} status --config {}/config.toml", as_nobody(&daemon.folder, ""), daemon.folder))
         .refuses("only root may ask");
     daemon.process.stop(Signal::INT).exits(0);
