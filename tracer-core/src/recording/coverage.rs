@@ -40,9 +40,10 @@ pub struct Coverage {
     pub gap_count: u64,
     pub clock_steps: Vec<ClockStep>,
     /// The keys and names that this release does not know.
-    pub passed_over: Vec<String>,
+    #[serde(rename = "passed_over")]
+    pub unknown_names: Vec<String>,
     #[serde(skip)]
-    pub(super) has_passed_over_more: bool,
+    pub(super) has_more_unknown_names: bool,
     /// How far the earliest times were moved back. If zero, the times after a step were moved instead.
     #[serde(skip)]
     pub(super) rewind: Nanos,
@@ -68,8 +69,8 @@ impl Default for Coverage {
             gaps: Vec::new(),
             gap_count: 0,
             clock_steps: Vec::new(),
-            passed_over: Vec::new(),
-            has_passed_over_more: false,
+            unknown_names: Vec::new(),
+            has_more_unknown_names: false,
             rewind: Nanos::ZERO,
             damage: None,
             unknown_events: Vec::new(),
@@ -145,11 +146,11 @@ impl Coverage {
         if self.step_count > MAX_NOTED as u64 {
             notes.push(format!("the host's clock stepped back {} in all", counted(self.step_count, "time")));
         }
-        if !self.passed_over.is_empty() {
+        if !self.unknown_names.is_empty() {
             notes.push(format!(
                 "the recording holds names unknown to this release, which were passed over: {}{}",
-                join(&self.passed_over, ", "),
-                if self.has_passed_over_more { " and more" } else { "" }
+                join(&self.unknown_names, ", "),
+                if self.has_more_unknown_names { " and more" } else { "" }
             ));
         }
         let mut events: Vec<&UnknownEvent> = self.unknown_events.iter().collect();

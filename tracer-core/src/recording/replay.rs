@@ -243,8 +243,8 @@ impl<'a> Replay<'a> {
             coverage.cut_at = Some(last);
             coverage.complete &= is_past_window;
         }
-        coverage.passed_over = self.reader.unknown_fields.names.into_iter().collect();
-        coverage.has_passed_over_more = self.reader.unknown_fields.has_more_names;
+        coverage.unknown_names = self.reader.unknown_fields.names.into_iter().collect();
+        coverage.has_more_unknown_names = self.reader.unknown_fields.has_more_names;
         Ok(coverage)
     }
 }

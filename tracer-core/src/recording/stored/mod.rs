@@ -6,12 +6,44 @@
 //! Some stored files have a part of their counters, events and reasons under keys that begin with `more_`.
 //! Those keys are read and never written.
 //!
-//! To store a new field of the model, add it to its shape and to both halves of [`Shape`]. Neither
-//! half uses `..`, so the compiler asks for it. Values with one fixed form, such as a time, a priority
-//! or the ETS tables, are stored as the model has them.
+//! To store a new field of the model, add it to its shape. The compiler asks for it. Values with one fixed
+//! form, such as a time, a priority or the ETS tables, are stored as the model has them: see `unchanged!`.
 
-/// Declares a shape whose fields may all be missing, and are left out when they are empty or zero.
+/// Declares the shape of the model's type of the same name, which converts field by field.
+macro_rules! shape {
+    ($(#[$about:meta])* pub struct $name:ident for $model:ty { $($(#[$note:meta])* $field:ident: $type:ty,)* }) => {
+        #[derive(PartialEq, serde::Serialize, serde::Deserialize)]
+        $(#[$about])*
+        pub struct $name { $($(#[$note])* pub $field: $type,)* }
+
+        impl super::Shape for $name {
+            type Model = $model;
+
+            fn store(model: $model) -> Self {
+                let crate::model::$name { $($field,)* } = super::IntoOwned::into_owned(model);
+                Self { $($field: super::Shape::store($field),)* }
+            }
+
+            fn load(self, unknown_fields: &mut super::UnknownFields) -> $model {
+                crate::model::$name { $($field: super::Shape::load(self.$field, unknown_fields),)* }.into()
+            }
+        }
+    };
+}
+
+/// Declares a shape whose fields may all be missing, and are left out when they are empty or zero. One that
+/// names no model is converted by hand.
 macro_rules! sparse {
+    ($(#[$about:meta])* pub struct $name:ident for $model:ty { $($(#[$note:meta])* $field:ident: $type:ty,)* }) => {
+        shape! {
+            $(#[$about])*
+            #[derive(Default)]
+            #[serde(default)]
+            pub struct $name for $model {
+                $($(#[$note])* #[serde(skip_serializing_if = "super::is_default")] $field: $type,)*
+            }
+        }
+    };
     ($(#[$about:meta])* pub struct $name:ident { $($(#[$note:meta])* $field:ident: $type:ty,)* }) => {
         $(#[$about])*
         #[derive(Default, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -20,6 +52,23 @@ macro_rules! sparse {
             $($(#[$note])* #[serde(skip_serializing_if = "super::is_default")] pub $field: $type,)*
         }
     };
+}
+
+/// Makes each of these types its own shape.
+macro_rules! unchanged {
+    ($($type:ty,)*) => {$(
+        impl Shape for $type {
+            type Model = Self;
+
+            fn store(model: Self) -> Self {
+                model
+            }
+
+            fn load(self, _: &mut UnknownFields) -> Self {
+                self
+            }
+        }
+    )*};
 }
 
 mod context;
@@ -38,6 +87,8 @@ mod tests;
 mod unknown_fields;
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer};
 
@@ -49,6 +100,7 @@ pub use self::record::{
 };
 pub use self::setup::NicSettings;
 pub use self::unknown_fields::UnknownFields;
+use crate::model;
 
 /// The stored form of a value of the model.
 pub trait Shape {
@@ -57,6 +109,30 @@ pub trait Shape {
     fn store(model: Self::Model) -> Self;
 
     fn load(self, unknown_fields: &mut UnknownFields) -> Self::Model;
+}
+
+unchanged! {
+    bool, u16, u32, u64, f64, String, IpAddr, SocketAddr,
+    Arc<model::Backing>, model::Buffers, model::Driver, (model::Dscp, model::Priority), model::Ets,
+    model::HardwareId, model::LinkSpeed, model::Nanos, model::Nsid, model::Priority,
+    model::PriorityMask, model::Queue, model::Volume,
+}
+
+/// A value of the model, or one that the model shares.
+trait IntoOwned<T> {
+    fn into_owned(self) -> T;
+}
+
+impl<T> IntoOwned<T> for T {
+    fn into_owned(self) -> T {
+        self
+    }
+}
+
+impl<T: Clone> IntoOwned<T> for Arc<T> {
+    fn into_owned(self) -> T {
+        Arc::unwrap_or_clone(self)
+    }
 }
 
 impl<S: Shape> Shape for Option<S> {

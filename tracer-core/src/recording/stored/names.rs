@@ -9,7 +9,7 @@ use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Shape, UnknownFields};
-use crate::model::Tally;
+use crate::model::{DcbxOwner, Op, Tally, Transport};
 
 /// The value that a name stands for, if this release knows it.
 pub fn lookup<T: DeserializeOwned>(name: &str) -> Option<T> {
@@ -34,6 +34,29 @@ impl<T> Name<T> {
                 None
             }
         }
+    }
+}
+
+/// The key under which a report lists the unknown names of a type.
+pub trait Named {
+    const KEY: &str;
+}
+
+macro_rules! named {
+    ($($type:ty: $key:literal),*) => { $(impl Named for $type { const KEY: &str = $key; })* };
+}
+
+named!(DcbxOwner: "dcbx_owner", Op: "ops", Transport: "transport");
+
+impl<T: Named> Shape for Option<Name<T>> {
+    type Model = Option<T>;
+
+    fn store(model: Option<T>) -> Self {
+        model.map(Name::Known)
+    }
+
+    fn load(self, unknown_fields: &mut UnknownFields) -> Option<T> {
+        self?.known(T::KEY, unknown_fields)
     }
 }
 
@@ -85,6 +108,32 @@ impl<K: Ord, S: Shape> Shape for Table<K, S> {
     }
 }
 
+/// A table's entries, with those under unknown names apart. Their values are read as `U`.
+pub struct Entries<K, V, U>(pub BTreeMap<K, V>, pub Vec<(String, U)>);
+
+impl<'de, K, V, U> Visitor<'de> for Entries<K, V, U>
+where
+    K: DeserializeOwned + Ord,
+    V: Deserialize<'de>,
+    U: Deserialize<'de>,
+{
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some(name) = entries.next_key()? {
+            match name {
+                Name::Known(key) => _ = self.0.insert(key, entries.next_value()?),
+                Name::Unknown(name) => self.1.push((name, entries.next_value()?)),
+            }
+        }
+        Ok(self)
+    }
+}
+
 /// For serde's `deserialize_with`: reads a map without the entries whose names are unknown.
 pub fn known_keys<'de, K, V, D>(deserializer: D) -> Result<BTreeMap<K, V>, D::Error>
 where
@@ -92,29 +141,7 @@ where
     V: Deserialize<'de>,
     D: Deserializer<'de>,
 {
-    struct TableVisitor<K, V>(PhantomData<(K, V)>);
-
-    impl<'de, K: DeserializeOwned + Ord, V: Deserialize<'de>> Visitor<'de> for TableVisitor<K, V> {
-        type Value = BTreeMap<K, V>;
-
-        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-            f.write_str("a map")
-        }
-
-        fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
-            let mut table = BTreeMap::new();
-            while let Some(name) = entries.next_key()? {
-                if let Name::Known(key) = name {
-                    table.insert(key, entries.next_value()?);
-                } else {
-                    entries.next_value::<IgnoredAny>()?;
-                }
-            }
-            Ok(table)
-        }
-    }
-
-    deserializer.deserialize_map(TableVisitor(PhantomData))
+    Ok(deserializer.deserialize_map(Entries::<K, V, IgnoredAny>(BTreeMap::new(), Vec::new()))?.0)
 }
 
 /// Counts by name.

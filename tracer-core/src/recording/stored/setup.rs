@@ -11,8 +11,7 @@ use crate::model::{
 };
 
 sparse! {
-    /// See [`model::NicSettings`].
-    pub struct NicSettings {
+    pub struct NicSettings for model::NicSettings {
         driver: Option<Driver>,
         speed_mbps: Option<LinkSpeed>,
         mtu: Option<u32>,
@@ -24,55 +23,6 @@ sparse! {
         ets: Option<Ets>,
         buffers: Option<Buffers>,
         stall_timeout_ns: Option<Nanos>,
-    }
-}
-
-impl Shape for NicSettings {
-    type Model = model::NicSettings;
-
-    fn store(settings: model::NicSettings) -> Self {
-        let model::NicSettings {
-            driver,
-            speed_mbps,
-            mtu,
-            pfc,
-            peer_pfc,
-            global_pause,
-            dcbx_owner,
-            dscp_map,
-            ets,
-            buffers,
-            stall_timeout_ns,
-        } = settings;
-        Self {
-            driver,
-            speed_mbps,
-            mtu,
-            pfc,
-            peer_pfc,
-            global_pause,
-            dcbx_owner: dcbx_owner.map(Name::Known),
-            dscp_map,
-            ets,
-            buffers,
-            stall_timeout_ns,
-        }
-    }
-
-    fn load(self, unknown_fields: &mut UnknownFields) -> model::NicSettings {
-        model::NicSettings {
-            driver: self.driver,
-            speed_mbps: self.speed_mbps,
-            mtu: self.mtu,
-            pfc: self.pfc,
-            peer_pfc: self.peer_pfc,
-            global_pause: self.global_pause,
-            dcbx_owner: self.dcbx_owner.and_then(|name| name.known("dcbx_owner", unknown_fields)),
-            dscp_map: self.dscp_map,
-            ets: self.ets,
-            buffers: self.buffers,
-            stall_timeout_ns: self.stall_timeout_ns,
-        }
     }
 }
 

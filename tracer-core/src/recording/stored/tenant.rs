@@ -9,27 +9,10 @@ use super::{Shape, UnknownFields};
 use crate::model::{self, Cgroup, IoLimit, Op, Tenant, TenantKind};
 
 sparse! {
-    /// See [`model::Usage`].
-    pub struct Usage {
+    pub struct Usage for model::Usage {
         bytes: u64,
         total: Histogram,
         wait: Histogram,
-    }
-}
-
-impl Shape for Usage {
-    type Model = model::Usage;
-
-    fn store(model::Usage { bytes, total, wait }: Self::Model) -> Self {
-        Self { bytes, total: Shape::store(total), wait: Shape::store(wait) }
-    }
-
-    fn load(self, unknown_fields: &mut UnknownFields) -> Self::Model {
-        model::Usage {
-            bytes: self.bytes,
-            total: self.total.load(unknown_fields),
-            wait: self.wait.load(unknown_fields),
-        }
     }
 }
 

@@ -72,22 +72,22 @@ fn stored(interval: Interval) -> Value {
 }
 
 fn load(interval: &Value) -> anyhow::Result<(Interval, UnknownFields)> {
-    let mut passed_over = UnknownFields::default();
-    match read_record(json!({ "interval": interval }).to_string().as_bytes(), &mut passed_over)? {
-        Record::Interval(interval) => Ok((*interval, passed_over)),
+    let mut unknown = UnknownFields::default();
+    match read_record(json!({ "interval": interval }).to_string().as_bytes(), &mut unknown)? {
+        Record::Interval(interval) => Ok((*interval, unknown)),
         _ => panic!("it is an interval"),
     }
 }
 
-fn names(passed_over: &UnknownFields) -> Vec<&str> {
-    passed_over.names.iter().map(String::as_str).collect()
+fn names(unknown: &UnknownFields) -> Vec<&str> {
+    unknown.names.iter().map(String::as_str).collect()
 }
 
 #[test]
 fn everything_comes_back_as_it_was_and_in_its_order() {
-    let (loaded, passed_over) = load(&stored(full_interval())).unwrap();
+    let (loaded, unknown) = load(&stored(full_interval())).unwrap();
     assert_eq!(loaded, full_interval());
-    assert_eq!(names(&passed_over), [""; 0]);
+    assert_eq!(names(&unknown), [""; 0]);
 }
 
 #[test]
@@ -114,9 +114,9 @@ fn what_was_stored_under_more_keys_is_read_in_its_place_and_no_such_key_is_writt
     moved["index"] = index.into();
     earlier["more_events"] = json!([moved]);
 
-    let (loaded, passed_over) = load(&earlier).unwrap();
+    let (loaded, unknown) = load(&earlier).unwrap();
     assert_eq!(loaded, full_interval());
-    assert_eq!(names(&passed_over), [""; 0]);
+    assert_eq!(names(&unknown), [""; 0]);
 }
 
 #[test]
@@ -138,10 +138,10 @@ fn unknown_keys_change_nothing_and_are_named() {
         "/slowest/0/stages_ns",
     ] {
         later.pointer_mut(place).unwrap()["new"] = json!({"of": ["any", "shape"]});
-        let (loaded, passed_over) = load(&later).unwrap();
+        let (loaded, unknown) = load(&later).unwrap();
         assert_eq!(loaded, full_interval(), "{place}");
         let parent = place.rsplit_once('/').map_or("interval", |(_, key)| key);
-        assert!(passed_over.names.contains(&format!("{parent}.new")), "{:?}", passed_over.names);
+        assert!(unknown.names.contains(&format!("{parent}.new")), "{:?}", unknown.names);
     }
 }
 
@@ -158,7 +158,7 @@ fn an_unknown_name_never_becomes_zero_or_healthy() {
     disk["ops"]["read"]["stages"].as_object_mut().unwrap().remove("driver");
     later["slowest"][0]["outcome"] = "cancelled".into();
 
-    let (loaded, passed_over) = load(&later).unwrap();
+    let (loaded, unknown) = load(&later).unwrap();
     let states: Vec<_> = loaded.activity.pause["eth0"].values().map(|pause| pause.state).collect();
     assert_eq!(states, [Some(PauseState::Unknown)]);
     let disk = &loaded.activity.devices[&DISK];
@@ -166,7 +166,7 @@ fn an_unknown_name_never_becomes_zero_or_healthy() {
     assert_eq!(disk.ops[&Op::Other].total.count(), 9);
     assert_eq!(disk.ops[&Op::Read].stages[Stage::Driver].summary(), None);
     assert_eq!(
-        names(&passed_over),
+        names(&unknown),
         [
             "eth0.9-tx",
             "mlx5_0.thread",
@@ -192,12 +192,12 @@ fn an_event_that_cannot_be_typed_keeps_its_message_and_spoils_no_other() {
         event(json!({"event": "io_resumed", "device": "sda", "reason": "reset", "duration_seconds": 1})),
         event(json!({"event": "latency_spike", "device": "sda", "severity": "page", "cause": "sunspots"})),
     ]);
-    let (loaded, passed_over) = load(&later).unwrap();
+    let (loaded, unknown) = load(&later).unwrap();
     let typed: Vec<_> = loaded.events.iter().map(|event| (event.kind(), event.severity)).collect();
     assert_eq!(typed, [(EventKind::LatencySpike, Severity::Warning)]);
-    let listed: Vec<_> = passed_over.events.iter().map(|event| event.message.as_str()).collect();
+    let listed: Vec<_> = unknown.events.iter().map(|event| event.message.as_str()).collect();
     assert_eq!(listed, ["about fan_stopped", "about io_resumed"]);
-    assert_eq!(names(&passed_over), ["cause.sunspots", "event.fan_stopped", "reason.reset", "severity.page"]);
+    assert_eq!(names(&unknown), ["cause.sunspots", "event.fan_stopped", "reason.reset", "severity.page"]);
 }
 
 #[test]
