@@ -8,12 +8,11 @@ use super::{Shape, UnknownFields};
 use crate::model::{self, HardwareId, Nanos, Priority, Transport, Volume};
 
 sparse! {
-    /// See [`model::Device`].
-    pub struct Device {
+    pub struct Device for Arc<model::Device> {
         name: String,
         namespace: String,
         controller: Option<String>,
-        transport: Option<Name<Transport>>,
+        transport: TransportName,
         address: Option<String>,
         nqn: Option<String>,
         nsid: Option<u32>,
@@ -39,94 +38,22 @@ sparse! {
 
 /// A transport that is missing or unknown is `other`.
 pub fn load_transport(name: Option<Name<Transport>>, unknown_fields: &mut UnknownFields) -> Transport {
-    name.and_then(|name| name.known("transport", unknown_fields)).unwrap_or(Transport::Other)
+    name.load(unknown_fields).unwrap_or(Transport::Other)
 }
 
-impl Shape for Device {
-    type Model = Arc<model::Device>;
+#[derive(Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(transparent)]
+pub struct TransportName(Option<Name<Transport>>);
 
-    fn store(device: Self::Model) -> Self {
-        let model::Device {
-            name,
-            namespace,
-            controller,
-            transport,
-            address,
-            nqn,
-            nsid,
-            cntlid,
-            hostnqn,
-            rdma_source,
-            interface,
-            ports,
-            model,
-            firmware,
-            scheduler,
-            hardware_queues,
-            queue_capacity,
-            priority,
-            mounts,
-            volumes,
-            member_of,
-            members,
-            io_timeout_ns,
-            hardware_id,
-        } = Arc::unwrap_or_clone(device);
-        Self {
-            name,
-            namespace,
-            controller,
-            transport: Some(Name::Known(transport)),
-            address,
-            nqn,
-            nsid,
-            cntlid,
-            hostnqn,
-            rdma_source,
-            interface,
-            ports,
-            model,
-            firmware,
-            scheduler,
-            hardware_queues,
-            queue_capacity,
-            priority,
-            mounts,
-            volumes,
-            member_of,
-            members,
-            io_timeout_ns,
-            hardware_id,
-        }
+impl Shape for TransportName {
+    type Model = Transport;
+
+    fn store(transport: Transport) -> Self {
+        Self(Some(Name::Known(transport)))
     }
 
-    fn load(self, unknown_fields: &mut UnknownFields) -> Self::Model {
-        Arc::new(model::Device {
-            name: self.name,
-            namespace: self.namespace,
-            controller: self.controller,
-            transport: load_transport(self.transport, unknown_fields),
-            address: self.address,
-            nqn: self.nqn,
-            nsid: self.nsid,
-            cntlid: self.cntlid,
-            hostnqn: self.hostnqn,
-            rdma_source: self.rdma_source,
-            interface: self.interface,
-            ports: self.ports,
-            model: self.model,
-            firmware: self.firmware,
-            scheduler: self.scheduler,
-            hardware_queues: self.hardware_queues,
-            queue_capacity: self.queue_capacity,
-            priority: self.priority,
-            mounts: self.mounts,
-            volumes: self.volumes,
-            member_of: self.member_of,
-            members: self.members,
-            io_timeout_ns: self.io_timeout_ns,
-            hardware_id: self.hardware_id,
-        })
+    fn load(self, unknown_fields: &mut UnknownFields) -> Transport {
+        load_transport(self.0, unknown_fields)
     }
 }
 

@@ -15,24 +15,10 @@ use super::{Shape, UnknownFields};
 use crate::model::{self, Blindness, DiskId, Lane, Nanos, PauseState, PollContext, Vector};
 
 sparse! {
-    /// See [`model::Polling`].
-    pub struct Polling {
+    pub struct Polling for model::Polling {
         wakeup: Histogram,
         polls: u64,
         completions: u64,
-    }
-}
-
-impl Shape for Polling {
-    type Model = model::Polling;
-
-    fn store(model::Polling { wakeup, polls, completions }: model::Polling) -> Self {
-        Self { wakeup: Shape::store(wakeup), polls, completions }
-    }
-
-    fn load(self, unknown_fields: &mut UnknownFields) -> model::Polling {
-        let Self { wakeup, polls, completions } = self;
-        model::Polling { wakeup: wakeup.load(unknown_fields), polls, completions }
     }
 }
 
@@ -62,41 +48,13 @@ impl Shape for Pause {
 }
 
 sparse! {
-    /// See [`model::Activity`].
-    pub struct Activity {
+    pub struct Activity for model::Activity {
         devices: BTreeMap<DiskId, DeviceActivity>,
         targets: BTreeMap<String, Target>,
         rdma: BTreeMap<String, BTreeMap<Vector, Table<PollContext, Polling>>>,
         pause: BTreeMap<String, Table<Lane, Pause>>,
         context: Context,
         blindness: Counts<Blindness>,
-    }
-}
-
-impl Shape for Activity {
-    type Model = model::Activity;
-
-    fn store(activity: model::Activity) -> Self {
-        let model::Activity { devices, targets, rdma, pause, context, blindness } = activity;
-        Self {
-            devices: Shape::store(devices),
-            targets: Shape::store(targets),
-            rdma: Shape::store(rdma),
-            pause: Shape::store(pause),
-            context: Shape::store(context),
-            blindness: Table(blindness),
-        }
-    }
-
-    fn load(self, unknown_fields: &mut UnknownFields) -> model::Activity {
-        model::Activity {
-            devices: self.devices.load(unknown_fields),
-            targets: self.targets.load(unknown_fields),
-            rdma: self.rdma.load(unknown_fields),
-            pause: self.pause.load(unknown_fields),
-            context: self.context.load(unknown_fields),
-            blindness: self.blindness.0,
-        }
     }
 }
 
