@@ -186,29 +186,17 @@ impl DeviceActivity {
 
     /// All operations together.
     pub fn latency(&self) -> Latency {
-        let mut all = Latency::default();
-        for latency in self.ops.values() {
-            all.merge_from(latency);
-        }
-        all
+        Latency::merged(self.ops.values())
     }
 
     /// The totals of all operations together.
     pub fn total(&self) -> Histogram {
-        let mut all = Histogram::default();
-        for latency in self.ops.values() {
-            all.merge_from(&latency.total);
-        }
-        all
+        Histogram::merged(self.ops.values().map(|latency| &latency.total))
     }
 
     /// The waits of all operations together.
     pub fn wait(&self) -> Histogram {
-        let mut all = Histogram::default();
-        for wait in self.waits.values() {
-            all.merge_from(wait);
-        }
-        all
+        Histogram::merged(self.waits.values())
     }
 
     pub fn count(&self, what: IoCount) -> u64 {

@@ -1,10 +1,21 @@
 //! Adding up what consecutive intervals observed.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 
 /// Folds a later observation into an earlier one.
 pub trait Merge {
     fn merge_from(&mut self, later: &Self);
+
+    /// All of them, folded in their order.
+    fn merged(all: impl IntoIterator<Item = impl Borrow<Self>>) -> Self
+    where
+        Self: Default,
+    {
+        let mut sum = Self::default();
+        all.into_iter().for_each(|each| sum.merge_from(each.borrow()));
+        sum
+    }
 }
 
 /// Counts by name. A missing key is unknown or never happened; the owner says which.

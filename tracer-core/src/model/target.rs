@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Histogram, Latency, Merge, Nanos, Op, Queue, Tally, Transport};
+use super::{Histogram, Latency, Merge, Nanos, Op, Queue, Tally, Transport, Waiting};
 
 /// Who is connected to a controller, and how. What could not be read is absent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -59,6 +59,12 @@ pub struct PendingCommand {
     pub op: Option<Op>,
 }
 
+impl From<PendingCommand> for Waiting {
+    fn from(PendingCommand { age, queue, op, .. }: PendingCommand) -> Self {
+        Self { age, queue: Some(queue), issued: true, op, acknowledged: None }
+    }
+}
+
 /// One controller of this host's NVMe target.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Target {
@@ -81,11 +87,7 @@ pub struct Target {
 
 impl Target {
     pub fn total(&self) -> Histogram {
-        let mut all = Histogram::default();
-        for queue in self.queues.values() {
-            all.merge_from(queue);
-        }
-        all
+        Histogram::merged(self.queues.values())
     }
 
     pub fn error_count(&self) -> u64 {

@@ -41,33 +41,19 @@ impl PortRead {
     fn without_counters(now: Now, reading: Reading) -> Self {
         Self { now, reading, stalls: None, has_port_wide_packets: false, port_packets: None, losses: None }
     }
-}
 
-/// Counters, with when they were read and what they mean.
-struct Found {
-    now: Now,
-    semantics: CounterSemantics,
-    lanes: BTreeMap<Lane, Counters>,
-    stalls: Option<StallCounters>,
-    has_port_wide_packets: bool,
-    port_packets: Option<PortPackets>,
-    losses: LossReading,
-}
-
-impl Found {
+    /// The link's speed is not known yet.
     fn of(layout: &Layout, loss_layout: &LossLayout, values: &[u64], now: Now) -> Self {
         let lanes = layout.read(values);
+        let losses =
+            LossReading { counters: loss_layout.read(values), flow_control: layout.flow_control(values) };
         Self {
             now,
-            semantics: layout.semantics(),
-            losses: LossReading {
-                counters: loss_layout.read(values),
-                flow_control: layout.flow_control(values),
-            },
             stalls: layout.read_stalls(values),
-            port_packets: layout.read_port_packets(values),
             has_port_wide_packets: lanes.keys().any(|&lane| layout.has_port_wide_packets(lane, values)),
-            lanes,
+            port_packets: layout.read_port_packets(values),
+            losses: Some(losses),
+            reading: Reading::Counters { semantics: layout.semantics(), speed: None, lanes },
         }
     }
 }
@@ -112,14 +98,14 @@ impl PortReader {
 
     /// Names and values come from separate calls, and moving PFC to another priority changes what
     /// the values mean. So they count only if the names were the same before and after.
-    fn read_ethtool(&mut self, ethtool: &mut Ethtool) -> io::Result<Option<Found>> {
+    fn read_ethtool(&mut self, ethtool: &mut Ethtool) -> io::Result<Option<PortRead>> {
         for _ in 0..ATTEMPTS {
             let values = self.layout.is_some().then(|| ethtool.values(&self.name)).transpose()?;
             let now = clock::now();
             match (self.refresh_names(ethtool)?, &self.layout, values) {
                 (_, None, _) => return Ok(None),
                 (true, Some(layout), Some(values)) if values.len() == self.names.iter().len() => {
-                    return Ok(Some(Found::of(layout, &self.loss_layout, &values, now)));
+                    return Ok(Some(PortRead::of(layout, &self.loss_layout, &values, now)));
                 }
                 _ => {}
             }
@@ -128,7 +114,7 @@ impl PortReader {
     }
 
     /// Several drivers never fill these in, so all zeroes is taken for no counters.
-    fn read_dcbnl(&self, ethtool: &mut Ethtool, counters: LossCounters) -> Option<Found> {
+    fn read_dcbnl(&self, ethtool: &mut Ethtool, counters: LossCounters) -> Option<PortRead> {
         let pfc = dcb::get(&self.name).ok()?.pfc?;
         let is_swapped = ethtool.driver(&self.name).is_ok_and(|driver| driver.name == "ixgbe");
         let read = |lane: Lane| {
@@ -145,14 +131,13 @@ impl PortReader {
         if lanes.values().all(|lane| lane.frames == Some(0)) {
             return None;
         }
-        Some(Found {
-            now: clock::now(),
-            semantics: DCBNL,
-            lanes,
-            stalls: None,
+        Some(PortRead {
             has_port_wide_packets: true,
-            port_packets: None,
-            losses: LossReading { counters, flow_control: FlowControl::of_pfc(pfc.enabled()) },
+            losses: Some(LossReading { counters, flow_control: FlowControl::of_pfc(pfc.enabled()) }),
+            ..PortRead::without_counters(
+                clock::now(),
+                Reading::Counters { semantics: DCBNL, speed: None, lanes },
+            )
         })
     }
 
@@ -182,20 +167,20 @@ impl PortReader {
             }
         };
         if !self.layout.as_ref().is_some_and(Layout::has_priorities) {
-            let losses = found.as_ref().map(|found| found.losses.counters.clone()).unwrap_or_default();
+            let losses = found
+                .as_ref()
+                .and_then(|found| Some(found.losses.as_ref()?.counters.clone()))
+                .unwrap_or_default();
             found = self.read_dcbnl(ethtool, losses).or(found);
         }
-        let Some(Found { now, semantics, lanes, stalls, has_port_wide_packets, port_packets, losses }) =
-            found
-        else {
-            return PortRead::without_counters(clock::now(), Reading::Absent);
-        };
+        let mut read = found.unwrap_or_else(|| PortRead::without_counters(clock::now(), Reading::Absent));
+        let Reading::Counters { speed, lanes, .. } = &mut read.reading else { return read };
         if !self.has_stayed_up() {
             self.speed = None;
-            let reading = Reading::LinkDown(lanes.into_keys().collect());
-            return PortRead { losses: Some(losses), ..PortRead::without_counters(now, reading) };
+            let reading = Reading::LinkDown(lanes.keys().copied().collect());
+            return PortRead { losses: read.losses, ..PortRead::without_counters(read.now, reading) };
         }
-        let reading = Reading::Counters { semantics, speed: self.speed(now.moment), lanes };
-        PortRead { now, reading, stalls, has_port_wide_packets, port_packets, losses: Some(losses) }
+        *speed = self.speed(read.now.moment);
+        read
     }
 }

@@ -119,10 +119,7 @@ pub fn worst_first<'a>(
     let mut subsystems = Vec::new();
     for (nqn, mut controllers) in by_nqn {
         controllers.sort_by_key(|controller| Reverse(badness(controller)));
-        let mut histogram = Histogram::default();
-        for controller in &controllers {
-            histogram.merge_from(&controller.histogram);
-        }
+        let histogram = Histogram::merged(controllers.iter().map(|controller| &controller.histogram));
         subsystems.push(Subsystem {
             nqn,
             controllers,

@@ -273,7 +273,7 @@ impl Gate {
                 let (old, new) = (before.named(old)?, after.named(new)?);
                 (&mut devices, vec![self.pair(before.side(&old), after.side(&new))])
             };
-            // What was asked for by name is never passed over.
+            // What was asked for by name is never left unjudged.
             if added[0].result == Verdict::NotJudged {
                 added[0].result = Verdict::TooFewSamples;
             }
@@ -284,9 +284,9 @@ impl Gate {
 
     /// The namespaces that got slower as a whole, as when their I/O has moved to a slower path or a new one.
     fn slower_namespaces(&self, before: &Run, after: &Run) -> Vec<Pair> {
-        let new_namespaces = pairing::namespaces(after.totals);
+        let new_namespaces = pairing::namespaces(&after.sums.totals);
         let mut pairs = Vec::new();
-        for (identity, (old_paths, old)) in &pairing::namespaces(before.totals) {
+        for (identity, (old_paths, old)) in &pairing::namespaces(&before.sums.totals) {
             let Some((new_paths, new)) = new_namespaces.get(identity) else { continue };
             let (old, new) = (before.side(old), after.side(new));
             if old_paths.max(new_paths) > &1
@@ -306,8 +306,8 @@ impl Gate {
     }
 
     fn all_pairs(&self, before: &Run, after: &Run) -> Vec<Pair> {
-        let old_disks = pairing::disks(before.totals);
-        let new_disks = pairing::disks(after.totals);
+        let old_disks = pairing::disks(&before.sums.totals);
+        let new_disks = pairing::disks(&after.sums.totals);
         let mut is_added = vec![true; new_disks.len()];
         let mut pairs = Vec::new();
         for (disk, partner) in old_disks.iter().zip(pairing::partners(&old_disks, &new_disks)) {
@@ -316,7 +316,9 @@ impl Gate {
                 is_added[index] = false;
                 pairs.push(self.pair(old, after.side(&new_disks[index])));
             } else {
-                pairs.push(gone(old));
+                // Loop devices and the like come and go; NVMe should not.
+                let may_go = old.is_negligible && disk.device.nqn.is_none();
+                pairs.push(gone(old, may_go.then_some("has gone"), "is not in the second recording"));
             }
         }
         for (disk, _) in new_disks.iter().zip(is_added).filter(|&(_, is_added)| is_added) {
@@ -362,7 +364,7 @@ impl Gate {
             None | Some(Verdict::NotJudged) => Verdict::TooFewSamples,
             Some(worst) => worst,
         };
-        if !before.coverage.complete || !after.coverage.complete {
+        if !before.sums.coverage.complete || !after.sums.coverage.complete {
             result = Verdict::Incomplete;
             for pair in devices.iter_mut().chain(&mut targets).filter(|pair| pair.result == Verdict::Pass) {
                 pair.result = Verdict::Incomplete;
@@ -371,15 +373,15 @@ impl Gate {
         }
         let mut notes = Vec::new();
         for (side, run) in [("before", before), ("after", after)] {
-            notes.extend(run.coverage.notes().iter().map(|note| format!("{side}: {note}")));
-            if run.is_sampled {
+            notes.extend(run.sums.coverage.notes().iter().map(|note| format!("{side}: {note}")));
+            if !run.sums.sampled.is_empty() {
                 notes.push(format!(
                     "{side}: stages are sampled (detail auto); the totals are of all requests"
                 ));
             }
         }
         notes.extend(self.unjudged(&devices));
-        let coverage = Coverages { before: before.coverage.clone(), after: after.coverage.clone() };
+        let coverage = Coverages { before: before.sums.coverage.clone(), after: after.sums.coverage.clone() };
         Ok(Comparison { version: 1, result, gate: self, devices, targets, coverage, notes })
     }
 }
@@ -405,12 +407,11 @@ fn objection(change: &Change, is_negligible: bool) -> Option<Objection> {
     }
 }
 
-/// A disk that only the first recording has. Loop devices and the like come and go; NVMe should not.
-fn gone(old: Side) -> Pair {
-    let Objection(result, reason) = if old.is_negligible && old.disk.device.nqn.is_none() {
-        Objection(Verdict::NotJudged, "it was nearly idle, and has gone".into())
-    } else {
-        Objection(Verdict::Vanished, "it is not in the second recording; --map can name its successor".into())
+/// What only the first recording has. `excuse` says why that does not matter, and `loss` what is wrong otherwise.
+fn gone(old: Side, excuse: Option<&str>, loss: &str) -> Pair {
+    let (result, reason) = match excuse {
+        Some(excuse) => (Verdict::NotJudged, format!("it was nearly idle, and {excuse}")),
+        None => (Verdict::Vanished, format!("it {loss}; --map can name its successor")),
     };
     Pair { result, reasons: vec![reason], before: Some(old.figures()), after: None, latency: Vec::new() }
 }

@@ -1,37 +1,27 @@
 //! One side of a comparison.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde::Serialize;
 
-use super::Side;
 use super::targets::{self, Subsystem};
 use super::times::{RequestTimes, WaitCoverage};
-use crate::analysis::controllers::Controllers;
-use crate::model::{Activity, Device, DeviceActivity, IoCount, Merge, Nanos, Op, Pause};
-use crate::recording::Coverage;
+use super::{Side, Sums};
+use crate::model::{Device, DeviceActivity, IoCount, Merge, Nanos, Op, Pause, Sampled};
 
-/// A disk with too few requests to judge is passed over only if it has less than this share of all.
+/// A disk with too few requests to judge is left unjudged only if it has less than this share of all.
 const NEGLIGIBLE: f64 = 0.01;
 
-/// The totals of one recording.
+/// One recording, ready to be compared.
 pub struct Run<'a> {
-    pub(super) totals: &'a Activity,
-    pub(super) coverage: &'a Coverage,
-    pub(super) length: Nanos,
+    pub(super) sums: &'a Sums,
     /// Of all disks together.
     requests: f64,
     /// What it served as a target, by NQN.
     pub(super) subsystems: BTreeMap<String, Subsystem>,
     /// Of all those together.
     commands: f64,
-    /// The subsystems whose commands `--op` cannot pick from, since they were recorded without namespaces.
-    pub(super) without_ops: BTreeSet<String>,
-    /// Its waits are of only some of its requests.
-    pub(super) is_wait_sampled: bool,
-    /// Its stages are of only some of its requests.
-    pub(super) is_sampled: bool,
 }
 
 /// What one disk did in one recording.
@@ -53,35 +43,28 @@ pub struct Figures {
     pub paused_ratio: Option<f64>,
 }
 
-impl<'a> Run<'a> {
-    pub fn new(totals: &'a Activity, length: Nanos, coverage: &'a Coverage) -> Self {
-        let requests = totals.devices.values().map(|disk| disk.total().count() as f64).sum();
-        Self {
-            totals,
-            coverage,
-            length,
-            requests,
-            subsystems: BTreeMap::new(),
-            commands: 0.0,
-            without_ops: BTreeSet::new(),
-            is_wait_sampled: false,
-            is_sampled: false,
+impl Sums {
+    pub fn run(&self) -> Run<'_> {
+        Run {
+            sums: self,
+            requests: self.totals.devices.values().map(|disk| disk.total().count() as f64).sum(),
+            subsystems: targets::subsystems(&self.controllers),
+            commands: self.controllers.iter().map(|(_, target)| target.total().count() as f64).sum(),
         }
     }
+}
 
-    /// Adds what it served as a target.
-    pub fn serving(self, controllers: &Controllers) -> Self {
-        let counts = controllers.iter().map(|(_, target)| target.total().count() as f64);
-        let commands = counts.sum();
-        Self { subsystems: targets::subsystems(controllers), commands, ..self }
+impl<'a> Run<'a> {
+    pub(super) fn times(&self, disk: &DeviceActivity, only: Option<Op>) -> RequestTimes {
+        RequestTimes::of(disk, only, self.sums.sampled.contains(&Sampled::Wait))
     }
 
-    pub(super) fn times(&self, disk: &DeviceActivity, only: Option<Op>) -> RequestTimes {
-        RequestTimes::of(disk, only, self.is_wait_sampled)
+    pub(super) fn per_second(&self, amount: f64) -> f64 {
+        amount / self.sums.length.max(Nanos(1)).seconds()
     }
 
     pub(super) fn figures(&self, disk: &DeviceActivity) -> Figures {
-        let ports = disk.device.ports.iter().filter_map(|port| self.totals.pause.get(port));
+        let ports = disk.device.ports.iter().filter_map(|port| self.sums.totals.pause.get(port));
         let lanes = ports.flat_map(|lanes| lanes.values());
         let times = self.times(disk, None);
         let count = times.total.count();
@@ -89,7 +72,7 @@ impl<'a> Run<'a> {
         Figures {
             device: (*disk.device).clone(),
             count,
-            iops: count as f64 / self.length.max(Nanos(1)).seconds(),
+            iops: self.per_second(count as f64),
             mean_ns: times.total.mean(),
             wait_mean_ns: times.wait.mean(),
             wait_coverage: times.wait_coverage,
@@ -113,12 +96,9 @@ impl<'a> Run<'a> {
 
     /// All that `name` selects, together: a namespace is the sum of its paths.
     pub(super) fn named(&self, name: &str) -> Result<DeviceActivity> {
-        let disks = self.totals.devices.values();
+        let disks = self.sums.totals.devices.values();
         Device::require(name, name, disks.clone().map(|disk| &*disk.device))?;
-        let mut sum = DeviceActivity::default();
-        for disk in disks.filter(|disk| disk.device.is_called(name)) {
-            sum.merge_from(disk);
-        }
+        let mut sum = DeviceActivity::merged(disks.filter(|disk| disk.device.is_called(name)));
         sum.device = Device { name: name.to_owned(), ..(*sum.device).clone() }.into();
         Ok(sum)
     }

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::Run;
 use crate::analysis::controllers::Controllers;
 use crate::model::{Activity, Histogram, Interval, Merge, Nanos, Op, Queue, Sampled};
 use crate::recording::Coverage;
@@ -23,14 +22,14 @@ pub struct Excerpt {
 pub struct Sums {
     excerpt: Excerpt,
     left_out: Nanos,
-    totals: Activity,
-    controllers: Controllers,
-    length: Nanos,
+    pub(super) totals: Activity,
+    pub(super) controllers: Controllers,
+    pub(super) length: Nanos,
     pub coverage: Coverage,
     /// The figures that are of only some of its requests.
     pub sampled: BTreeSet<Sampled>,
     /// The subsystems that served commands whose operations are not recorded.
-    without_ops: BTreeSet<String>,
+    pub(super) without_ops: BTreeSet<String>,
 }
 
 fn keep_only(activity: &mut Activity, op: Op) {
@@ -40,11 +39,8 @@ fn keep_only(activity: &mut Activity, op: Op) {
     }
     // A target's queues mix all operations, and only its namespaces tell them apart.
     for target in activity.targets.values_mut() {
-        let mut times = Histogram::default();
-        for latency in target.namespaces.values().filter_map(|namespace| namespace.ops.get(&op)) {
-            times.merge_from(&latency.total);
-        }
-        target.queues = [(Queue(0), times)].into();
+        let of_op = target.namespaces.values().filter_map(|namespace| namespace.ops.get(&op));
+        target.queues = [(Queue(0), Histogram::merged(of_op.map(|latency| &latency.total)))].into();
     }
 }
 
@@ -76,13 +72,5 @@ impl Sums {
     /// Its length, if the warm-up has taken all of it.
     pub fn all_warm_up(&self) -> Option<Nanos> {
         (self.length == Nanos::ZERO && self.left_out > Nanos::ZERO).then_some(self.left_out)
-    }
-
-    pub fn run(&self) -> Run<'_> {
-        let mut run = Run::new(&self.totals, self.length, &self.coverage).serving(&self.controllers);
-        run.is_sampled = !self.sampled.is_empty();
-        run.is_wait_sampled = self.sampled.contains(&Sampled::Wait);
-        run.without_ops.clone_from(&self.without_ops);
-        run
     }
 }

@@ -84,7 +84,7 @@ impl Identity {
 /// The namespaces that did more than a little, and the subsystems that served as much.
 fn namespaces(run: &Run) -> BTreeMap<Identity, DeviceActivity> {
     let mut namespaces: BTreeMap<_, DeviceActivity> = BTreeMap::new();
-    for disk in run.totals.devices.values() {
+    for disk in run.sums.totals.devices.values() {
         namespaces.entry(Identity::of(&disk.device)).or_default().merge_without_queues(disk);
     }
     namespaces.retain(|_, disk| !run.side(disk).is_negligible);
@@ -104,7 +104,6 @@ fn step(
     limits: &[LatencyLimit],
 ) -> Step {
     let times = run.times(disk, None);
-    let per_second = |amount: f64| amount / run.length.max(Nanos(1)).seconds();
     let at = |percentile: Percentile| {
         let latency_ns = times.total_at(percentile);
         StepTimes { percentile, latency_ns, wait_ns: latency_ns.and(times.wait_at(percentile)) }
@@ -116,11 +115,11 @@ fn step(
     let errors = disk.count(IoCount::Errors);
     Step {
         recording: recording.into(),
-        mean_depth: per_second(times.total.sum_seconds()),
-        mean_waiting: times.has_every_wait().then(|| per_second(times.wait.sum_seconds())),
+        mean_depth: run.per_second(times.total.sum_seconds()),
+        mean_waiting: times.has_every_wait().then(|| run.per_second(times.wait.sum_seconds())),
         wait_coverage: times.wait_coverage,
-        iops: per_second(times.total.count() as f64),
-        bytes_per_second: per_second(disk.latency().bytes as f64),
+        iops: run.per_second(times.total.count() as f64),
+        bytes_per_second: run.per_second(disk.latency().bytes as f64),
         errors,
         latency: percentiles.iter().copied().map(at).collect(),
         within_limits: (!limits.is_empty()).then(|| errors == 0 && limits.iter().all(is_within)),
@@ -149,7 +148,7 @@ impl Sweep {
         let mut devices: BTreeMap<Identity, SweptDevice> = BTreeMap::new();
         let mut notes = Vec::new();
         for (name, run) in runs {
-            notes.extend(run.coverage.notes().iter().map(|note| format!("{name}: {note}")));
+            notes.extend(run.sums.coverage.notes().iter().map(|note| format!("{name}: {note}")));
             let namespaces = namespaces(run);
             if namespaces.is_empty() {
                 notes.push(format!("{name}: it holds no such requests"));
@@ -175,7 +174,7 @@ impl Sweep {
         }
         let is_never_within =
             |device: &SweptDevice| device.steps.iter().all(|step| step.within_limits == Some(false));
-        let result = if runs.iter().any(|(_, run)| !run.coverage.complete) {
+        let result = if runs.iter().any(|(_, run)| !run.sums.coverage.complete) {
             Verdict::Incomplete
         } else if sweep.is_empty() {
             Verdict::TooFewSamples

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Gate, Pair, Run, Side, Verdict};
+use super::{Gate, Pair, Run, Side, Verdict, gone};
 use crate::analysis::controllers::Controllers;
 use crate::model::{Device, DeviceActivity, IoCount, Merge, Op, Target, Waiting};
 
@@ -21,14 +21,7 @@ fn blank(nqn: &str, hostnqn: Option<&String>) -> DeviceActivity {
 fn add(sum: &mut DeviceActivity, target: &Target) {
     sum.ops.entry(Op::Other).or_default().total.merge_from(&target.total());
     sum.counts.entry(IoCount::Errors).or_default().merge_from(&target.error_count());
-    let oldest = target.oldest.map(|pending| Waiting {
-        age: pending.age,
-        queue: Some(pending.queue),
-        issued: true,
-        op: pending.op,
-        acknowledged: None,
-    });
-    sum.oldest = sum.oldest.max(oldest);
+    sum.oldest = sum.oldest.max(target.oldest.map(Waiting::from));
 }
 
 /// By NQN.
@@ -58,7 +51,8 @@ impl Gate {
         (after, new): (&Run, &Subsystem),
     ) -> Vec<Pair> {
         let mut pairs = vec![self.pair(before.served_side(&old.whole), after.served_side(&new.whole))];
-        let lacks_ops = |run: &Run, served: &Subsystem| run.without_ops.contains(&served.whole.device.name);
+        let lacks_ops =
+            |run: &Run, served: &Subsystem| run.sums.without_ops.contains(&served.whole.device.name);
         if lacks_ops(before, old) || lacks_ops(after, new) {
             let whole = &mut pairs[0];
             if whole.result < Verdict::Regression {
@@ -86,29 +80,16 @@ impl Gate {
     pub(super) fn all_target_pairs(&self, before: &Run, after: &Run) -> Vec<Pair> {
         let mut pairs = Vec::new();
         for (nqn, old) in &before.subsystems {
-            match after.subsystems.get(nqn) {
-                Some(new) => pairs.extend(self.subsystem_pairs((before, old), (after, new))),
-                None => pairs.push(unserved(before.served_side(&old.whole))),
+            if let Some(new) = after.subsystems.get(nqn) {
+                pairs.extend(self.subsystem_pairs((before, old), (after, new)));
+            } else {
+                // A subsystem is known only by its commands, so one that had few may just have had none.
+                let (old, loss) = (before.served_side(&old.whole), "served nothing in the second recording");
+                pairs.push(gone(old, old.is_negligible.then_some(loss), loss));
             }
         }
         let added = after.subsystems.iter().filter(|(nqn, _)| !before.subsystems.contains_key(*nqn));
         pairs.extend(added.map(|(_, new)| self.newcomer(after.served_side(&new.whole))));
         pairs
-    }
-}
-
-/// A subsystem is known only by its commands, so one that had few may just have had none.
-fn unserved(old: Side) -> Pair {
-    let (result, reason) = if old.is_negligible {
-        (Verdict::NotJudged, "it was nearly idle, and served nothing in the second recording")
-    } else {
-        (Verdict::Vanished, "it served nothing in the second recording; --map can name its successor")
-    };
-    Pair {
-        result,
-        reasons: vec![reason.into()],
-        before: Some(old.figures()),
-        after: None,
-        latency: Vec::new(),
     }
 }

@@ -1,5 +1,4 @@
 use super::*;
-use crate::analysis::controllers::Controllers;
 use crate::model::{
     Activity, Device, DiskId, Interval, IoCount, Merge, Sampled, Transport, Unusable, Waiting,
 };
@@ -26,15 +25,8 @@ fn gate() -> Gate {
 }
 
 fn verdict(before: &Activity, after: &Activity, mappings: &[Mapping]) -> Verdict {
-    let whole = Coverage::default();
-    let [before, after] = [before, after].map(|totals| {
-        let mut controllers = Controllers::default();
-        for target in totals.targets.values() {
-            controllers.add(target);
-        }
-        Run::new(totals, Nanos::SECOND, &whole).serving(&controllers)
-    });
-    gate().compare(&before, &after, mappings).unwrap().result
+    let [before, after] = [before, after].map(|totals| second_of(totals, Excerpt::default()));
+    gate().compare(&before.run(), &after.run(), mappings).unwrap().result
 }
 
 /// Controllers of `nqn`, each with its number, host, commands and their microseconds, beside a steady disk.

@@ -25,7 +25,7 @@ pub struct IncidentReport {
     pub summary: String,
     pub advice: String,
     pub culprit: Option<CulpritReport>,
-    /// Worst first. A storm that hurt no disk has none.
+    /// Worst first. A storm that affected no disk has none.
     pub affected: Vec<AffectedReport>,
     /// `cause`, and then the runners-up.
     pub causes: Vec<CauseReport>,

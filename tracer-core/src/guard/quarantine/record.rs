@@ -180,7 +180,7 @@ mod tests {
     }
 
     #[test]
-    fn new_keys_are_passed_over_but_a_new_version_is_refused() {
+    fn new_keys_are_ignored_but_a_new_version_is_refused() {
         let with_more = STORED.replace('{', "{\"later\": [1],");
         assert_eq!(Record::parse(with_more.as_bytes()).unwrap().to_json(), STORED);
         let newer = STORED.replace("\"version\": 1", "\"version\": 2");

@@ -6,17 +6,13 @@
 use std::collections::BTreeMap;
 
 use super::{Announced, Stall, Tracked, before, calm_after, still_stalled, wording};
-use crate::model::{Detail, Event, Nanos, Now, PendingCommand, Target, Waiting};
+use crate::model::{Detail, Event, Nanos, Now, PendingCommand, Target};
 
 /// Turns looks at the target's controllers into `io_stalled` and `io_resumed`, with an NQN as the device.
 #[derive(Default)]
 pub struct TargetStalls {
     /// The subsystems that are stalled, by NQN.
     stalled: BTreeMap<String, Tracked>,
-}
-
-fn as_request(command: PendingCommand) -> Waiting {
-    Waiting { age: command.age, queue: Some(command.queue), issued: true, op: command.op, acknowledged: None }
 }
 
 impl TargetStalls {
@@ -31,7 +27,7 @@ impl TargetStalls {
         let oldest_of = |nqn: &str| slow.get(nqn)?.iter().max_by_key(|(command, _)| *command).copied();
         let mut events = Vec::new();
         self.stalled.retain(|nqn, tracked| {
-            events.extend(tracked.follow(now, limit, oldest_of(nqn).map(|(command, _)| as_request(command))));
+            events.extend(tracked.follow(now, limit, oldest_of(nqn).map(|(command, _)| command.into())));
             tracked.stall.is_some()
         });
         for (&nqn, all) in &slow {
@@ -44,7 +40,7 @@ impl TargetStalls {
             let event = Event::new(now.time, detail, message).identified(nqn);
             events.push(event.clone());
             let start = Announced { began: before(now, command.age), event };
-            let stall = Stall::new(start, calm_after(Some(as_request(command))));
+            let stall = Stall::new(start, calm_after(Some(command.into())));
             self.stalled.insert(nqn.into(), Tracked { stall: Some(stall), ..Tracked::default() });
         }
         events

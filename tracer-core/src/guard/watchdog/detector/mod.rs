@@ -143,11 +143,7 @@ impl StormDetector {
 
     /// The last two steps together, since a stall may fall on both sides of a read.
     fn last_two_steps(&self) -> Step {
-        let mut sum = Step::default();
-        for step in self.steps.iter().rev().take(2) {
-            sum.merge_from(step);
-        }
-        sum
+        Step::merged(self.steps.iter().rev().take(2))
     }
 
     /// Whether this lane has just paused for long enough to trip the NIC's stall timeout.
