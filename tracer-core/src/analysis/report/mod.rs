@@ -27,7 +27,7 @@ pub use self::shape::{CabledPort, DeviceReport, LatencyReport, Report};
 use self::shape::{OpReport, Point, QueueReport, VectorReport};
 pub use self::target::{NamespaceReport, TargetReport};
 pub use self::tenant::{TenantReport, UsageReport};
-pub use self::timeline::{Slice, Timeline};
+pub use self::timeline::{Slice, SliceFigures, Timeline};
 use super::controllers::{Controllers, TargetId};
 use crate::model::{
     Activity, Blindness, Device, DeviceActivity, DiskId, Histogram, Interval, IoCount, Latency, Merge, Nanos,
@@ -194,7 +194,7 @@ impl Builder {
             .timeline
             .slices
             .iter()
-            .filter_map(|slice| Some(Point::new(slice.start, slice.totals.get(&id)?)));
+            .filter_map(|slice| Some(Point::new(slice.start, &slice.disks.get(&id)?.total)));
         let of_op = |op| OpReport {
             latency: activity.ops.get(&op).unwrap_or(&Latency::default()).into(),
             wait: activity.waits.get(&op).and_then(Histogram::summary),

@@ -128,7 +128,8 @@ impl TargetReport {
             target.namespaces.iter().map(|(&nsid, each)| NamespaceReport::new(nsid, each)).collect();
         let bytes: f64 = namespaces.iter().fold(0.0, |sum, each| sum + each.commands.bytes as f64);
         let knows_namespaces = !namespaces.is_empty() || total.count() == 0;
-        let points = slices.iter().filter_map(|slice| Some(Point::new(slice.start, slice.served.get(&id)?)));
+        let points =
+            slices.iter().filter_map(|slice| Some(Point::new(slice.start, &slice.served.get(&id)?.total)));
         Self {
             nqn: target.nqn.clone(),
             controller: target.controller,

@@ -14,7 +14,7 @@ const MAX_SLICES: usize = 600;
 /// They are also joined when they take more memory than this, as with thousands of disks.
 const MAX_BYTES: usize = 96 << 20;
 /// About what a disk, a controller or a lane takes in a slice, besides buckets.
-const ENTRY_BYTES: usize = 152;
+const ENTRY_BYTES: usize = 224;
 
 /// One or more consecutive intervals, with what a chart needs of them.
 #[derive(Clone)]
@@ -24,26 +24,62 @@ pub struct Slice {
     /// The time that its counts are of. That is `length`, unless slices were laid over one another.
     pub observed: Nanos,
     intervals: usize,
-    pub totals: BTreeMap<DiskId, Histogram>,
-    /// The bytes that each disk moved, and that each of the target's controllers did where that is known.
-    pub moved: BTreeMap<DiskId, u64>,
-    pub moved_by_target: BTreeMap<TargetId, u64>,
-    /// The oldest request in flight on each disk.
-    pub oldest: BTreeMap<DiskId, Nanos>,
-    /// The highest p99 that each disk's wait had in any of the intervals.
-    pub wait_p99: BTreeMap<DiskId, Nanos>,
-    /// The same of the wire's round trip.
-    pub wire_p99: BTreeMap<DiskId, Nanos>,
-    /// The service times of each of the target's controllers.
-    pub served: BTreeMap<TargetId, Histogram>,
-    /// The oldest command that each had not answered.
-    pub unanswered: BTreeMap<TargetId, Nanos>,
+    pub disks: BTreeMap<DiskId, SliceFigures>,
+    /// The target's controllers.
+    pub served: BTreeMap<TargetId, SliceFigures>,
     /// Only the lanes that were paused.
     pub pause: BTreeMap<(String, Lane), Pause>,
 }
 
+/// What one disk or controller did in a slice.
+#[derive(Clone, Default)]
+pub struct SliceFigures {
+    /// A disk's totals, or a controller's service times.
+    pub total: Histogram,
+    /// `None` for a controller whose namespaces are unknown.
+    pub bytes: Option<u64>,
+    /// The oldest request in flight, or command that was not answered.
+    pub oldest: Option<Nanos>,
+    /// The highest p99 that the wait had in any of the intervals, and the same of the wire's round trip.
+    pub wait_p99: Option<Nanos>,
+    pub wire_p99: Option<Nanos>,
+}
+
 fn bytes<'a>(ops: impl Iterator<Item = &'a Latency>) -> u64 {
-    ops.fold(0, |sum, latency| sum.saturating_add(latency.bytes))
+    u64::merged(ops.map(|latency| latency.bytes))
+}
+
+impl SliceFigures {
+    fn of_disk(disk: &DeviceActivity) -> Self {
+        Self {
+            total: disk.total(),
+            bytes: Some(bytes(disk.ops.values())),
+            oldest: disk.oldest.map(|waiting| waiting.age),
+            wait_p99: disk.wait().quantile(0.99),
+            wire_p99: disk.wire_round_trip.quantile(0.99),
+        }
+    }
+
+    fn of_controller(target: &Target) -> Self {
+        let ops = target.namespaces.values().flat_map(|each| each.ops.values());
+        let bytes = (!target.namespaces.is_empty()).then(|| bytes(ops));
+        Self {
+            total: target.total(),
+            bytes,
+            oldest: target.oldest.map(|pending| pending.age),
+            ..Self::default()
+        }
+    }
+}
+
+impl Merge for SliceFigures {
+    fn merge_from(&mut self, later: &Self) {
+        self.total.merge_from(&later.total);
+        self.bytes.merge_from(&later.bytes);
+        self.oldest = self.oldest.max(later.oldest);
+        self.wait_p99 = self.wait_p99.max(later.wait_p99);
+        self.wire_p99 = self.wire_p99.max(later.wire_p99);
+    }
 }
 
 impl Slice {
@@ -57,45 +93,23 @@ impl Slice {
                 }
             }
         }
-        let of_each = |time: fn(&DeviceActivity) -> Option<Nanos>| {
-            devices.iter().filter_map(|(&id, device)| Some((id, time(device)?))).collect()
-        };
         Self {
             start: interval.start,
             length: interval.length,
             observed: interval.length,
             intervals: 1,
-            moved: devices.iter().map(|(&id, device)| (id, bytes(device.ops.values()))).collect(),
-            moved_by_target: targets
-                .iter()
-                .filter(|(_, target)| !target.namespaces.is_empty())
-                .map(|(id, target)| {
-                    (*id, bytes(target.namespaces.values().flat_map(|each| each.ops.values())))
-                })
-                .collect(),
-            totals: devices.iter().map(|(&id, device)| (id, device.total())).collect(),
-            oldest: of_each(|device| Some(device.oldest?.age)),
-            wait_p99: of_each(|device| device.wait().quantile(0.99)),
-            wire_p99: of_each(|device| device.wire_round_trip.quantile(0.99)),
-            served: targets.iter().map(|(id, target)| (*id, target.total())).collect(),
-            unanswered: targets.iter().filter_map(|(id, target)| Some((*id, target.oldest?.age))).collect(),
+            disks: devices.iter().map(|(&id, disk)| (id, SliceFigures::of_disk(disk))).collect(),
+            served: targets.iter().map(|(id, target)| (*id, SliceFigures::of_controller(target))).collect(),
             pause: paused,
         }
     }
 
     fn bytes(&self) -> usize {
         let buckets: usize =
-            self.totals.values().chain(self.served.values()).map(|total| total.span().len()).sum();
+            self.disks.values().chain(self.served.values()).map(|each| each.total.span().len()).sum();
         let names: usize = self.pause.keys().map(|(port, _)| port.len()).sum();
-        let entries = self.totals.len() + self.served.len() + self.pause.len();
+        let entries = self.disks.len() + self.served.len() + self.pause.len();
         entries * ENTRY_BYTES + buckets * size_of::<u64>() + names
-    }
-}
-
-fn keep_longest<Id: Copy + Ord>(kept: &mut BTreeMap<Id, Nanos>, later: &BTreeMap<Id, Nanos>) {
-    for (&id, &time) in later {
-        let longest = kept.entry(id).or_default();
-        *longest = time.max(*longest);
     }
 }
 
@@ -104,14 +118,8 @@ impl Merge for Slice {
         self.length.merge_from(&later.length);
         self.observed.merge_from(&later.observed);
         self.intervals += later.intervals;
-        self.moved.merge_from(&later.moved);
-        self.moved_by_target.merge_from(&later.moved_by_target);
-        self.totals.merge_from(&later.totals);
+        self.disks.merge_from(&later.disks);
         self.served.merge_from(&later.served);
-        keep_longest(&mut self.oldest, &later.oldest);
-        keep_longest(&mut self.wait_p99, &later.wait_p99);
-        keep_longest(&mut self.wire_p99, &later.wire_p99);
-        keep_longest(&mut self.unanswered, &later.unanswered);
         self.pause.merge_from(&later.pause);
     }
 }
@@ -168,7 +176,7 @@ mod tests {
             timeline
                 .slices
                 .iter()
-                .all(|slice| slice.length == Nanos::secs(8) && slice.totals[&DiskId(1)].count() == 16)
+                .all(|slice| slice.length == Nanos::secs(8) && slice.disks[&DiskId(1)].total.count() == 16)
         );
     }
 }
