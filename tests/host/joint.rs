@@ -33,7 +33,7 @@ fn expected(folder: &Scratch) -> Vec<String> {
     let initiator = json(folder, "initiator")["host"].as_str().unwrap().to_owned();
     let target = "target proven stor-03".to_owned();
     vec![
-        format!("fabric proven {initiator}"),
+        format!("fabric likely {initiator}"),
         target.clone(),
         target,
         format!("path_failover proven {initiator}"),
@@ -63,7 +63,7 @@ fn move_target(folder: &Scratch, seconds: i64) {
 }
 
 #[test]
-fn both_ends_prove_all_four_incidents_and_each_keeps_its_own_report() {
+fn both_ends_name_all_four_incidents_and_each_keeps_its_own_report() {
     let folder = recordings();
     let joint = json(&folder, "initiator - <target");
     assert_eq!(verdicts(&joint), expected(&folder));
@@ -189,11 +189,13 @@ fn hosts_are_asked_together_and_one_that_fails_costs_only_its_own_part() {
     run(format!("test -e {folder}/made")).exits(1);
 }
 
+fn report_of(arguments: &str) -> Output {
+    run(format!("cd {ROOT}/tests/host/incidents; nvmelag report {arguments}")).exits(0)
+}
+
 /// The incidents of recordings in `incidents/`, as `cause: culprit`, in the order of their starts.
 fn blamed(files: &str) -> Vec<String> {
-    let report =
-        run(format!("cd {ROOT}/tests/host/incidents; nvmelag report --json {files}")).exits(0).json();
-    let mut incidents = items(&report["incidents"]).to_vec();
+    let mut incidents = items(&report_of(&format!("--json {files}")).json()["incidents"]).to_vec();
     incidents.sort_by_key(|incident| incident["start"].to_string());
     let told = |each: &Value| {
         let culprit = &each["culprit"];
@@ -222,4 +224,22 @@ fn a_tenant_stays_the_culprit_when_the_targets_recording_is_added() {
     assert_eq!(blamed("slurm.gpu1.nvmelag"), expected);
     assert_eq!(blamed("slurm.gpu1.nvmelag slurm.store1.nvmelag"), expected);
     assert_eq!(blamed("slurm.store1.nvmelag slurm.gpu1.nvmelag"), expected);
+}
+
+#[test]
+fn a_joint_report_calls_a_tenant_what_its_host_does_and_advises_a_step_there() {
+    let advice = |files| report_of(files).json()["incidents"][0]["advice"].as_str().unwrap().to_owned();
+    assert!(advice("--json slurm.*").starts_with("On host gpu1: "));
+    let culprit =
+        |files| report_of(files).stdout.lines().find(|line| line.contains("Culprit:")).unwrap().to_owned();
+    assert_eq!(culprit("slurm.*"), culprit("slurm.gpu1.nvmelag") + " of host gpu1");
+}
+
+/// In emulated guests, a poller took the CPU of the initiator's nvme-tcp worker. The wire and the target were healthy.
+#[test]
+fn time_that_the_target_did_not_take_may_be_the_initiators_own() {
+    let report = report_of("--json busy-cpu.*").json();
+    assert_eq!(verdicts(&report), ["fabric possible app"]);
+    let incident = &report["incidents"][0];
+    assert!(incident["summary"].to_string().contains("on the wire, or on host app while"), "{incident:#}");
 }

@@ -763,6 +763,8 @@ pub mod recordings {
     pub const UNCHECKED_ERROR: Nanos = Nanos::secs(300);
     /// A shift must leave this many cells in common, and half of the shorter recording.
     pub const LEAST_CELLS: usize = 14;
+    /// They must also share this much of the shorter one, since short stretches agree by chance.
+    pub const LEAST_SHARED: f64 = 0.5;
     /// The correlation at which two series are of the same commands.
     pub const AGREEMENT: f64 = 0.9;
     /// A shift must at least halve what disagrees without it.
@@ -790,6 +792,10 @@ pub mod recordings {
     /// times its own length, while the backlog drains.
     pub const LEAST_PAUSE: f64 = 0.02;
     pub const DELAY_PER_PAUSED: f64 = 6.0;
+    /// A target's disk was slow in a path's trouble if the two share this much of the longer one.
+    pub const SAME_TROUBLE: f64 = 0.5;
+    /// A delay fell on every request if that of the quickest ones explains this share of the lost time.
+    pub const COMMON_TO_ALL: f64 = 0.5;
     /// What is usual for a counter comes from so many seconds around the trouble.
     pub const USUAL_SECONDS: f64 = 60.0;
 
@@ -819,6 +825,8 @@ pub mod recordings {
     pub const UNKEYED_RATIO: f64 = 1.15;
     /// A rate that falls by this share is more than noise.
     pub const CLEAR_FALL: f64 = 0.25;
+    /// The target must then lack this share of the missing commands. Other initiators may take up the rest.
+    pub const FALL_AT_TARGET: f64 = 0.5;
     /// Candidates whose counts fit within this share of the best cannot be told from it.
     pub const COUNT_TIE: f64 = 0.03;
 
@@ -838,11 +846,16 @@ pub mod recordings {
     pub const TELLING_SHARE: f64 = 0.2;
     /// A write of up to this many bytes travels with its command on every transport.
     pub const INLINE_BYTES: f64 = 4096.0;
-    /// An unanswered command is looked for once a second, so one this old may have grown a second older.
+    /// An unanswered command is looked for every so many seconds, so one that is `STUCK` seconds old may have
+    /// grown that much older.
+    pub const BETWEEN_LOOKS: f64 = 1.0;
     pub const STUCK: f64 = 0.5;
-    /// A target is saturated if its service time rose this many times, and at least half as steeply as the
-    /// initiator's, while it had a command for this share of the time.
+    /// A target held a stall's command if it had one unanswered for this share of the stall.
+    pub const HELD_SHARE: f64 = 0.5;
+    /// A target is saturated if its service time rose this many times, and by this share of the initiator's
+    /// rise, while it had a command for this share of the time.
     pub const SATURATED_RISE: f64 = 3.0;
+    pub const SATURATED_STEEPNESS: f64 = 0.5;
     pub const SATURATED_BUSY: f64 = 0.8;
     /// A target's recording must have this share of the trouble in order to prove anything about it.
     pub const COVERED: f64 = 0.5;
@@ -891,6 +904,8 @@ pub mod prometheus {
     pub const FINE_STEPS: u64 = 60;
     pub const SWITCH_STEPS: u64 = 30;
     pub const COARSE_STEPS: u64 = 12;
+    /// The same for the chart of one disk. Around a short incident, that is a step for each scrape.
+    pub const CHART_STEPS: u64 = 240;
     /// How many times in a window the hosts' clocks are looked at.
     pub const CLOCK_STEPS: u64 = 120;
     /// Storms are told apart in steps of this length, in at most so many of a long window's steps.

@@ -53,11 +53,11 @@ impl Run {
         };
         let [slow_disk, slow_wire, hang, loss, storm] = self.faults();
         let slow_disk = verdict(slow_disk, "target", "target");
-        let slow_wire = verdict(slow_wire, "fabric", initiator);
+        verdict(slow_wire, "fabric", initiator);
         let hang = verdict(hang, "target", "target");
         verdict(loss, "fabric_loss", initiator);
         assert_eq!(verdict(storm, "pfc_storm", "target")["culprit"]["name"], "pfc0");
-        assert_eq!([slow_disk, slow_wire, hang].map(|incident| &incident["confidence"]), ["proven"; 3]);
+        assert_eq!([slow_disk, hang].map(|incident| &incident["confidence"]), ["proven"; 2]);
         assert_eq!(hang["culprit"]["name"], NQN);
 
         // Both ends counted what fio did, and the target's times lie within fio's.
@@ -97,15 +97,18 @@ impl Run {
 #[test]
 fn over_rdma_each_fault_is_named_from_both_ends_and_a_slow_disk_or_wire_from_the_initiator_alone() {
     let run = Run::of("five_faults_over_rdma");
-    run.assert_right();
     let (alone, [slow_disk, slow_wire, ..]) = (report("five_faults_over_rdma"), run.faults());
+    // The round trips measured the wire itself.
+    assert_eq!(named(&run.assert_right(), slow_wire, "fabric")["confidence"], "proven");
     named(&alone, slow_disk, "target");
     named(&alone, slow_wire, "fabric");
 }
 
 #[test]
 fn over_tcp_each_fault_is_named_though_the_targets_clock_is_seven_seconds_ahead() {
-    let joint = Run::of("five_faults_over_tcp").assert_right();
+    let run = Run::of("five_faults_over_tcp");
+    let joint = run.assert_right();
+    assert_ne!(named(&joint, run.faults()[1], "fabric")["confidence"], "proven");
     // Each guest also sets its clock only to the second as it boots.
     assert!(
         (number(&joint["sources"][1]["clock_ahead_seconds"]) - 7.0).abs() <= 3.0,

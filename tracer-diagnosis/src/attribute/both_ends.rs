@@ -9,17 +9,21 @@ use crate::finding::{HostFinding, Shares, Side, SideVerdict, TargetEndpoint, Tar
 use crate::params::attribute::HUNG;
 
 /// Which of the wire's causes it was.
+///
+/// What the target did not take is a remainder. It holds the wire, and also the time for which this host's
+/// transport waited for a CPU. Only a late acknowledgement measures the wire itself.
 fn on_the_wire(finding: &HostFinding, endpoint: &TargetEndpoint) -> SideVerdict {
-    let measured = endpoint.split.confidence;
-    let inferred = measured.min(Confidence::Likely);
-    match &endpoint.signal {
-        Some(TargetSignal::Pause { .. }) => (Cause::PfcCongestion, inferred),
-        _ if location(finding.cause()) == Location::Wire => (finding.cause(), finding.causes[0].confidence),
-        Some(TargetSignal::Retransmits(_)) => (Cause::FabricLoss, inferred),
-        // The command was acknowledged in time, so its data or the target's CPU may be what was slow.
-        None if finding.side == Some((Cause::Target, Confidence::Likely)) => (Cause::Fabric, inferred),
-        None => (Cause::Fabric, measured),
-    }
+    let (cause, most) = match (&endpoint.signal, finding.side) {
+        (Some(TargetSignal::Pause { .. }), _) => (Cause::PfcCongestion, Confidence::Likely),
+        _ if location(finding.cause()) == Location::Wire => {
+            return (finding.cause(), finding.causes[0].confidence);
+        }
+        (Some(TargetSignal::Retransmits(_)), _) => (Cause::FabricLoss, Confidence::Likely),
+        (None, Some((Cause::Fabric, Confidence::Possible))) => (Cause::Fabric, Confidence::Likely),
+        (None, Some((Cause::Fabric, _))) => (Cause::Fabric, Confidence::Proven),
+        (None, _) => (Cause::Fabric, Confidence::Possible),
+    };
+    (cause, endpoint.split.confidence.min(most))
 }
 
 pub fn apply_far_end(finding: &mut HostFinding) {
@@ -36,10 +40,13 @@ pub fn apply_far_end(finding: &mut HostFinding) {
         return;
     }
     let (wire, wire_confidence) = on_the_wire(finding, endpoint);
+    // Late acknowledgements speak against a target that seems to have taken all of the time.
+    let is_contradicted = split.share >= 1.0 && finding.side == Some((Cause::Fabric, Confidence::Likely));
+    let at_target = if is_contradicted { Confidence::Likely } else { split.confidence };
     let mut shares = Shares::default();
     for each in &finding.causes {
         if each.cause == own || location(each.cause).is_beyond_the_driver() {
-            shares.add(Cause::Target, each.share * split.share, split.confidence);
+            shares.add(Cause::Target, each.share * split.share, at_target);
             shares.add(wire, each.share * (1.0 - split.share), wire_confidence);
         } else {
             shares.add(each.cause, each.share, each.confidence);

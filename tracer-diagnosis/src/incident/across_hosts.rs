@@ -11,14 +11,22 @@ use super::combine::combine;
 use super::model::Incident;
 use crate::attribute::{Location, location};
 use crate::detect::Storm;
-use crate::finding::{HostFinding, Side, Symptom};
+use crate::finding::{BackingLayer, HostFinding, Side, Symptom};
 use crate::localize::Localizer;
 use crate::params::incident::{AFTERMATH, IN_STEP, SAME_ONSET};
 use crate::topology::{Component, Topology};
 
+/// Whether the time was lost beyond the driver, and the target measured that it did not take it.
+pub fn is_target_cleared(incident: &Incident) -> bool {
+    let split = incident.measurement().map(|(_, endpoint)| &endpoint.split);
+    location(incident.cause()) == Location::Wire
+        && split.is_some_and(|split| split.side == Side::Wire && split.confidence > Confidence::Possible)
+}
+
 /// The side that a verdict is sure of.
-fn sure_side(incident: &Incident) -> Option<Side> {
+pub fn sure_side(incident: &Incident) -> Option<Side> {
     match location(incident.cause()) {
+        _ if is_target_cleared(incident) => Some(Side::Wire),
         _ if incident.confidence() == Confidence::Possible => None,
         Location::Wire | Location::Connection => Some(Side::Wire),
         Location::WireOrTarget | Location::Unknown => None,
@@ -26,6 +34,18 @@ fn sure_side(incident: &Incident) -> Option<Side> {
             Some(Side::Target)
         }
     }
+}
+
+/// How sure a target is that it was only busy: it found itself saturated, or the disk that it waited for.
+pub fn saturation(part: &Incident) -> Option<Confidence> {
+    if part.cause() == Cause::Saturated {
+        return Some(part.confidence());
+    }
+    let Some((_, BackingLayer::Disk(disk))) = part.affected.iter().find_map(HostFinding::backing) else {
+        return None;
+    };
+    let own = part.affected.iter().find(|each| each.device.name == disk.name)?.causes[0];
+    (part.cause() == Cause::Target && own.cause == Cause::Saturated).then_some(own.confidence)
 }
 
 /// `None` is the whole port, or unknown, and so may be any.
@@ -65,9 +85,12 @@ impl AffectedPath<'_> {
         match (location(own), theirs.cause(), endpoint.map(|endpoint| &endpoint.split)) {
             (Location::Device, Cause::IoErrors, _) => has_subsystem,
             // The initiator that floods a target is often past its own knee.
-            (_, Cause::Interference, _) if matches!(own, Cause::Interference | Cause::HostQueueing) => {
+            (_, Cause::Interference, _)
+                if matches!(own, Cause::Interference | Cause::HostQueueing | Cause::Saturated) =>
+            {
                 has_subsystem || has_disk
             }
+            _ if own == Cause::Saturated && saturation(theirs).is_some() => has_subsystem || has_disk,
             (Location::Host | Location::Drive | Location::Device, ..) | (_, Cause::IoErrors, _) => false,
             (Location::Workload, ..) if own != Cause::Interference => false,
             (_, _, Some(split)) if split.share > 0.0 && own != Cause::PathFailover => {

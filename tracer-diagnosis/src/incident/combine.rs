@@ -7,11 +7,12 @@
 use nvmelag_core::analysis::report::CulpritKind;
 use nvmelag_core::model::{Cause, Confidence};
 
+use super::across_hosts::{is_target_cleared, saturation, sure_side};
 use super::culprit::AffectedDevices;
 use super::model::Incident;
 use crate::attribute::{Location, location, properties};
-use crate::finding::{CauseShare, Culprit, Evidence, HostFinding, Shares};
-use crate::localize::Localizer;
+use crate::finding::{CauseShare, Culprit, Evidence, HostFinding, Shares, Side, SideVerdict};
+use crate::localize::{Localizer, Suspects};
 use crate::topology::{Component, HostId};
 
 /// What a part's cause means to the initiators. To them, a target's own drives and CPUs are the target.
@@ -22,17 +23,27 @@ fn cause_for_initiators(part: &Incident) -> Cause {
 }
 
 /// How exactly a part names who got in the way. `initiator` is the host that the target blames, if it blames one.
+///
+/// I/O can be limited only where it is sent. So an initiator that saw it arrive comes before a target that
+/// names no sender. What a target serves is in its root cgroup, which therefore names none.
 fn interference_rank(part: &Incident, initiator: Option<&Culprit>) -> u8 {
-    match part.culprit.as_ref().map(|culprit| culprit.kind) {
-        Some(CulpritKind::Tenant)
-            if part.has_paths() && initiator.is_none_or(|each| each.host == Some(part.host())) =>
-        {
-            4
-        }
-        Some(CulpritKind::Host) => 3,
-        Some(CulpritKind::Tenant) => 2,
+    let is_sender = part.has_paths() && initiator.is_none_or(|each| each.host == Some(part.host()));
+    match part.culprit.as_ref().map(|culprit| (culprit.kind, &*culprit.name)) {
+        Some((CulpritKind::Tenant, _)) if is_sender => 5,
+        Some((CulpritKind::Host, _)) => 4,
+        Some((CulpritKind::Tenant, name)) if name != "/" => 3,
+        _ if part.has_paths() => 2,
         _ => 1,
     }
+}
+
+/// How sure the target of an incident is that it was only busy. A fault that any host found weighs more.
+fn saturation_at_target(parts: &[Incident]) -> Option<Confidence> {
+    let (initiators, targets): (Vec<_>, Vec<_>) = parts.iter().partition(|part| part.has_paths());
+    let has_fault = |part: &Incident| {
+        sure_side(part) == Some(Side::Wire) || matches!(part.cause(), Cause::Interference | Cause::IoErrors)
+    };
+    targets.into_iter().map(saturation).min()?.filter(|_| !initiators.into_iter().any(has_fault))
 }
 
 /// Puts first the part that explains the others best.
@@ -41,13 +52,14 @@ fn sort_by_authority(parts: &mut [Incident]) {
     let initiator =
         blaming.filter_map(|part| part.culprit.clone()).find(|culprit| culprit.kind == CulpritKind::Host);
     let is_measured = parts.iter().any(|part| part.measurement().is_some());
+    let is_saturated = saturation_at_target(parts).is_some();
     let authority = |part: &Incident| {
         let cause = cause_for_initiators(part);
         (
             (part.storm_source().is_some(), cause == Cause::PfcStorm, cause == Cause::PathFailover),
             if cause == Cause::Interference { interference_rank(part, initiator.as_ref()) } else { 0 },
-            // A target knows where its errors came from.
-            cause == Cause::IoErrors && !part.has_paths(),
+            // A target knows where its errors came from, and whether it was only busy.
+            (cause == Cause::IoErrors || is_saturated) && !part.has_paths(),
             part.measurement().is_some_and(|(_, endpoint)| endpoint.split.confidence > Confidence::Possible),
             // A comparison of both ends has the target's service time in it, and knows what that includes.
             !is_measured || part.has_paths() || part.cause() != Cause::Target,
@@ -68,12 +80,22 @@ fn merge(localizer: &Localizer, mut parts: Vec<Incident>) -> Option<Incident> {
     if lead.cause() == Cause::PfcStorm {
         let stormed = parts.iter().filter(|part| part.cause() == Cause::PfcStorm);
         causes = vec![CauseShare::whole(Cause::PfcStorm, stormed.map(Incident::confidence).max()?)];
+    } else if let Some(confidence) = saturation_at_target(&parts) {
+        causes = vec![CauseShare::whole(Cause::Saturated, confidence)];
     } else if cause_for_initiators(lead) != lead.cause() {
         causes = vec![CauseShare::whole(Cause::Target, lead.confidence())];
     }
     let mut by_harm: Vec<&Incident> = parts.iter().collect();
     by_harm.sort_by(|a, b| b.has_paths().cmp(&a.has_paths()).then(b.lost_time().total_cmp(&a.lost_time())));
-    let affected = by_harm.iter().flat_map(|part| part.affected.clone()).collect();
+    let mut affected: Vec<HostFinding> = by_harm.iter().flat_map(|part| part.affected.clone()).collect();
+    // An initiator took the wait for a fault, since it cannot see the others' load. One that only reported
+    // its severity may have had other reasons for it.
+    if causes[0].cause == Cause::Saturated && causes[0].confidence > Confidence::Possible {
+        for each in affected.iter_mut().filter(|each| each.cause() != Cause::Saturated && !each.is_reported())
+        {
+            each.severity = each.symptom.severity();
+        }
+    }
     let storms = parts.iter().flat_map(|part| part.storms.clone()).collect();
     // A recording that ends in the trouble says that it is ongoing, though a longer one saw it end.
     let saw_its_end = |part: &Incident, other: &Incident| {
@@ -92,6 +114,13 @@ fn part_of_target(incident: &Incident) -> Option<(CulpritKind, String)> {
     inside.next().map(|culprit| (culprit.kind, culprit.name.clone()))
 }
 
+/// With the target cleared, this tells the wire from the initiator's own CPUs: several initiators were slow
+/// together, or the one had paths that did not share the fault. What other hosts found healthy does not.
+fn wire_or_initiator(localizer: &Localizer, findings: &[&HostFinding], hosts: usize) -> Option<SideVerdict> {
+    let wire = (Cause::Fabric, Confidence::Likely);
+    (hosts > 1 || Suspects::on_one_host(localizer.topology, findings).side() == Some(wire)).then_some(wire)
+}
+
 /// Compares the incident's paths with those of all hosts, and gives its causes, culprit and evidence.
 fn localize(localizer: &Localizer, incident: &Incident) -> (Vec<CauseShare>, Option<Culprit>, Vec<Evidence>) {
     let findings: Vec<&HostFinding> = incident.affected.iter().filter(|each| each.is_path()).collect();
@@ -105,9 +134,13 @@ fn localize(localizer: &Localizer, incident: &Incident) -> (Vec<CauseShare>, Opt
     let is_open = |cause| matches!(location(cause), Location::WireOrTarget | Location::Unknown);
     let is_guess =
         matches!(own, Cause::Fabric | Cause::Target) && incident.confidence() == Confidence::Possible;
-    let side = suspects.side_across_hosts().filter(|&(_, confidence)| {
-        !has_target_part && (is_open(own) || is_guess && confidence > Confidence::Possible)
-    });
+    let side = if is_target_cleared(incident) {
+        wire_or_initiator(localizer, &findings, suspects.host_count()).filter(|_| is_guess)
+    } else {
+        suspects.side_across_hosts().filter(|&(_, confidence)| {
+            !has_target_part && (is_open(own) || is_guess && confidence > Confidence::Possible)
+        })
+    };
     if let Some(side) = side {
         causes = Shares::replaced(&causes, |cause| cause == own || is_open(cause), side);
         evidence.extend(suspects.watched_target().map(Evidence::TargetQuiet));

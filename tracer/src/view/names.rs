@@ -149,6 +149,14 @@ impl<'a> Names<'a> {
         Self::new("", std::iter::empty())
     }
 
+    /// The same, with the names of these hosts' tenants.
+    pub fn of_hosts(reports: impl Iterator<Item = &'a Report>) -> Self {
+        Self {
+            tenants: reports.flat_map(|report| Self::of_report(report).tenants).collect(),
+            ..Self::of_no_host()
+        }
+    }
+
     fn new(host: &'a str, all: impl Iterator<Item = DiskName<'a>>) -> Self {
         let mut disks = HashMap::new();
         for disk in all {
@@ -207,6 +215,7 @@ impl<'a> Names<'a> {
             let whole = match name {
                 _ if name.is_empty() => format!("a {kind} of host {host}"),
                 _ if name == host => format!("{kind} {name}"),
+                _ if *kind == CulpritKind::Tenant => format!("{kind} {} of host {host}", self.tenant(name)),
                 _ => format!("{kind} {name} of host {host}"),
             };
             return part

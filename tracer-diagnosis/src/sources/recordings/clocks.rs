@@ -16,8 +16,8 @@ use super::recorded_host::RecordedHost;
 use super::track::{EpochSpan, Track};
 use super::traffic::{Traffic, may_serve};
 use crate::params::recordings::{
-    AGREEMENT, CELL, CONTROLLERS_TRIED, FLAT, IMPROVEMENT, LEAST_CELLS, RESOLUTION, SEARCHES, SMOOTHED, TIE,
-    UNCHECKED_ERROR, UNKEPT_ERROR, WORST_ERROR,
+    AGREEMENT, CELL, CONTROLLERS_TRIED, FLAT, IMPROVEMENT, LEAST_CELLS, LEAST_SHARED, RESOLUTION, SEARCHES,
+    SMOOTHED, TIE, UNCHECKED_ERROR, UNKEPT_ERROR, WORST_ERROR,
 };
 use crate::time::later_by;
 use crate::topology::ClockBound;
@@ -110,7 +110,7 @@ fn best_shift(
     furthest: isize,
     expected: Option<&RangeInclusive<f64>>,
 ) -> Option<f64> {
-    let least = LEAST_CELLS.max(near.len().min(far.len()) / 2);
+    let least = LEAST_CELLS.max((LEAST_SHARED * near.len().min(far.len()) as f64) as usize);
     let unshifted = (-lead / CELL).round() as isize;
     let mut fits = Vec::new();
     for lag in unshifted - furthest..=unshifted + furthest {
@@ -172,7 +172,7 @@ fn target_ahead(
         return together;
     }
     // Some are other initiators'. This one's has served about as many commands as it sent.
-    let sent: f64 = tracks.iter().map(|track| track.sum(shared).all().count).sum();
+    let sent = total(&tracks, shared).count;
     controllers.sort_by_cached_key(|track| (track.sum(shared).all().count - sent).abs() as u64);
     controllers.iter().take(CONTROLLERS_TRIED).find_map(|&track| against(&[track]))
 }

@@ -3,18 +3,19 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use nvmelag_core::model::{Backing, Cause, Confidence, Device, Merge, Nanos, Nsid, Transport};
+use nvmelag_core::model::{Backing, Cause, Confidence, Device, Nanos, Nsid, Transport};
 
 use super::hosts::Recordings;
 use super::pairing::{ControllerMatch, NearEnd, Pairing};
 use super::split::{BackingDisks, EndComparison, TroubledTime};
 use super::track::{EpochSpan, median};
-use super::traffic::{Traffic, TrafficHistory};
+use super::traffic::{TrafficHistory, total};
 use crate::finding::{
     Change, HostFinding, JoinedBy, Measure, Side, Split, Symptom, TargetEndpoint, TargetSignal, Unjoined,
 };
 use crate::params::recordings::{
-    DELAY_PER_PAUSED, LEAST_PAUSE, LEAST_RETRANSMITS, RISE, SECONDS_PER_LOSS, USUAL_SECONDS,
+    COMMON_TO_ALL, DELAY_PER_PAUSED, LEAST_PAUSE, LEAST_RETRANSMITS, RISE, SAME_TROUBLE, SECONDS_PER_LOSS,
+    USUAL_SECONDS,
 };
 use crate::topology::ServingHost;
 
@@ -40,7 +41,7 @@ fn disks(
     let run = &hosts.runs[end.host];
     let is_slow = run.observed.findings.iter().filter(|each| each.cause() != Cause::PfcStorm).any(|each| {
         let both = span_of(each).overlap(span);
-        may_be_backing(backing, each) && both >= span.length().max(span_of(each).length()) / 2.0
+        may_be_backing(backing, each) && both >= SAME_TROUBLE * span.length().max(span_of(each).length())
     });
     let is_bare = |backing: &Backing| {
         let name = backing.path.strip_prefix("/dev/");
@@ -67,19 +68,17 @@ struct PathDelay {
 impl PathDelay {
     fn of(trouble: &TroubledTime, lost: f64) -> Self {
         let span = trouble.span;
-        let mut all = Traffic::default();
-        trouble.tracks.iter().for_each(|track| all.merge_from(&track.sum(span)));
         let during = trouble.tracks.iter().flat_map(|track| track.during(span));
         let quartile = median(during.map(|(_, traffic)| traffic.quartile)).unwrap_or(0.0);
         let calm = trouble.tracks.iter().flat_map(|track| trouble.calm(track));
         let normal = median(calm.map(|traffic| traffic.quartile)).unwrap_or(0.0);
-        let load = all.all();
+        let load = total(&trouble.tracks, span);
         Self {
             span,
             requests: load.count,
             depth: (load.seconds / span.length().max(1.0)).max(1.0),
             lost,
-            is_common_to_all: (quartile - normal) * load.count >= lost / 2.0,
+            is_common_to_all: (quartile - normal) * load.count >= COMMON_TO_ALL * lost,
         }
     }
 

@@ -1,15 +1,15 @@
 //! How the recordings fit together: which path ends where, and what a reader should know about the join.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use nvmelag_core::model::{Device, Merge, Nanos, Selection};
+use nvmelag_core::model::{Nanos, Selection};
 use nvmelag_core::recording::Window;
+use serde::Serialize;
 
 use super::hosts::Recordings;
-use super::pairing::NearEnd;
-use super::track::{EpochSpan, Track};
-use super::traffic::{CommandTimes, Traffic};
+use super::pairing::{NearEnd, Pairing};
+use super::track::EpochSpan;
+use super::traffic::total;
 use crate::finding::{JoinedBy, Unjoined};
 use crate::params::recordings::NOTABLE_SECONDS;
 
@@ -59,28 +59,20 @@ pub enum RecordingWarning {
     },
 }
 
-/// The target's end of a path, over the time that both ends recorded.
-pub struct PathTarget {
-    pub host: usize,
-    pub joined_by: JoinedBy,
-    /// The initiator's mean device stage, and the target's mean service time within it.
-    pub device: Option<Nanos>,
-    pub service: Option<Nanos>,
-}
-
-/// A fabric path that did I/O.
+/// A fabric path that did I/O, and its other end. These names are a promise to users' scripts.
+#[derive(Default, Serialize)]
 pub struct JoinedPath {
-    pub host: usize,
-    pub device: Arc<Device>,
-    pub target: Result<PathTarget, Unjoined>,
-}
-
-fn total(tracks: &[&Track<Traffic>], span: EpochSpan) -> CommandTimes {
-    let mut all = CommandTimes::default();
-    for track in tracks {
-        all.merge_from(&track.sum(span).all());
-    }
-    all
+    pub host: String,
+    pub device: String,
+    pub nqn: Option<String>,
+    pub target_host: Option<String>,
+    pub joined_by: Option<JoinedBy>,
+    /// The initiator's mean device stage and the target's mean service time, over the time that both recorded.
+    pub device_mean_ns: Option<Nanos>,
+    pub service_mean_ns: Option<Nanos>,
+    /// Why it has no other end.
+    #[serde(skip)]
+    pub unjoined: Option<Unjoined>,
 }
 
 impl Recordings {
@@ -99,18 +91,20 @@ impl Recordings {
                 {
                     continue;
                 }
-                let target = NearEnd::of(self, host, device).pair(self, span).map(|pairing| {
-                    let end = &pairing.ends[0];
-                    let both = span.within(self.runs[end.host].traffic.extent());
-                    let mean = |tracks| total(tracks, both).mean().map(|mean| Nanos::SECOND.times(mean));
-                    PathTarget {
-                        host: end.host,
-                        joined_by: pairing.joined_by,
-                        device: mean(&end.near),
-                        service: mean(&end.tracks),
+                let (label, name, nqn) = (self.label(host).into(), device.name.clone(), device.nqn.clone());
+                let mut joined = JoinedPath { host: label, device: name, nqn, ..JoinedPath::default() };
+                match NearEnd::of(self, host, device).pair(self, span) {
+                    Ok(Pairing { ends, joined_by }) => {
+                        let end = &ends[0];
+                        let both = span.within(self.runs[end.host].traffic.extent());
+                        [joined.device_mean_ns, joined.service_mean_ns] = [&end.near, &end.tracks]
+                            .map(|tracks| total(tracks, both).mean().map(|mean| Nanos::SECOND.times(mean)));
+                        (joined.target_host, joined.joined_by) =
+                            (Some(self.label(end.host).into()), Some(joined_by));
                     }
-                });
-                paths.push(JoinedPath { host, device: device.clone(), target });
+                    Err(why) => joined.unjoined = Some(why),
+                }
+                paths.push(joined);
             }
         }
         paths

@@ -13,7 +13,8 @@ use super::track::{EpochSpan, Track};
 use super::traffic::{ControllerTraffic, PathTraffic, Traffic, definite, may_serve};
 use crate::finding::{JoinedBy, Unjoined};
 use crate::params::recordings::{
-    CELLS, CLEAR_FALL, CONTEXT, COUNT_CELL, COUNT_TIE, KEYED_RATIO, STRAY_COMMANDS, UNKEYED_RATIO,
+    CELLS, CLEAR_FALL, CONTEXT, COUNT_CELL, COUNT_TIE, FALL_AT_TARGET, KEYED_RATIO, STRAY_COMMANDS,
+    UNKEYED_RATIO,
 };
 
 /// A target's end of a path.
@@ -53,7 +54,7 @@ impl ControllerMatch<'_> {
             let expected = (all - during) / calm_seconds * trouble.length();
             (expected, expected - during)
         });
-        missing < CLEAR_FALL * sent + STRAY_COMMANDS || unserved >= missing / 2.0
+        missing < CLEAR_FALL * sent + STRAY_COMMANDS || unserved >= FALL_AT_TARGET * missing
     }
 }
 

@@ -1,7 +1,7 @@
 //! Divides the time that a path lost between the wire and the target.
 //!
 //! The initiator's device stage holds the target's service time, so what one gained and the other did not
-//! was lost between the hosts. Each end is set against its own calm seconds, and durations are compared,
+//! was lost outside the target. Each end is set against its own calm seconds, and durations are compared,
 //! never timestamps, so the clocks need agree only roughly.
 
 use nvmelag_core::model::{Confidence, Merge, Nanos};
@@ -11,8 +11,8 @@ use super::track::{EpochSpan, Track, median};
 use super::traffic::{CommandTimes, Traffic};
 use crate::finding::{Caveat, Change, Measure, Side, Split, Unjoined};
 use crate::params::recordings::{
-    CALM_SAMPLES, COVERED, INLINE_BYTES, LEAST_CALM, NOISE, SATURATED_BUSY, SATURATED_RISE, STUCK,
-    TELLING_SHARE, VISIBLE_IN_MEAN,
+    BETWEEN_LOOKS, CALM_SAMPLES, COVERED, HELD_SHARE, INLINE_BYTES, LEAST_CALM, NOISE, SATURATED_BUSY,
+    SATURATED_RISE, SATURATED_STEEPNESS, STUCK, TELLING_SHARE, VISIBLE_IN_MEAN,
 };
 
 /// What the target's own disks say about a rise of its service time.
@@ -158,7 +158,11 @@ impl EndComparison<'_> {
         let controllers: Vec<_> = self.end.controllers.iter().map(|served| &served.traffic).collect();
         let far = self.trouble.excess(&controllers, self.span.padded(self.slack), ALL).load;
         let device = near.longest.max(near.waiting);
-        let stuck = if far.waiting >= STUCK && near.waiting > near.longest { far.waiting + 1.0 } else { 0.0 };
+        let stuck = if far.waiting >= STUCK && near.waiting > near.longest {
+            far.waiting + BETWEEN_LOOKS
+        } else {
+            0.0
+        };
         let is_blind = !self.end.controllers.iter().all(|served| served.knows_pending);
         if is_blind && near.waiting > near.longest && far.longest < (1.0 - NOISE) * device {
             return Err(Unjoined::PendingUnknown(self.end.host));
@@ -228,7 +232,7 @@ impl EndComparison<'_> {
         let controllers = self.end.controllers.iter();
         let mut sums = controllers.map(|served| served.traffic.sum(self.span.padded(self.slack)));
         sums.any(|traffic| {
-            traffic.all().waiting >= STUCK.max(longest / 2.0 - 1.0)
+            traffic.all().waiting >= STUCK.max(HELD_SHARE * longest - BETWEEN_LOOKS)
                 || self.knows_ops() && traffic.others.longest >= (1.0 - NOISE) * longest
         })
     }
@@ -237,7 +241,9 @@ impl EndComparison<'_> {
         let rise = |change: Change<f64>| change.normal.map(|normal| change.value / normal.max(f64::EPSILON));
         let Some((device, service)) = rise(figures.device).zip(rise(figures.service)) else { return false };
         let is_busy = self.far(ALL).lost() >= SATURATED_BUSY * (self.span.length() - self.slack).max(1.0);
-        figures.measure == Measure::Mean && service >= SATURATED_RISE.max(device / 2.0) && is_busy
+        figures.measure == Measure::Mean
+            && service >= SATURATED_RISE.max(SATURATED_STEEPNESS * device)
+            && is_busy
     }
 
     /// A delay of the wire falls on a large write twice: once outside the target's time, and once inside.

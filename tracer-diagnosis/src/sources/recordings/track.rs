@@ -93,11 +93,7 @@ impl<T: Merge + Default> Track<T> {
 
     /// The sum of [`Self::during`].
     pub fn sum(&self, span: EpochSpan) -> T {
-        let mut sum = T::default();
-        for (_, amount) in self.during(span) {
-            sum.merge_from(amount);
-        }
-        sum
+        T::merged(self.during(span).iter().map(|(_, amount)| amount))
     }
 
     /// Adds a figure of each sample to `cells`, which divide `span` evenly, as if it had come evenly.

@@ -80,9 +80,7 @@ impl Traffic {
     }
 
     pub fn all(&self) -> CommandTimes {
-        let mut all = self.writes;
-        all.merge_from(&self.others);
-        all
+        CommandTimes::merged([self.writes, self.others])
     }
 
     fn is_idle(&self) -> bool {
@@ -98,6 +96,11 @@ impl Merge for Traffic {
         self.bytes_written += later.bytes_written;
         self.quartile = self.quartile.max(later.quartile);
     }
+}
+
+/// All the commands of some tracks during `span`.
+pub fn total(tracks: &[&Track<Traffic>], span: EpochSpan) -> CommandTimes {
+    CommandTimes::merged(tracks.iter().map(|track| track.sum(span).all()))
 }
 
 /// A fabric path of an initiator, for as long as it had one controller id.

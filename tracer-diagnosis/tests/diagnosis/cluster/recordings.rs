@@ -42,8 +42,8 @@ fn each_fault_is_put_on_its_side_with_or_without_keys() {
     for (fault, expected) in [
         (SlowTarget, "target proven t < a"),
         (Hang, "target proven t < a"),
-        (SlowWire, "fabric proven a < a"),
-        (Blocked, "fabric proven a < a"),
+        (SlowWire, "fabric possible a < a"),
+        (Blocked, "fabric possible a < a"),
         (Loss, "fabric_loss likely a < a"),
         (SlowSubmit, "host_queueing proven a < a"),
     ] {
@@ -53,19 +53,29 @@ fn each_fault_is_put_on_its_side_with_or_without_keys() {
 }
 
 #[test]
+fn what_a_quick_target_leaves_is_likely_the_wire_only_if_the_initiator_was_quick_on_another_path() {
+    let slow = Flow::new(0, 1, &[(40..46, SlowWire)]);
+    let beside = |healthy| verdicts(&Scene::new(&["a", "t", "b"], vec![slow.clone(), healthy]).join());
+    let other_port = Flow { rail: 1, cntlid: 11, ..Flow::new(0, 1, &[]) };
+    assert_eq!(beside(other_port), ["fabric likely a < a"]);
+    // Another host says nothing about this one's CPUs.
+    assert_eq!(beside(Flow::new(2, 1, &[])), ["fabric possible a < a"]);
+}
+
+#[test]
 fn a_healthy_pair_has_no_incident() {
     let hosts = Scene::new(&["a", "t"], vec![Flow::new(0, 1, &[])]).join();
     assert!(incidents(&hosts).is_empty());
     let paths = hosts.paths(Window::ALL, &Selection::default());
-    let served = paths[0].target.as_ref().unwrap();
-    assert_eq!([served.device, served.service].map(|mean| mean.unwrap().to_string()), ["4.00 ms", "2.00 ms"]);
+    let means = [paths[0].device_mean_ns, paths[0].service_mean_ns];
+    assert_eq!(means.map(|mean| mean.unwrap().to_string()), ["4.00 ms", "2.00 ms"]);
 }
 
 #[test]
 fn faults_that_look_alike_and_follow_closely_are_told_apart() {
     let faults = [(20..26, SlowTarget), (34..40, SlowWire), (48..52, Hang), (60..64, Blocked)];
     let hosts = Scene::new(&["a", "t"], vec![Flow::new(0, 1, &faults)]).join();
-    let (target, wire) = ("target proven t < a", "fabric proven a < a");
+    let (target, wire) = ("target proven t < a", "fabric possible a < a");
     assert_eq!(verdicts(&hosts), [target, wire, target, wire]);
 }
 
@@ -76,8 +86,8 @@ fn a_target_that_waits_for_the_data_of_writes_is_not_blamed_for_the_wire() {
         scene.flows[0].op = Op::Write;
         scene
     };
-    assert_eq!(verdicts(&writing(SlowWire).join()), ["fabric likely a < a"]);
-    assert_eq!(verdicts(&writing(SlowWire).released().join()), ["fabric likely a < a"]);
+    assert_eq!(verdicts(&writing(SlowWire).join()), ["fabric possible a < a"]);
+    assert_eq!(verdicts(&writing(SlowWire).released().join()), ["fabric possible a < a"]);
     assert_eq!(verdicts(&writing(Hang).join()), ["target proven t < a"]);
     assert_eq!(verdicts(&writing(SlowTarget).join()), ["target possible t < a"]);
 }
@@ -85,7 +95,7 @@ fn a_target_that_waits_for_the_data_of_writes_is_not_blamed_for_the_wire() {
 #[test]
 fn clocks_that_are_seconds_apart_are_lined_up_whichever_is_wrong() {
     for (wrong, ahead) in [(1, 17.4), (0, -17.4)] {
-        for (fault, expected) in [(SlowTarget, "target proven t < a"), (SlowWire, "fabric proven a < a")] {
+        for (fault, expected) in [(SlowTarget, "target proven t < a"), (SlowWire, "fabric possible a < a")] {
             let mut scene = pair(fault);
             scene.hosts[wrong].millis_ahead = 17_400;
             let hosts = scene.join();
@@ -156,7 +166,7 @@ fn many_initiators_of_one_target_are_one_incident() {
     let all = |fault| three_readers([&[(40..46, fault)]; 3]);
     assert_eq!(verdicts(&all(SlowTarget).join()), ["target proven t < a b c"]);
     assert_eq!(verdicts(&all(SlowTarget).released().join()), ["target likely t < a b c"]);
-    assert_eq!(verdicts(&all(SlowWire).join()), ["fabric proven t < a b c"]);
+    assert_eq!(verdicts(&all(SlowWire).join()), ["fabric likely t < a b c"]);
     let mut appliance = all(SlowTarget);
     appliance.hosts.pop();
     assert_eq!(verdicts(&appliance.join()), ["fabric_or_target possible nobody < a b c"]);
@@ -164,7 +174,7 @@ fn many_initiators_of_one_target_are_one_incident() {
     let wire: &[_] = &[(40..46, SlowWire)];
     assert_eq!(
         verdicts(&three_readers([wire, wire, &[]]).join()),
-        ["fabric proven a < a", "fabric proven b < b"]
+        ["fabric possible a < a", "fabric possible b < b"]
     );
 }
 
@@ -177,7 +187,7 @@ fn clones_and_unrelated_faults_at_one_time_stay_apart() {
     let hosts = scene.join();
     assert_eq!(
         verdicts(&hosts),
-        ["fabric proven a < a", "target proven t < b", "host_queueing proven c < c"]
+        ["fabric possible a < a", "target proven t < b", "host_queueing proven c < c"]
     );
     assert!(
         hosts
@@ -193,7 +203,7 @@ fn one_hosts_incident_is_divided_if_two_targets_show_two_faults() {
     let hosts = Scene::new(&["a", "t", "u"], vec![Flow::new(0, 1, &[(40..46, SlowTarget)]), wire]).join();
     let mut found = verdicts(&hosts);
     found.sort();
-    assert_eq!(found, ["fabric proven a < a", "target proven t < a"]);
+    assert_eq!(found, ["fabric possible a < a", "target proven t < a"]);
 }
 
 #[test]
@@ -224,7 +234,7 @@ fn a_storm_is_one_incident_with_its_source_as_culprit() {
 #[test]
 fn a_storm_on_another_priority_or_beside_a_slow_target_is_an_incident_of_its_own() {
     for (fault, lane, expected) in
-        [(Blocked, "5-tx", "fabric proven a < a"), (SlowTarget, "3-tx", "target proven t < a")]
+        [(Blocked, "5-tx", "fabric possible a < a"), (SlowTarget, "3-tx", "target proven t < a")]
     {
         let mut scene = pair(fault);
         scene.hosts[1].storms = vec![(40..46, lane)];

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use nvmelag_core::analysis::report::{CulpritKind, EvidenceReport};
-use nvmelag_core::model::{Cause, Direction, Nanos, Priority};
+use nvmelag_core::model::{Cause, Confidence, Direction, Nanos, Priority};
 use nvmelag_core::text::{self, counted, join, percent};
 use nvmelag_diagnosis::finding::{
     Caveat, Change, Culprit, Evidence, HostFinding, JoinedBy, Measure, Side, Split, SwitchFault,
@@ -109,8 +109,8 @@ fn time(change: Change<Nanos>) -> String {
     normally(change, |time| time.to_string())
 }
 
-/// What the target recorded, and what follows from it.
-fn split_sentence(target: &str, split: &Split) -> String {
+/// What the target recorded, and what follows from it. `elsewhere` is where the rest of the time went.
+fn split_sentence(target: &str, split: &Split, elsewhere: &str) -> String {
     let service = time(split.service);
     let seen = match (split.measure, split.side) {
         (Measure::Mean, _) => format!("Host {target} served them in {service} on average"),
@@ -130,10 +130,10 @@ fn split_sentence(target: &str, split: &Split) -> String {
             ", but that includes fetching the writes' data, so the wire is not ruled out".into()
         }
         _ if split.share > 0.0 && split.share < 1.0 => {
-            format!(", so {} of the time was lost there and the rest between the hosts", percent(split.share))
+            format!(", so {} of the time was lost there and the rest {elsewhere}", percent(split.share))
         }
         (None, Side::Target) => ", so the time was lost there".into(),
-        (None, Side::Wire) => ", so the time was lost between the hosts".into(),
+        (None, Side::Wire) => format!(", so the time was lost {elsewhere}"),
     };
     format!("{seen}{conclusion}.")
 }
@@ -186,7 +186,7 @@ impl Wording<'_> {
             });
             return Vec::from_iter(sentence);
         }
-        let Some((_, endpoint)) =
+        let Some((path, endpoint)) =
             incident.measurement().filter(|_| incident.location().is_beyond_the_driver())
         else {
             return Vec::new();
@@ -194,7 +194,16 @@ impl Wording<'_> {
         let target = self.name(endpoint.host);
         let signal =
             endpoint.signal.iter().map(|signal| format!("Meanwhile {}.", signal_clause(target, signal)));
-        [split_sentence(target, &endpoint.split)].into_iter().chain(signal).collect()
+        let is_open = incident
+            .causes
+            .iter()
+            .any(|each| (each.cause, each.confidence) == (Cause::Fabric, Confidence::Possible));
+        let elsewhere = if is_open {
+            format!("on the wire, or on host {} while its transport waited for a CPU", self.name(path.host))
+        } else {
+            "between the hosts".into()
+        };
+        [split_sentence(target, &endpoint.split, &elsewhere)].into_iter().chain(signal).collect()
     }
 
     /// A path's time beside its target's, or why that is not known.

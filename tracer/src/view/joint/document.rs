@@ -17,7 +17,7 @@ const CAVEATS: (usize, usize) = (8, 3);
 const PATHS: (usize, usize) = (16, 300);
 
 impl Joint {
-    /// The incidents that a host was hurt by or is blamed for.
+    /// The incidents that a host was affected by or is blamed for.
     fn incidents_of<'a>(&self, label: &str, all: &[IncidentText<'a>]) -> Vec<IncidentText<'a>> {
         let numbers = self.involvement(label).concat();
         all.iter().take(INCIDENTS.1).filter(|each| numbers.contains(&each.number)).cloned().collect()
@@ -32,8 +32,8 @@ impl Joint {
         let mut rows: Vec<usize> = (0..self.members.len()).collect();
         if rows.len() > SMALL_HOST {
             rows.sort_by_cached_key(|&row| {
-                let [hurt, blamed] = self.involvement(&self.members[row].label);
-                (blamed.is_empty(), hurt.is_empty())
+                let [affected, blamed] = self.involvement(&self.members[row].label);
+                (blamed.is_empty(), affected.is_empty())
             });
         }
         let anchor = |row: usize| format!("host-{}", row + 1);

@@ -16,11 +16,10 @@ use super::page::or_dash;
 use super::table::Table;
 use super::verdict::{self, Headline, IncidentText, Tone};
 use super::words;
-use nvmelag_core::analysis::report::{Finding, IncidentReport, Report, Verdict};
+use nvmelag_core::analysis::report::{Finding, IncidentReport, Report, SliceFigures, Verdict};
 use nvmelag_core::model::{DiskId, Histogram, Merge, Nanos, Selection};
 use nvmelag_core::recording::Window;
 use nvmelag_core::text::{counted, grouped, join};
-use nvmelag_diagnosis::finding::JoinedBy;
 use nvmelag_diagnosis::sources::recordings::{ClockOffset, JoinedPath, Recordings};
 
 /// The disks that [`condense`] leaves in a report's slices, each the sum of a kind.
@@ -36,25 +35,12 @@ pub fn condense(mut report: Report) -> Report {
         report.devices.iter().map(|each| (each.id, kind_of(each.device.transport.is_fabric()))).collect();
     let kind = |id| kinds.get(&id).copied().unwrap_or(OWN_DISKS);
     for slice in &mut report.slices {
-        let served = std::mem::take(&mut slice.served).into_values().map(|times| (SERVED, times));
-        let totals = std::mem::take(&mut slice.totals).into_iter().map(|(id, times)| (kind(id), times));
-        for (kind, times) in totals.chain(served) {
-            slice.totals.entry(kind).or_default().merge_from(&times);
+        let served = std::mem::take(&mut slice.served).into_values().map(|figures| (SERVED, figures));
+        let disks = std::mem::take(&mut slice.disks).into_iter().map(|(id, figures)| (kind(id), figures));
+        for (kind, figures) in disks.chain(served) {
+            let figures = SliceFigures { wait_p99: None, wire_p99: None, ..figures };
+            slice.disks.entry(kind).or_default().merge_from(&figures);
         }
-        let unanswered = std::mem::take(&mut slice.unanswered).into_values().map(|age| (SERVED, age));
-        let oldest = std::mem::take(&mut slice.oldest).into_iter().map(|(id, age)| (kind(id), age));
-        for (kind, age) in oldest.chain(unanswered) {
-            let oldest = slice.oldest.entry(kind).or_default();
-            *oldest = age.max(*oldest);
-        }
-        let moved = std::mem::take(&mut slice.moved).into_iter().map(|(id, bytes)| (kind(id), bytes));
-        for (kind, bytes) in
-            moved.chain(std::mem::take(&mut slice.moved_by_target).into_values().map(|bytes| (SERVED, bytes)))
-        {
-            slice.moved.entry(kind).or_default().merge_from(&bytes);
-        }
-        slice.wait_p99.clear();
-        slice.wire_p99.clear();
     }
     report
 }
@@ -95,11 +81,7 @@ impl Member {
 
     /// All that it timed of one kind.
     pub fn times(&self, kind: DiskId) -> Histogram {
-        let mut all = Histogram::default();
-        for times in self.report.slices.iter().filter_map(|slice| slice.totals.get(&kind)) {
-            all.merge_from(times);
-        }
-        all
+        Histogram::merged(self.report.slices.iter().filter_map(|slice| Some(&slice.disks.get(&kind)?.total)))
     }
 
     pub fn role(&self) -> &'static str {
@@ -124,33 +106,6 @@ struct SourceReport {
     error: Option<String>,
 }
 
-/// A fabric path and its other end, in the shape of its JSON.
-#[derive(Serialize)]
-struct PathReport {
-    host: String,
-    device: String,
-    nqn: Option<String>,
-    target_host: Option<String>,
-    joined_by: Option<JoinedBy>,
-    device_mean_ns: Option<Nanos>,
-    service_mean_ns: Option<Nanos>,
-}
-
-impl PathReport {
-    fn new(hosts: &Recordings, path: &JoinedPath) -> Self {
-        let target = path.target.as_ref().ok();
-        Self {
-            host: hosts.label(path.host).to_owned(),
-            device: path.device.name.clone(),
-            nqn: path.device.nqn.clone(),
-            target_host: target.map(|target| hosts.label(target.host).to_owned()),
-            joined_by: target.map(|target| target.joined_by),
-            device_mean_ns: target.and_then(|target| target.device),
-            service_mean_ns: target.and_then(|target| target.service),
-        }
-    }
-}
-
 /// All that `report` says of several hosts. At least one of them has a report.
 pub struct Joint {
     pub members: Vec<Member>,
@@ -158,7 +113,7 @@ pub struct Joint {
     pub incidents: Vec<IncidentReport>,
     findings: Vec<Finding>,
     sources: Vec<SourceReport>,
-    paths: Vec<PathReport>,
+    paths: Vec<JoinedPath>,
     /// What was asked for and is missing.
     pub losses: Vec<String>,
     /// What else the verdict does not cover.
@@ -173,7 +128,7 @@ struct Json<'a> {
     findings: &'a [Finding],
     notes: Vec<&'a String>,
     sources: &'a [SourceReport],
-    paths: &'a [PathReport],
+    paths: &'a [JoinedPath],
     #[serde(flatten)]
     first: Map<String, Value>,
     hosts: Vec<&'a Report>,
@@ -191,7 +146,7 @@ impl Joint {
             incidents,
             findings,
             sources: Vec::new(),
-            paths: paths.iter().map(|path| PathReport::new(hosts, path)).collect(),
+            paths,
             losses: notes::losses(&readings),
             caveats_of_join,
             notes,
@@ -281,10 +236,11 @@ impl Joint {
 
     /// The incidents in words, with every disk and culprit named by its host.
     pub fn texts(&self) -> Vec<IncidentText<'_>> {
-        IncidentText::all(&self.incidents, &Names::of_no_host(), self.span().0)
+        let names = Names::of_hosts(self.members.iter().map(|member| &member.report));
+        IncidentText::all(&self.incidents, &names, self.span().0)
     }
 
-    /// The numbers of the incidents that hurt this host, and of those that it is blamed for.
+    /// The numbers of the incidents that affected this host, and of those that it is blamed for.
     pub fn involvement(&self, label: &str) -> [Vec<usize>; 2] {
         let those = |fits: &dyn Fn(&IncidentReport) -> bool| {
             self.incidents.iter().zip(1..).filter(|(each, _)| fits(each)).map(|(_, number)| number).collect()
@@ -303,7 +259,7 @@ impl Joint {
         let today = self.span().0;
         let rows = self.members.iter().map(|member| {
             let (start, end) = member.span();
-            let [hurt, blamed] = self.involvement(&member.label).map(|numbers| {
+            let [affected, blamed] = self.involvement(&member.label).map(|numbers| {
                 let more = if numbers.len() > INCIDENTS_NAMED { " …" } else { "" };
                 join(numbers.iter().take(INCIDENTS_NAMED).map(|number| format!("#{number}")), " ") + more
             });
@@ -312,7 +268,7 @@ impl Joint {
             vec![
                 member.label.clone(),
                 member.role().to_owned(),
-                hurt,
+                affected,
                 blamed,
                 words::time_of_day(start, today),
                 words::length(Nanos::between(start, end)),
@@ -321,13 +277,13 @@ impl Joint {
                 or_dash(times.map(|times| times.max_ns)),
             ]
         });
-        let header = ["host", "role", "hurt by", "culprit of", "from", "for", "count", "p99", "max"];
+        let header = ["host", "role", "affected by", "culprit of", "from", "for", "count", "p99", "max"];
         Table::new(4, header, rows).without_empty_columns()
     }
 
     /// The paths whose both ends were recorded, at most `limit` with the slowest first, and how many there are.
     pub(super) fn path_table(&self, limit: usize) -> (Table, usize) {
-        let mut joined: Vec<&PathReport> =
+        let mut joined: Vec<&JoinedPath> =
             self.paths.iter().filter(|path| path.target_host.is_some()).collect();
         joined.sort_by_key(|path| std::cmp::Reverse(path.device_mean_ns));
         let rows = joined.iter().take(limit).map(|path| {

@@ -94,16 +94,14 @@ fn warning(hosts: &Recordings, readings: &[Reading], warning: &RecordingWarning)
 }
 
 /// The paths that found no other end, or only a doubtful one, by the reason.
-fn about_paths(hosts: &Recordings, wording: Wording, paths: &[JoinedPath]) -> Vec<String> {
+fn about_paths(wording: Wording, paths: &[JoinedPath]) -> Vec<String> {
     let mut unsure: BTreeMap<Option<Unjoined>, Vec<String>> = BTreeMap::new();
     for path in paths {
-        let why = match &path.target {
-            Ok(target) if target.joined_by == JoinedBy::Counts => None,
-            // The warnings say that they do not overlap.
-            Ok(_) | Err(Unjoined::NotRecorded(_)) => continue,
-            Err(why) => Some(*why),
-        };
-        unsure.entry(why).or_default().push(format!("{} of {}", path.device.name, hosts.label(path.host)));
+        // The warnings say so if the recordings do not overlap.
+        let why = path.unjoined.filter(|why| !matches!(why, Unjoined::NotRecorded(_)));
+        if why.is_some() || path.joined_by == Some(JoinedBy::Counts) {
+            unsure.entry(why).or_default().push(format!("{} of {}", path.device, path.host));
+        }
     }
     let sentence = |(why, paths): (Option<Unjoined>, Vec<String>)| match why {
         Some(why) => format!("Only one end is known of {}: {}.", names::list(paths), unjoined(wording, why)),
@@ -146,7 +144,7 @@ pub fn of(
             if is_caveat { &mut caveats } else { &mut notes }.push(note);
         }
     }
-    notes.extend(about_paths(hosts, wording, paths));
+    notes.extend(about_paths(wording, paths));
     let mut told = BTreeSet::from([Unjoined::NoTarget]);
     for (incident, number) in incidents.iter().zip(1..) {
         let is_open = incident.location().is_beyond_the_driver() && incident.measurement().is_none();
