@@ -72,6 +72,21 @@ fn a_synthetic_fleet_of_a_thousand_has_each_culprit_named_and_nothing_in_a_healt
     fleet(cumulus, &format!("{TROUBLED_HOUR} --html {folder}/fleet.html")).exits(1);
     let page = folder.read("fleet.html");
     assert!(page.contains("t07: to blame") && page.contains("h0006: affected") && page.len() < 1_000_000);
+    // The first incident's disk has its chart before the second incident, with its own incident marked.
+    let first = page.split("id=\"incident-2\"").next().unwrap();
+    let disk = &report["incidents"][0]["affected"][0];
+    let title = format!("[a] Latency of {} of {}", disk["device"], disk["host"]).replace('"', "");
+    for part in [
+        &*title,
+        "class=\"line p50\" d=\"M",
+        "class=\"line iops\"",
+        "class=\"line bytes\"",
+        "href=\"#incident-1\"",
+    ] {
+        assert!(first.contains(part), "{part}");
+    }
+    let healthy = fleet(cumulus, &format!("{HEALTHY_HOUR} --match 'cluster=\"a\"' --html -")).exits(0).stdout;
+    assert!(healthy.contains("Latency of ") && healthy.contains("class=\"line p50\" d=\"M"));
 
     let one_host = format!("{TROUBLED_HOUR} --json --match '{{cluster=\"a\",instance=\"h0004:10420\"}}'");
     for (preset, dropped) in [("sonic", "sonic1 3 Ethernet8"), ("arista", "arista1 3 Ethernet1/1")] {

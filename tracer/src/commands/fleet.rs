@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
-use std::sync::Mutex;
-use std::thread;
 
 use anyhow::{Result, anyhow, ensure};
 use nvmelag_core::text;
@@ -11,8 +9,8 @@ use nvmelag_diagnosis::sources::prometheus::{
     Answers, DataWarning, FleetSnapshot, Query, QueryKind, Scope, window,
 };
 use nvmelag_linux::clock;
-use nvmelag_linux::threads::lock;
 
+use super::parallel;
 use crate::cli::Fleet;
 use crate::config::{Config, Url};
 use crate::files::output;
@@ -46,19 +44,10 @@ impl Gathered {
     }
 
     fn ask(&mut self, prometheus: &Prometheus, queries: &[Query]) {
-        let (waiting, gathered) = (Mutex::new(queries.iter()), Mutex::new(self));
-        let next = || lock(&waiting).next();
-        thread::scope(|scope| {
-            for _ in 0..QUERIES_AT_ONCE {
-                scope.spawn(|| {
-                    while let Some(query) = next() {
-                        log::debug!("asking for {}", query.promql);
-                        let result = prometheus.ask(query);
-                        lock(&gathered).add(query.kind, result);
-                    }
-                });
-            }
-        });
+        let ask = |query: &Query| (query.kind, prometheus.ask(query));
+        for (kind, result) in parallel::map(queries.iter().collect(), QUERIES_AT_ONCE, ask) {
+            self.add(kind, result);
+        }
     }
 
     fn problems(&self) -> Vec<String> {
@@ -119,7 +108,12 @@ pub fn run(options: &Fleet, config: Option<Config>) -> Result<ExitCode> {
     );
     let report = FleetReport::new(&snapshot, scope.window, &problems);
     if let Some(path) = &options.html {
-        output::write(path, report.html().as_bytes())?;
+        let query = report.worst.map(|(cluster, disk, span)| scope.chart_query(cluster, disk, span));
+        let answer = query.as_ref().and_then(|query| {
+            prometheus.ask(query).inspect_err(|error| log::warn!("the page has no chart: {error:#}")).ok()
+        });
+        let charted = query.as_ref().zip(answer.as_ref().map(|answer| &answer.series[..]));
+        output::write(path, report.html(charted).as_bytes())?;
     } else {
         output::present(&report, options.json, |report| report.text(options.all))?;
     }

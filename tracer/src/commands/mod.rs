@@ -7,6 +7,7 @@ mod compare;
 mod fleet;
 mod interrupts;
 mod manuals;
+mod parallel;
 mod pfc;
 mod quarantine;
 mod report;

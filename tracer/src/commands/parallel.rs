@@ -1,4 +1,4 @@
-//! One job for each of several hosts, on a few threads.
+//! One job for each of several hosts or queries, on a few threads.
 
 use std::sync::{Mutex, PoisonError};
 use std::thread;

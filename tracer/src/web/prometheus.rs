@@ -35,6 +35,7 @@ pub struct Prometheus {
 
 impl Prometheus {
     pub fn ask(&self, query: &Query) -> Result<Answer> {
+        log::debug!("asking for {}", query.promql);
         let second = |time: Timestamp| time.as_second().to_string();
         let mut form = vec![("query", query.promql.clone()), ("timeout", self.timeout.seconds().to_string())];
         let path = if let Some((start, step)) = query.range {

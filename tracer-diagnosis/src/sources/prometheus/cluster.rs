@@ -9,7 +9,7 @@ use nvmelag_core::settings::SwitchCounter;
 use crate::detect::{Storm, SwitchCounters, SwitchFinding};
 use crate::finding::HostFinding;
 use crate::incident::{Incident, diagnose};
-use crate::topology::Topology;
+use crate::topology::{Path, Topology};
 
 /// Something in the data that limits what can be concluded.
 #[derive(Clone, Debug, PartialEq)]
@@ -74,6 +74,15 @@ impl Cluster {
     /// Most important first.
     pub fn incidents(&self) -> Vec<Incident> {
         diagnose(&self.topology, self.findings.clone(), self.storms.clone(), &self.switches)
+    }
+
+    /// The disk or path that had the highest mean latency in any step, and that in seconds.
+    pub fn slowest_path(&self) -> Option<(&Path, f64)> {
+        let peak = |loads: &BTreeMap<Op, DiskLoad>| {
+            loads.values().flat_map(|load| &load.latencies).copied().reduce(f64::max)
+        };
+        let peaks = self.topology.paths().iter().zip(&self.loads);
+        peaks.filter_map(|(path, loads)| Some((path, peak(loads)?))).max_by(|a, b| a.1.total_cmp(&b.1))
     }
 
     pub fn switch_findings(&self) -> &[SwitchFinding] {

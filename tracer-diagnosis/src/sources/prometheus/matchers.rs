@@ -78,6 +78,14 @@ impl FromStr for Matchers {
     }
 }
 
+impl Matchers {
+    /// These, and that a label has exactly this value. PromQL reads JSON's escapes.
+    pub(super) fn and(mut self, label: &str, value: &str) -> Self {
+        self.0.push(format!("{label}={}", serde_json::Value::from(value)));
+        self
+    }
+}
+
 impl fmt::Display for Matchers {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.0.join(","))
@@ -116,6 +124,7 @@ mod tests {
 
     #[test]
     fn a_name_cannot_end_its_string_or_act_as_a_pattern() {
+        assert_eq!(Matchers::default().and("device", "a\"}\\\n").to_string(), r#"device="a\"}\\\n""#);
         assert_eq!(any_of(["leaf1.dc", r#"a"})|.*\'`"#]), "(?:leaf1[.]dc|a..[)][|][.][*]...)");
     }
 }

@@ -7,13 +7,17 @@ use nvmelag_core::model::Nanos;
 use nvmelag_core::settings::{SwitchCounter, SwitchesConfig};
 use strum::{EnumIter, IntoEnumIterator};
 
+use super::cluster::Cluster;
 use super::matchers::{LabelName, Matchers, any_of};
 use super::series::{TimeSeries, short_name};
 use crate::params::prometheus::{
-    CLOCK_STEPS, COARSE_STEPS, DETAIL_STEP, FINE_STEPS, LEAST_RATE, LONGEST_SILENCE, MOST_DETAILED,
-    SHORTEST_RATE, SHORTEST_STEP, SWITCH_STEPS,
+    CHART_STEPS, CLOCK_STEPS, COARSE_STEPS, DETAIL_STEP, FINE_STEPS, LEAST_RATE, LONGEST_SILENCE,
+    MOST_DETAILED, SHORTEST_RATE, SHORTEST_STEP, SWITCH_STEPS,
 };
 use crate::time::TimeSpan;
+use crate::topology::Path;
+
+const READS_AND_WRITES: &str = r#"op=~"read|write""#;
 
 /// One thing to ask Prometheus.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumIter)]
@@ -49,6 +53,9 @@ pub enum QueryKind {
     Latency,
     Rate,
     Bytes,
+    /// The mean latency, the IOPS and the bytes a second of one disk, which the label `figure` tells apart.
+    #[strum(disabled)]
+    Chart,
     /// Over the whole window, with the ports at which nothing happened.
     #[strum(disabled)]
     SwitchTotal(SwitchCounter),
@@ -79,7 +86,7 @@ impl QueryKind {
                 "the hosts' incidents"
             }
             Self::Storms | Self::StormCounts | Self::StormsInDetail(_) => "storms",
-            Self::Latency | Self::Rate | Self::Bytes => "the disks' load and latency",
+            Self::Latency | Self::Rate | Self::Bytes | Self::Chart => "the disks' load and latency",
             Self::SwitchTotal(counter) | Self::SwitchRises(counter) => return format!("switches.{counter}"),
         }
         .into()
@@ -123,6 +130,7 @@ impl Scope {
                 (FINE_STEPS, SHORTEST_STEP)
             }
             QueryKind::Scrapes | QueryKind::Latency => (COARSE_STEPS, SHORTEST_RATE),
+            QueryKind::Chart => (CHART_STEPS, SHORTEST_STEP),
             QueryKind::SwitchRises(_) => (SWITCH_STEPS, SHORTEST_RATE),
             QueryKind::StormsInDetail(_) => return Some(DETAIL_STEP),
             _ => return None,
@@ -156,6 +164,37 @@ impl Scope {
     fn by_host(&self, labels: &str, series: &str) -> String {
         let comma = if labels.is_empty() { "" } else { "," };
         format!("max by ({},instance{comma}{labels}) ({series})", self.cluster_label.as_str())
+    }
+
+    /// The rate of each disk's reads and writes, by `function` over `range`.
+    fn rate(&self, metric: &str, function: &str, range: &str) -> String {
+        self.by_host("device,op", &format!("{function}({}[{range}])", self.select(metric, READS_AND_WRITES)))
+    }
+
+    /// The same of the `sum` or the `count` of their latencies. Native histograms have no such series.
+    fn requests(&self, part: &str, function: &str, range: &str) -> String {
+        let [classic, native] = [&format!("_{part}"), ""].map(|suffix| {
+            let series = self.select(&format!("nvmelag_io_duration_seconds{suffix}"), READS_AND_WRITES);
+            format!("{function}({series}[{range}])")
+        });
+        self.by_host("device,op", &format!("{classic} or histogram_{part}({native})"))
+    }
+
+    /// What one disk did around `span`. Each point is of the last two scrapes, however often those come.
+    pub fn chart_query(&self, cluster: &Cluster, path: &Path, span: TimeSpan) -> Query {
+        let around = span.widened(SHORTEST_RATE);
+        let window = TimeSpan { end: around.end.min(self.window.end), ..around };
+        let matchers = (self.matchers.clone())
+            .and(self.cluster_label.as_str(), cluster.name.as_deref().unwrap_or_default())
+            .and("instance", &cluster.hosts[path.host.0].instance)
+            .and("device", &path.device.name);
+        let (scope, range) = (Self { window, matchers, ..self.clone() }, seconds(SHORTEST_RATE));
+        let [time, count] =
+            ["sum", "count"].map(|part| format!("sum({})", scope.requests(part, "irate", &range)));
+        let bytes = format!("sum({})", scope.rate("nvmelag_io_bytes_total", "irate", &range));
+        let figures = [("mean", format!("{time} / {count}")), ("iops", count), ("bytes", bytes)]
+            .map(|(name, series)| format!(r#"label_replace({series}, "figure", "{name}", "", "")"#));
+        scope.query(QueryKind::Chart, figures.join(" or "))
     }
 
     fn storms(&self, kind: QueryKind) -> String {
@@ -202,22 +241,14 @@ impl Scope {
     }
 
     fn promql(&self, kind: QueryKind) -> Option<String> {
-        const INCIDENT: &str = "device,cause,confidence,culprit_kind,culprit";
+        const INCIDENT: &str = "device,cause,confidence,severity,culprit_kind,culprit";
         let covered = self.covered(kind);
         let over = |function: &str, metric: &str, more: &str, labels: &str| {
             self.by_host(labels, &format!("{function}({}[{covered}])", self.select(metric, more)))
         };
         let scraped_at = |metric| format!("timestamp({})", self.select(metric, ""));
         let info = |metric, labels| over("last_over_time", metric, "", labels);
-        let rate = |metric: &str| format!("rate({}[{covered}])", self.select(metric, r#"op=~"read|write""#));
-        // A Prometheus that scrapes native histograms has no `_sum` or `_count`.
-        let requests = |part: &str| {
-            let classic = rate(&format!("nvmelag_io_duration_seconds_{part}"));
-            self.by_host(
-                "device,op",
-                &format!("{classic} or histogram_{part}({})", rate("nvmelag_io_duration_seconds")),
-            )
-        };
+        let requests = |part| self.requests(part, "rate", &covered);
         let busy = || format!("({} >= {LEAST_RATE})", requests("count"));
         Some(match kind {
             QueryKind::Scrapes => over("count_over_time", "nvmelag_build_info", "", "job"),
@@ -261,8 +292,11 @@ impl Scope {
             }
             QueryKind::Latency => format!("{} / {}", requests("sum"), busy()),
             QueryKind::Rate => busy(),
-            QueryKind::Bytes => format!("{} > 0", self.by_host("device,op", &rate("nvmelag_io_bytes_total"))),
-            QueryKind::ClocksFromIncidents | QueryKind::SwitchTotal(_) | QueryKind::SwitchRises(_) => {
+            QueryKind::Bytes => format!("{} > 0", self.rate("nvmelag_io_bytes_total", "rate", &covered)),
+            QueryKind::ClocksFromIncidents
+            | QueryKind::Chart
+            | QueryKind::SwitchTotal(_)
+            | QueryKind::SwitchRises(_) => {
                 return None;
             }
         })

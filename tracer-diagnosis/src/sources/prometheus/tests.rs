@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use nvmelag_core::analysis::report::CulpritKind;
-use nvmelag_core::model::{Cause, Confidence, Device, Nanos, Neighbour, Op, Transport};
+use nvmelag_core::model::{Cause, Confidence, Device, Nanos, Neighbour, Op, Severity, SizeClass, Transport};
 use nvmelag_core::settings::SwitchesConfig;
 
 use super::cluster::{DiskLoad, ScrapedHost};
 use super::*;
 use crate::detect::Storm;
-use crate::finding::{CauseShare, Culprit, HostFinding, Symptom};
+use crate::finding::{CauseShare, Culprit, HostFinding, Percentile, Rise, Series, Symptom};
 use crate::incident::Incident;
 use crate::time::TimeSpan;
 use crate::topology::{Host, HostCoverage, HostId, Path, ServingHost, Topology};
@@ -161,6 +161,47 @@ fn a_target_that_blames_an_initiator_keeps_that_verdict() {
 }
 
 #[test]
+fn other_io_is_blamed_on_the_initiator_that_saw_it_arrive_and_not_on_a_target_that_names_no_sender() {
+    let other_io = (Cause::Interference, Confidence::Likely);
+    for (kind, name) in [(CulpritKind::Device, "disk"), (CulpritKind::Tenant, "/")] {
+        let mut cluster = cluster();
+        report(&mut cluster, other_io, span(1000, 1060), |host, path| host == 0 && path == "t1-eth0");
+        report_at_target(&mut cluster, 1, other_io, span(995, 1065));
+        for (finding, (kind, name)) in
+            cluster.findings.iter_mut().zip([(CulpritKind::Device, "t1-eth0"), (kind, name)])
+        {
+            finding.reported_culprit = Some(Culprit::new(kind, name, Some(finding.host)));
+        }
+        assert_eq!(verdicts(&cluster), ["likely interference: device t1-eth0 of h0, 2 hosts"]);
+    }
+}
+
+#[test]
+fn the_initiators_of_a_saturated_target_have_no_fault_unless_they_saw_one_on_the_wire() {
+    let saturated = (Cause::Saturated, Confidence::Likely);
+    let told = |own, symptom: Symptom| {
+        let mut cluster = cluster();
+        report(&mut cluster, own, span(1000, 1060), |host, path| host < 2 && path == "t1-eth0");
+        cluster
+            .findings
+            .iter_mut()
+            .for_each(|each| (each.symptom, each.severity) = (symptom.clone(), Severity::Warning));
+        report_at_target(&mut cluster, 1, saturated, span(1000, 1060));
+        let incidents = cluster.incidents();
+        let first = incidents.iter().find(|incident| incident.has_paths()).unwrap();
+        (first.cause(), first.hosts().len(), first.severity())
+    };
+    let series = Series { op: Op::Read, size: SizeClass::UpTo4K };
+    let slower =
+        Symptom::Slower(Rise { series, percentile: Percentile::P50, value: Nanos(9), normal: Nanos(1) });
+    for own in [UNDECIDED, (Cause::Target, Confidence::Proven)] {
+        assert_eq!(told(own, slower.clone()), (Cause::Saturated, 3, Severity::Info));
+    }
+    assert_eq!(told(saturated, Symptom::Reported), (Cause::Saturated, 3, Severity::Warning));
+    assert_eq!(told((Cause::FabricLoss, Confidence::Likely), slower).0, Cause::FabricLoss);
+}
+
+#[test]
 fn one_link_of_a_target_one_switch_and_one_rail_are_told_apart() {
     let verdicts_of = |picks: fn(usize, &str) -> bool| {
         let mut cluster = cluster();
@@ -289,27 +330,43 @@ fn series(labels: &[(&str, &str)], points: &[(i64, f64)]) -> TimeSeries {
     TimeSeries { labels: labels.collect(), points: points.collect() }
 }
 
-#[test]
-fn a_verdict_that_its_host_has_revised_is_told_once_and_an_unknown_cause_is_kept() {
+/// One host whose incident has the labels `first`, and then `last`.
+fn revised(first: &[(&str, &str)], last: &[(&str, &str)]) -> Cluster {
     let scope = Scope {
         window: span(0, 3600),
         matchers: Matchers::default(),
         cluster_label: "cluster".parse().unwrap(),
     };
-    let first = [("device", "a"), ("cause", "fabric_or_target")];
-    let last = [("device", "a"), ("cause", "cosmic_rays"), ("culprit_kind", "device"), ("culprit", "a")];
     let answers = Answers::from([
         (QueryKind::Scrapes, vec![series(&[], &[(3600, 10.0)])]),
         (
             QueryKind::IncidentStarts,
-            vec![series(&first, &[(1020, 1000.0)]), series(&last, &[(1080, 1000.0), (1620, 1000.0)])],
+            vec![series(first, &[(1020, 1000.0)]), series(last, &[(1080, 1000.0), (1620, 1000.0)])],
         ),
         (
             QueryKind::IncidentEnds,
-            vec![series(&first, &[(1020, 1015.0)]), series(&last, &[(1080, 1060.0), (1620, 1060.0)])],
+            vec![series(first, &[(1020, 1015.0)]), series(last, &[(1080, 1060.0), (1620, 1060.0)])],
         ),
     ]);
-    let cluster = FleetSnapshot::new(&scope, &SwitchesConfig::default(), &answers).clusters.remove(0);
+    FleetSnapshot::new(&scope, &SwitchesConfig::default(), &answers).clusters.remove(0)
+}
+
+#[test]
+fn an_incident_has_the_last_severity_that_its_host_exported_or_else_is_a_warning() {
+    for (label, severity) in
+        [("info", Severity::Info), ("critical", Severity::Critical), ("", Severity::Warning)]
+    {
+        let cluster =
+            revised(&[("device", "a"), ("severity", "warning")], &[("device", "a"), ("severity", label)]);
+        assert_eq!(cluster.incidents().iter().map(Incident::severity).collect::<Vec<_>>(), [severity]);
+    }
+}
+
+#[test]
+fn a_verdict_that_its_host_has_revised_is_told_once_and_an_unknown_cause_is_kept() {
+    let first = [("device", "a"), ("cause", "fabric_or_target")];
+    let last = [("device", "a"), ("cause", "cosmic_rays"), ("culprit_kind", "device"), ("culprit", "a")];
+    let cluster = revised(&first, &last);
     let [incident] = &cluster.incidents()[..] else { panic!("not one incident") };
     assert_eq!((incident.cause(), incident.span()), (Cause::Unknown, span(1000, 1060)));
     assert_eq!(incident.culprit, Some(Culprit::new(CulpritKind::Device, "a", Some(HostId(0)))));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use nvmelag_core::analysis::report::CulpritKind;
-use nvmelag_core::model::{Cause, Confidence, Device};
+use nvmelag_core::model::{Cause, Confidence, Device, Severity};
 
 use super::cluster::Cluster;
 use super::series::TimeSeries;
@@ -60,7 +60,7 @@ fn culprit(cluster: &Cluster, host: HostId, device: &Device, series: &TimeSeries
     })
 }
 
-/// A finding with no times yet. Its device has no name if it is of a storm that hurt no disk.
+/// A finding with no times yet. Its device has no name if it is of a storm that affected no disk.
 fn finding(cluster: &Cluster, host: HostId, series: &TimeSeries) -> HostFinding {
     let name = series.label("device");
     let is_target = cluster.hosts[host.0].exports.iter().any(|export| export.nqn == name);
@@ -74,6 +74,8 @@ fn finding(cluster: &Cluster, host: HostId, series: &TimeSeries) -> HostFinding 
     HostFinding {
         host,
         is_target,
+        // An incident with no such label, or with a severity that is unknown here, may matter.
+        severity: series.named("severity").unwrap_or(Severity::Warning),
         reported_culprit,
         ..HostFinding::new(device, Default::default(), Symptom::Reported, causes)
     }

@@ -1,6 +1,5 @@
 //! `nvmelag report`.
 
-mod parallel;
 mod remote;
 mod several;
 

@@ -9,10 +9,10 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 
+use super::open;
 use super::remote::Request;
-use super::{open, parallel};
 use crate::cli;
-use crate::commands::selection;
+use crate::commands::{parallel, selection};
 use crate::config::Config;
 use crate::files::output;
 use crate::view;

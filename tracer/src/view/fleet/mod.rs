@@ -5,19 +5,22 @@ mod picture;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use maud::Markup;
 use nvmelag_core::analysis::report::IncidentReport;
-use nvmelag_core::model::{Nanos, Op, Priority};
+use nvmelag_core::model::Nanos;
 use nvmelag_core::text::{counted, join, shell_word};
-use nvmelag_diagnosis::finding::{SwitchFault, SwitchFinding};
+use nvmelag_diagnosis::finding::SwitchFinding;
 use nvmelag_diagnosis::incident::{Incident, sort_by_importance};
 use nvmelag_diagnosis::sources::prometheus::{
-    Cluster, DataWarning, FleetSnapshot, OddSetting, SlowOutlier, odd_settings, slow_outliers,
+    Cluster, DataWarning, FleetSnapshot, OddSetting, Query, SlowOutlier, TimeSeries, odd_settings,
+    slow_outliers,
 };
 use nvmelag_diagnosis::time::TimeSpan;
-use nvmelag_diagnosis::topology::{HostCoverage, HostId};
+use nvmelag_diagnosis::topology::{HostCoverage, HostId, Path};
 use serde::Serialize;
+use serde_json::{Value, json};
 
-use super::document::{Block, Blocks, Document, Layout};
+use super::document::{Block, Blocks, Document, INCIDENTS, Layout};
 use super::incident::{self, Wording};
 use super::names::{Names, first_few};
 use super::verdict::{self, Headline, IncidentText, Tone};
@@ -43,13 +46,16 @@ pub struct FleetReport<'a> {
     host_count: usize,
     /// Most important first.
     pub incidents: Vec<FleetIncident>,
-    slow: Vec<SlowReport>,
-    different: Vec<DifferentReport>,
-    switches: Vec<SwitchReport>,
+    slow: Vec<ClusterLine>,
+    different: Vec<ClusterLine>,
+    switches: Vec<ClusterLine>,
     unseen: Vec<UnseenHost>,
     notes: Vec<String>,
     #[serde(skip)]
     clusters: Vec<(&'a Cluster, Vec<Incident>)>,
+    /// The disk that a page has a chart of, and the time that matters.
+    #[serde(skip)]
+    pub worst: Option<(&'a Cluster, &'a Path, TimeSpan)>,
 }
 
 /// An incident, with its place in the fleet.
@@ -62,44 +68,27 @@ pub struct FleetIncident {
     command: String,
 }
 
+/// An entry of one of the lists that follow the incidents.
 #[derive(Serialize)]
-struct SlowReport {
+struct ClusterLine {
     cluster: Option<String>,
-    host: String,
-    devices: Vec<String>,
-    op: Op,
-    mean_ns: Nanos,
-    peers_mean_ns: Nanos,
-    peers: usize,
+    /// The keys that its list has besides.
+    #[serde(flatten)]
+    facts: Value,
     text: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    advice: Option<&'static str>,
 }
 
-#[derive(Serialize)]
-struct Port {
-    host: String,
-    interface: String,
-}
-
-#[derive(Serialize)]
-struct DifferentReport {
-    cluster: Option<String>,
-    setting: String,
-    value: String,
-    usual: String,
-    ports: Vec<Port>,
-    text: String,
-}
-
-#[derive(Serialize)]
-struct SwitchReport {
-    cluster: Option<String>,
-    kind: SwitchFault,
-    switch: String,
-    priority: Option<Priority>,
-    ports: Vec<String>,
-    count: u64,
-    text: String,
-    advice: &'static str,
+impl ClusterLine {
+    fn new(cluster: &Cluster, text: &str, facts: Value) -> Self {
+        Self {
+            cluster: cluster.name.clone(),
+            facts,
+            text: in_cluster(cluster.name.as_deref(), text),
+            advice: None,
+        }
+    }
 }
 
 /// A host whose silence does not mean that it is well.
@@ -118,7 +107,7 @@ fn in_cluster(name: Option<&str>, sentence: &str) -> String {
     name.map_or_else(|| sentence.into(), |name| format!("[{name}] {sentence}"))
 }
 
-fn slow_report(slow: &SlowOutlier, cluster: &Cluster) -> SlowReport {
+fn slow_line(slow: &SlowOutlier, cluster: &Cluster) -> ClusterLine {
     let host = &cluster.topology.host(slow.host).name;
     let peers = match &slow.model {
         Some(model) => format!("{} of the model {model}", counted(slow.peers as u64, "drive")),
@@ -132,47 +121,35 @@ fn slow_report(slow: &SlowOutlier, cluster: &Cluster) -> SlowReport {
         slow.factor(),
         slow.peers_latency
     );
-    SlowReport {
-        cluster: cluster.name.clone(),
-        host: host.clone(),
-        devices: slow.devices.clone(),
-        op: slow.op,
-        mean_ns: slow.latency,
-        peers_mean_ns: slow.peers_latency,
-        peers: slow.peers,
-        text: in_cluster(cluster.name.as_deref(), &text),
-    }
+    let facts = json!({
+        "host": host, "devices": slow.devices, "op": slow.op,
+        "mean_ns": slow.latency, "peers_mean_ns": slow.peers_latency, "peers": slow.peers,
+    });
+    ClusterLine::new(cluster, &text, facts)
 }
 
-fn different_report(odd: &OddSetting, cluster: &Cluster) -> DifferentReport {
-    let OddSetting { setting, value, usual, usual_ports, ports } = odd.clone();
-    let port = |(host, interface)| Port { host: cluster.topology.host(host).name.clone(), interface };
-    let ports: Vec<Port> = ports.into_iter().map(port).collect();
-    let names: Vec<String> =
-        ports.iter().map(|port| format!("{} of {}", port.interface, port.host)).collect();
-    let others = counted(usual_ports as u64, "like port");
+fn different_line(odd: &OddSetting, cluster: &Cluster) -> ClusterLine {
+    let OddSetting { setting, value, usual, usual_ports, ports } = odd;
+    let ports = || ports.iter().map(|(host, interface)| (&cluster.topology.host(*host).name, interface));
+    let names: Vec<String> = ports().map(|(host, interface)| format!("{interface} of {host}")).collect();
+    let others = counted(*usual_ports as u64, "like port");
     let text = format!("{setting} is {value} on {}, and {usual} on {others}.", first_few(&names, NAMED));
-    DifferentReport {
-        cluster: cluster.name.clone(),
-        setting,
-        value,
-        usual,
-        ports,
-        text: in_cluster(cluster.name.as_deref(), &text),
-    }
+    let ports: Value =
+        ports().map(|(host, interface)| json!({ "host": host, "interface": interface })).collect();
+    ClusterLine::new(
+        cluster,
+        &text,
+        json!({ "setting": setting, "value": value, "usual": usual, "ports": ports }),
+    )
 }
 
-fn switch_report(finding: &SwitchFinding, cluster: &Cluster) -> SwitchReport {
-    SwitchReport {
-        cluster: cluster.name.clone(),
-        kind: finding.fault,
-        switch: finding.switch.clone(),
-        priority: finding.priority,
-        ports: finding.ports.clone(),
-        count: finding.count.round() as u64,
-        text: in_cluster(cluster.name.as_deref(), &incident::switch_text(finding)),
-        advice: incident::switch_advice(finding.fault),
-    }
+fn switch_line(finding: &SwitchFinding, cluster: &Cluster) -> ClusterLine {
+    let facts = json!({
+        "kind": finding.fault, "switch": finding.switch, "priority": finding.priority,
+        "ports": finding.ports, "count": finding.count.round() as u64,
+    });
+    let line = ClusterLine::new(cluster, &incident::switch_text(finding), facts);
+    ClusterLine { advice: Some(incident::switch_advice(finding.fault)), ..line }
 }
 
 fn unseen_hosts(cluster: &Cluster) -> impl Iterator<Item = UnseenHost> {
@@ -241,6 +218,24 @@ fn warning_text(warning: &DataWarning) -> String {
     }
 }
 
+/// The first disk of the most important incident that has one, or else the slowest disk of all.
+fn worst_disk<'a>(
+    snapshot: &'a FleetSnapshot,
+    incidents: &[(&Incident, &'a Cluster)],
+    window: TimeSpan,
+) -> Option<(&'a Cluster, &'a Path, TimeSpan)> {
+    let affected = incidents.iter().find_map(|&(incident, cluster)| {
+        let path =
+            incident.affected.iter().find_map(|each| cluster.topology.path(each.host, &each.device.name))?;
+        Some((cluster, path, TimeSpan { start: incident.start.max(window.start), end: incident.end }))
+    });
+    affected.or_else(|| {
+        let slowest = snapshot.clusters.iter().filter_map(|cluster| Some((cluster, cluster.slowest_path()?)));
+        let (cluster, (path, _)) = slowest.max_by(|(_, (_, a)), (_, (_, b))| a.total_cmp(b))?;
+        Some((cluster, path, window))
+    })
+}
+
 impl<'a> FleetReport<'a> {
     /// `problems` are what Prometheus could not answer, or warned of.
     pub fn new(snapshot: &'a FleetSnapshot, window: TimeSpan, problems: &[String]) -> Self {
@@ -251,26 +246,30 @@ impl<'a> FleetReport<'a> {
             .flat_map(|(cluster, incidents)| incidents.iter().map(|each| (each, *cluster)))
             .collect();
         sort_by_importance(&mut incidents, |(incident, _)| incident);
-        let mut report = Self {
+        let (mut slow, mut different, mut switches) = (Vec::new(), Vec::new(), Vec::new());
+        for cluster in &snapshot.clusters {
+            slow.extend(slow_outliers(cluster).iter().map(|each| slow_line(each, cluster)));
+            different.extend(odd_settings(cluster).iter().map(|each| different_line(each, cluster)));
+            switches.extend(cluster.switch_findings().iter().map(|each| switch_line(each, cluster)));
+        }
+        let unseen: Vec<_> = snapshot.clusters.iter().flat_map(unseen_hosts).collect();
+        let notes: Vec<_> =
+            problems.iter().cloned().chain(snapshot.warnings.iter().map(warning_text)).collect();
+        Self {
             version: 1,
             start: window.start,
             end: window.end,
-            complete: false,
+            complete: unseen.is_empty() && notes.is_empty(),
             host_count: snapshot.clusters.iter().map(|cluster| cluster.hosts.len()).sum(),
+            worst: worst_disk(snapshot, &incidents, window),
             incidents: incidents.into_iter().map(|(each, cluster)| describe(each, cluster)).collect(),
-            slow: Vec::new(),
-            different: Vec::new(),
-            switches: Vec::new(),
-            unseen: snapshot.clusters.iter().flat_map(unseen_hosts).collect(),
-            notes: problems.iter().cloned().chain(snapshot.warnings.iter().map(warning_text)).collect(),
-            clusters: Vec::new(),
-        };
-        for cluster in &snapshot.clusters {
-            report.slow.extend(slow_outliers(cluster).iter().map(|each| slow_report(each, cluster)));
-            report.different.extend(odd_settings(cluster).iter().map(|each| different_report(each, cluster)));
-            report.switches.extend(cluster.switch_findings().iter().map(|each| switch_report(each, cluster)));
+            slow,
+            different,
+            switches,
+            unseen,
+            notes,
+            clusters,
         }
-        Self { complete: report.unseen.is_empty() && report.notes.is_empty(), clusters, ..report }
     }
 
     fn title(&self) -> String {
@@ -321,7 +320,20 @@ impl<'a> FleetReport<'a> {
         Headline { tone, text, caveats: [self.notes.clone(), self.unseen_lines()].concat() }
     }
 
-    fn document(&self, layout: Layout) -> Document<'_> {
+    /// The chart of [`Self::worst`], with the incidents that affected that disk.
+    fn chart(&self, query: &Query, answer: &[TimeSeries], incidents: &[IncidentText]) -> Option<Markup> {
+        let (cluster, path, _) = self.worst?;
+        let (host, device) = (&cluster.topology.host(path.host).name, &path.device.name);
+        let own = incidents.iter().zip(&self.incidents).take(INCIDENTS.1).filter(|(_, each)| {
+            let mut affected = each.report.affected.iter();
+            each.cluster == cluster.name && affected.any(|disk| disk.host == *host && disk.device == *device)
+        });
+        let own: Vec<IncidentText> = own.map(|(text, _)| text.clone()).collect();
+        let title = in_cluster(cluster.name.as_deref(), &format!("Latency of {device} of {host}"));
+        html::host_charts::of_prometheus(&title, query, answer, &own)
+    }
+
+    fn document(&self, layout: Layout, charted: Option<(&Query, &[TimeSeries])>) -> Document<'_> {
         let names = Names::of_no_host();
         let incidents = self.incidents.iter().zip(1..).map(|(each, number)| {
             let mut text = IncidentText::new(&each.report, number, &names, self.start);
@@ -329,34 +341,29 @@ impl<'a> FleetReport<'a> {
             text.when.extend(each.cluster.iter().map(|name| format!(", in cluster {name}")));
             text
         });
+        let incidents: Vec<IncidentText> = incidents.collect();
         let mut lists = Blocks::default();
-        let limit = layout.limit(LINES);
-        lists.list(
-            "At the switches",
-            self.switches.iter().map(|each| format!("{} {}", each.text, each.advice)).collect(),
-            limit,
-        );
-        lists.list(
-            "Always slower than their peers",
-            self.slow.iter().map(|each| each.text.clone()).collect(),
-            limit,
-        );
-        lists.list(
-            "Set up differently",
-            self.different.iter().map(|each| each.text.clone()).collect(),
-            limit,
-        );
+        for (heading, lines) in [
+            ("At the switches", &self.switches),
+            ("Always slower than their peers", &self.slow),
+            ("Set up differently", &self.different),
+        ] {
+            let lines = lines.iter().map(|each| join([&*each.text].into_iter().chain(each.advice), " "));
+            lists.list(heading, lines.collect(), layout.limit(LINES));
+        }
+        let chart = charted.and_then(|(query, answer)| self.chart(query, answer, &incidents));
         let mut blocks = Blocks::default();
-        blocks.incidents(&incidents.collect::<Vec<_>>(), None, lists, layout);
+        blocks.incidents(&incidents, chart, lists, layout);
         blocks.0.extend(layout.is_html.then(|| Block::Chart(picture::render(&self.clusters))));
         Document { title: self.title(), headline: self.headline(), blocks }
     }
 
     pub fn text(&self, all: bool) -> String {
-        text::render(self.document(Layout { all, ..Layout::default() }))
+        text::render(self.document(Layout { all, ..Layout::default() }, None))
     }
 
-    pub fn html(&self) -> String {
-        html::render(&self.document(Layout::HTML))
+    /// `charted` is the query for the chart of [`Self::worst`], with its answer.
+    pub fn html(&self, charted: Option<(&Query, &[TimeSeries])>) -> String {
+        html::render(&self.document(Layout::HTML, charted))
     }
 }

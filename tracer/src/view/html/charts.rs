@@ -13,15 +13,15 @@ use super::plots::{self, Latencies};
 use crate::view::overview::{DeviceRow, Involvement};
 use crate::view::subsystems::Subsystem;
 use crate::view::verdict::IncidentText;
-use nvmelag_core::analysis::report::{CulpritKind, DeviceReport, Report};
-use nvmelag_core::model::{Cause, Lane, PauseState, Priority, Stage};
+use nvmelag_core::analysis::report::{CulpritKind, DeviceReport, Report, Slice};
+use nvmelag_core::model::{Cause, Event, Lane, PauseState, Priority, Stage};
 use nvmelag_core::text::{self, printable};
 
 /// Up to this many devices, targets or hosts, each has an open section, and charts are finest.
 pub const SMALL_HOST: usize = 8;
 const FINE_COLUMNS: usize = 300;
 const COARSE_COLUMNS: usize = 150;
-/// Under one device, so many of its ports' paused lanes are drawn, the worst.
+/// Under one device or host, so many of its ports' paused lanes are drawn, the worst.
 const LANES_PER_DEVICE: usize = 2;
 /// In the section on pause, so many.
 const LANES: usize = 16;
@@ -34,9 +34,19 @@ pub(super) fn columns(count: usize) -> usize {
 /// Latency, with IOPS and throughput under it on the same time axis.
 pub(super) fn latency_and_rates(title: &str, frame: &Frame, latencies: &Latencies) -> Markup {
     html! {
-        h3 { (printable(title)) @for (class, label) in latencies.legend() { (key(class, label)) } (quarantine_key(frame)) }
+        h3 { (printable(title)) @for (class, label, _) in latencies.lines() { (key(class, label)) } (quarantine_key(frame)) }
         (frame.around(&latencies.percentiles()))
         @for plot in latencies.rates() { h3 { (plot.name) } (frame.under(&plot)) }
+    }
+}
+
+/// Every incident and quarantine on one axis. Nothing, if there are none.
+pub(super) fn timeline(frame: &Frame) -> Markup {
+    html! {
+        @if !frame.incidents.is_empty() || !frame.quarantines.is_empty() {
+            h3 { "When" @if !frame.incidents.is_empty() { (key("incident", "incident")) } (quarantine_key(frame)) }
+            (frame.timeline())
+        }
     }
 }
 
@@ -53,9 +63,20 @@ pub struct Charts<'a> {
 impl<'a> Charts<'a> {
     /// `count` is the number of devices or targets.
     pub fn new(report: &'a Report, incidents: &'a [IncidentText<'a>], count: usize) -> Self {
-        let axis = Axis::new(&report.slices, columns(count));
+        Self::on(report, &report.slices, &report.events, incidents, columns(count))
+    }
+
+    /// The same with the report's slices and events moved to another clock.
+    pub(super) fn on(
+        report: &'a Report,
+        slices: &'a [Slice],
+        events: &[Event],
+        incidents: &'a [IncidentText<'a>],
+        columns: usize,
+    ) -> Self {
+        let axis = Axis::new(slices, columns);
         let mut worst = BTreeMap::new();
-        for (lane, pause) in report.slices.iter().flat_map(|slice| &slice.pause) {
+        for (lane, pause) in slices.iter().flat_map(|slice| &slice.pause) {
             let state = worst.entry(lane).or_insert(PauseState::Ok);
             *state = pause.state.unwrap_or(PauseState::Unknown).max(*state);
         }
@@ -64,13 +85,13 @@ impl<'a> Charts<'a> {
         Self {
             report,
             incidents: marks::incidents(&axis, incidents),
-            quarantines: marks::quarantines(&axis, &report.events),
+            quarantines: marks::quarantines(&axis, events),
             axis,
             paused,
         }
     }
 
-    fn frame(
+    pub(super) fn frame(
         &self,
         has_incident: impl Fn(&IncidentText) -> bool,
         has_port: impl Fn(&String) -> bool,
@@ -82,15 +103,8 @@ impl<'a> Charts<'a> {
         }
     }
 
-    /// Every incident and quarantine on one axis. Nothing, if there are none.
     pub fn timeline(&self) -> Markup {
-        let frame = self.frame(|_| true, |_| true);
-        html! {
-            @if !frame.incidents.is_empty() || !frame.quarantines.is_empty() {
-                h3 { "When" @if !frame.incidents.is_empty() { (key("incident", "incident")) } (quarantine_key(&frame)) }
-                (frame.timeline())
-            }
-        }
+        timeline(&self.frame(|_| true, |_| true))
     }
 
     /// The charts of what has these incidents, and whose traffic has this priority on these ports. With
@@ -117,10 +131,13 @@ impl<'a> Charts<'a> {
             (latency_and_rates("Percentiles", &frame, latencies))
             h3 { "Requests by latency" (key("p50", "stronger is more")) }
             (frame.around(&latencies.heatmap()))
-            @for lane in self.paused.iter().filter(|lane| is_used(lane)).take(LANES_PER_DEVICE) {
-                (pause_chart(&frame, lane))
-            }
+            (self.worst_lanes(&frame, is_used))
         }
+    }
+
+    pub(super) fn worst_lanes(&self, frame: &Frame, is_used: impl Fn(&(String, Lane)) -> bool) -> Markup {
+        let lanes = self.paused.iter().filter(|lane| is_used(lane)).take(LANES_PER_DEVICE);
+        html! { @for lane in lanes { (pause_chart(frame, lane)) } }
     }
 
     fn device(&self, row: &DeviceRow, glance: Option<&str>) -> Markup {
@@ -159,7 +176,7 @@ impl<'a> Charts<'a> {
         self.of_latencies(&latencies, &subsystem.involvements, &|port| ports.contains(port), None, glance)
     }
 
-    /// Whether an incident blames `port`, or is about pause and hurt a disk behind it.
+    /// Whether an incident blames `port`, or is about pause and affected a disk behind it.
     fn is_on_port(&self, text: &IncidentText, port: &str) -> bool {
         let incident = text.incident;
         if let Some(culprit) = &incident.culprit
@@ -192,7 +209,7 @@ impl<'a> Charts<'a> {
 }
 
 /// One entry of a legend, in the colour of `class`.
-pub(super) fn key(class: &str, label: &str) -> Markup {
+fn key(class: &str, label: &str) -> Markup {
     html! { " " span.key.(class) { (label) } }
 }
 
@@ -200,7 +217,7 @@ fn quarantine_key(frame: &Frame) -> Markup {
     html! { @if !frame.quarantines.is_empty() { (key("quarantine", "quarantine (PFC off)")) } }
 }
 
-pub(super) fn pause_chart(frame: &Frame, paused: &(String, Lane)) -> Markup {
+fn pause_chart(frame: &Frame, paused: &(String, Lane)) -> Markup {
     let (port, lane) = paused;
     html! {
         h3 {

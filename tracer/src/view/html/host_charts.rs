@@ -1,23 +1,64 @@
-//! The charts of several hosts, on one time axis.
-
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
+//! The charts of several hosts on one time axis, and that of one disk of a fleet.
 
 use jiff::Timestamp;
 use maud::{Markup, html};
 
-use super::axis::Axis;
-use super::charts::{columns, key, latency_and_rates, pause_chart};
+use super::axis::{Axis, Column};
+use super::charts::{Charts, columns, latency_and_rates, timeline};
 use super::frame::Frame;
 use super::marks;
-use super::plots::Latencies;
+use super::plots::{Latencies, Sample};
 use crate::view::joint::{FABRIC_PATHS, Member, OWN_DISKS, SERVED};
 use crate::view::verdict::IncidentText;
 use nvmelag_core::analysis::report::{Slice, Timeline};
-use nvmelag_core::model::{Interval, Merge, Nanos, PauseState};
+use nvmelag_core::model::{Interval, Merge, Nanos};
+use nvmelag_diagnosis::sources::prometheus::{Query, TimeSeries};
 
-/// Under one host, so many of its paused lanes are drawn, the worst.
-const LANES_PER_HOST: usize = 2;
+/// Empty slices of one length over some stretches of time.
+fn empty_slices(stretches: Vec<(Timestamp, Timestamp)>, step: Nanos) -> Vec<Slice> {
+    let mut timeline = Timeline::default();
+    for (mut start, end) in stretches {
+        while start < end {
+            let length = step.min(Nanos::between(start, end));
+            timeline.add(&Interval { start, length, ..Interval::default() }, &[]);
+            start = length.after(start);
+        }
+    }
+    timeline.slices
+}
+
+/// Draws on slices that are of no one host, and so have no quarantines.
+fn draw(slices: &[Slice], incidents: &[IncidentText], chart: impl FnOnce(&Frame) -> Markup) -> Markup {
+    let axis = Axis::new(slices, slices.len().max(1));
+    let marks = marks::incidents(&axis, incidents);
+    chart(&Frame { axis: &axis, incidents: marks.iter().collect(), quarantines: Vec::new() })
+}
+
+/// One disk of a fleet, from the answer to its chart's query. `None` if that has no latency.
+pub fn of_prometheus(
+    title: &str,
+    query: &Query,
+    answer: &[TimeSeries],
+    incidents: &[IncidentText],
+) -> Option<Markup> {
+    let figure = |name| answer.iter().find(|series| series.label("figure") == name);
+    let (first, step) = query.range.filter(|_| figure("mean").is_some())?;
+    let sample = |column: &Column| {
+        // Thanos moves the points to multiples of the step.
+        let start = column.slices[0].start;
+        let value = |name| {
+            let point =
+                figure(name)?.points.iter().find(|&&(time, _)| start < time && time <= step.after(start));
+            Some(point?.1)
+        };
+        let mean = value("mean").map(|seconds| Nanos::SECOND.times(seconds));
+        Sample { mean, iops: value("iops"), bytes_per_second: value("bytes"), ..Sample::default() }
+    };
+    let slices = empty_slices(vec![(step.before(first), query.end)], step);
+    Some(draw(&slices, incidents, |frame| {
+        latency_and_rates(title, frame, &Latencies::new(frame.axis, sample))
+    }))
+}
 
 /// Empty slices over all the time that some host has, at most about `columns` of them. Time that no host
 /// has takes no room.
@@ -35,16 +76,7 @@ fn grid(members: &[Member], columns: usize) -> Vec<Slice> {
     // A column that is narrower than a host's slices would leave holes in its lines.
     let firsts = members.iter().filter_map(|member| member.report.slices.first());
     let widest = firsts.map(|slice| slice.length).fold(all.times(1.0 / columns as f64), Nanos::max);
-    let step = Nanos::secs((widest.seconds().round() as u64).max(1));
-    let mut timeline = Timeline::default();
-    for (mut start, end) in stretches {
-        while start < end {
-            let length = step.min(Nanos::between(start, end));
-            timeline.add(&Interval { start, length, ..Interval::default() }, &[]);
-            start = length.after(start);
-        }
-    }
-    timeline.slices
+    empty_slices(stretches, Nanos::secs((widest.seconds().round() as u64).max(1)))
 }
 
 /// A host's figures, each in the slices of `grid` whose middles it holds, or else in the one that holds its
@@ -79,51 +111,32 @@ impl HostCharts {
 
     /// Every incident on one axis.
     pub fn timeline(&self, incidents: &[IncidentText]) -> Markup {
-        let axis = Axis::new(&self.0, self.0.len().max(1));
-        let marks = marks::incidents(&axis, incidents);
-        let frame = Frame { axis: &axis, incidents: marks.iter().collect(), quarantines: Vec::new() };
-        html! { h3 { "When" (key("incident", "incident")) } (frame.timeline()) }
+        draw(&self.0, incidents, timeline)
     }
 
     /// `incidents` are those that the host took part in. At a glance, it has only its first kind of requests.
     pub fn of_host(&self, member: &Member, incidents: &[IncidentText], is_glance: bool) -> Markup {
         let slices = on_grid(member, &self.0);
-        let axis = Axis::new(&slices, slices.len().max(1));
         let mut events = member.report.events.clone();
         for event in &mut events {
             event.time = member.clock.common(event.time);
         }
-        let (marks, quarantines) = (marks::incidents(&axis, incidents), marks::quarantines(&axis, &events));
-        let frame = Frame {
-            axis: &axis,
-            incidents: marks.iter().collect(),
-            quarantines: quarantines.iter().collect(),
-        };
+        let charts = Charts::on(&member.report, &slices, &events, incidents, slices.len().max(1));
+        let frame = charts.frame(|_| true, |_| true);
         let kinds = [
             (FABRIC_PATHS, "Requests over the fabric"),
             (SERVED, "Commands served as a target"),
             (OWN_DISKS, "Requests to its own disks"),
         ];
-        let mut kinds = kinds.into_iter().filter_map(|(kind, title)| {
-            let latencies = Latencies::of(&axis, kind);
-            (member.times(kind).count() > 0 || latencies.has_stuck_request()).then_some((title, latencies))
-        });
-        if is_glance {
-            let first = kinds.next().map(|(title, latencies)| {
-                latency_and_rates(&format!("{}: {title}", member.label), &frame, &latencies)
-            });
-            return first.unwrap_or_default();
-        }
-        let mut worst = BTreeMap::new();
-        for (lane, pause) in slices.iter().flat_map(|slice| &slice.pause) {
-            let state: &mut Option<PauseState> = worst.entry(lane).or_default();
-            *state = pause.state.max(*state);
-        }
-        let mut lanes: Vec<_> = worst.into_iter().collect();
-        lanes.sort_by_key(|&(_, state)| Reverse(state));
+        let kinds = kinds.into_iter().map(|(kind, title)| (title, Latencies::of(frame.axis, kind)));
+        let mut kinds = kinds.filter(|(_, latencies)| latencies.lines().next().is_some());
         html! {
-            @for (title, latencies) in kinds { (latency_and_rates(title, &frame, &latencies)) }
-            @for (lane, _) in lanes.into_iter().take(LANES_PER_HOST) { (pause_chart(&frame, lane)) }
+            @if !is_glance {
+                @for (title, latencies) in kinds { (latency_and_rates(title, &frame, &latencies)) }
+                (charts.worst_lanes(&frame, |_| true))
+            } @else if let Some((title, latencies)) = kinds.next() {
+                (latency_and_rates(&format!("{}: {title}", member.label), &frame, &latencies))
+            }
         }
     }
 }

@@ -1,16 +1,16 @@
 //! What is drawn inside the charts. Coordinates are whole numbers, which keeps the page small.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use maud::html;
 use nvmelag_common::bucket;
 
-use super::axis::{Axis, Span};
+use super::axis::{Axis, Column, Span};
 use super::frame::{Level, Plot};
 use nvmelag_core::analysis::controllers::TargetId;
-use nvmelag_core::analysis::report::Slice;
-use nvmelag_core::model::{DiskId, Histogram, Lane, Merge, Nanos, Pause, PauseState};
+use nvmelag_core::analysis::report::{Slice, SliceFigures};
+use nvmelag_core::model::{DiskId, Lane, Merge, Nanos, Pause, PauseState};
 use nvmelag_core::text;
 
 const LATENCY_HEIGHT: f64 = 140.0;
@@ -34,105 +34,78 @@ fn rectangle(path: &mut String, span: Span, top: f64, bottom: f64) {
 }
 
 /// One disk or subsystem in one column of the axis.
-struct Sample {
-    span: Span,
-    seconds: f64,
-    total: Histogram,
+#[derive(Default)]
+pub struct Sample {
+    pub figures: SliceFigures,
+    /// Where there is no histogram.
+    pub mean: Option<Nanos>,
     /// `None` if nothing was recorded, as is the next.
-    iops: Option<f64>,
-    bytes_per_second: Option<f64>,
-    /// The age of a request in flight, where it is older than any that ended.
-    stuck: Option<Nanos>,
-    wait_p99: Option<Nanos>,
-    wire_p99: Option<Nanos>,
+    pub iops: Option<f64>,
+    pub bytes_per_second: Option<f64>,
 }
 
-/// What some slices hold of one disk or subsystem.
-#[derive(Default)]
-struct ColumnSums {
-    total: Histogram,
-    bytes: Option<u64>,
-    oldest: Option<Nanos>,
-    wait_p99: Option<Nanos>,
-    wire_p99: Option<Nanos>,
+impl Sample {
+    /// `own` gives its figures in one slice.
+    fn of<'a, F: IntoIterator<Item = &'a SliceFigures>>(
+        column: &Column<'a>,
+        own: impl Fn(&'a Slice) -> F,
+    ) -> Self {
+        let figures = SliceFigures::merged(column.slices.iter().flat_map(own));
+        let observed: f64 = column.slices.iter().map(|slice| slice.observed.seconds()).sum();
+        let per_second = |amount: u64| (observed >= SHORTEST_SECONDS).then(|| amount as f64 / observed);
+        let bytes_per_second = figures.bytes.or(figures.total.is_empty().then_some(0)).and_then(per_second);
+        Self { mean: None, iops: per_second(figures.total.count()), bytes_per_second, figures }
+    }
+
+    /// The age of a request in flight, where it is older than any that ended.
+    fn stuck(&self) -> Option<Nanos> {
+        self.figures.oldest.filter(|&age| age >= OLD_REQUEST && Some(age) > self.figures.total.slowest(1))
+    }
 }
+
+/// The lines of a chart of latency: each one's class, its label and its value.
+type Line = (&'static str, &'static str, fn(&Sample) -> Option<Nanos>);
+const LINES: [Line; 7] = [
+    ("p50", "mean", |sample| sample.mean),
+    ("p50", "p50", |sample| sample.figures.total.quantile(0.5)),
+    ("p99", "p99", |sample| sample.figures.total.quantile(0.99)),
+    ("max", "max", |sample| sample.figures.total.quantile(1.0)),
+    ("oldest", "still in flight", Sample::stuck),
+    ("wait", "wait p99", |sample| sample.figures.wait_p99.filter(|&wait| wait >= LEAST_WAIT)),
+    ("wire", "wire round trip p99", |sample| sample.figures.wire_p99),
+];
 
 /// A disk's or a subsystem's latencies over time, on a logarithmic scale between two powers of ten of nanoseconds.
-pub struct Latencies {
-    samples: Vec<Sample>,
+pub struct Latencies<'a> {
+    samples: Vec<(&'a Column<'a>, Sample)>,
     lowest_power: u32,
     highest_power: u32,
 }
 
-impl Latencies {
-    pub fn of(axis: &Axis, disk: DiskId) -> Self {
-        Self::new(axis, |slices| {
-            let mut total = Histogram::default();
-            for histogram in slices.iter().filter_map(|slice| slice.totals.get(&disk)) {
-                total.merge_from(histogram);
-            }
-            let longest = |times: fn(&Slice) -> &BTreeMap<DiskId, Nanos>| {
-                slices.iter().filter_map(|slice| times(slice).get(&disk).copied()).max()
-            };
-            ColumnSums {
-                total,
-                bytes: slices
-                    .iter()
-                    .filter_map(|slice| slice.moved.get(&disk).copied())
-                    .reduce(u64::saturating_add),
-                oldest: longest(|slice| &slice.oldest),
-                wait_p99: longest(|slice| &slice.wait_p99).filter(|&wait| wait >= LEAST_WAIT),
-                wire_p99: longest(|slice| &slice.wire_p99),
-            }
-        })
+impl<'a> Latencies<'a> {
+    pub fn of(axis: &'a Axis, disk: DiskId) -> Self {
+        Self::new(axis, |column| Sample::of(column, |slice| slice.disks.get(&disk)))
     }
 
     /// The service times of some of the target's controllers together.
-    pub fn of_controllers(axis: &Axis, controllers: &[TargetId]) -> Self {
-        Self::new(axis, |slices| {
-            let mut seen = ColumnSums::default();
-            for slice in slices {
-                for histogram in controllers.iter().filter_map(|id| slice.served.get(id)) {
-                    seen.total.merge_from(histogram);
-                }
-                let moved = controllers.iter().filter_map(|id| slice.moved_by_target.get(id).copied());
-                seen.bytes = moved.chain(seen.bytes).reduce(u64::saturating_add);
-                let ages = controllers.iter().filter_map(|id| slice.unanswered.get(id).copied());
-                seen.oldest = ages.chain(seen.oldest).max();
-            }
-            seen
+    pub fn of_controllers(axis: &'a Axis, controllers: &[TargetId]) -> Self {
+        Self::new(axis, |column| {
+            Sample::of(column, |slice| controllers.iter().filter_map(|id| slice.served.get(id)))
         })
     }
 
-    fn new(axis: &Axis, seen_in: impl Fn(&[Slice]) -> ColumnSums) -> Self {
-        let mut samples = Vec::new();
-        let mut powers = Vec::new();
-        for column in &axis.columns {
-            let ColumnSums { total, bytes, oldest, wait_p99, wire_p99 } = seen_in(column.slices);
-            let slowest = total.slowest(1);
-            let stuck = oldest.filter(|&age| age >= OLD_REQUEST && age > slowest.unwrap_or_default());
-            for time in [total.quantile(0.0), slowest, stuck, wait_p99, wire_p99].into_iter().flatten() {
-                powers.push(time.0.max(1).ilog10());
-            }
-            let seconds = column.length.seconds().max(SHORTEST_SECONDS);
-            let observed: f64 = column.slices.iter().map(|slice| slice.observed.seconds()).sum();
-            let per_second = |amount: u64| (observed >= SHORTEST_SECONDS).then(|| amount as f64 / observed);
-            let (iops, bytes_per_second) =
-                (per_second(total.count()), bytes.or(total.is_empty().then_some(0)).and_then(per_second));
-            samples.push(Sample {
-                span: column.span,
-                seconds,
-                iops,
-                bytes_per_second,
-                total,
-                stuck,
-                wait_p99,
-                wire_p99,
-            });
-        }
-        let lowest_power = powers.iter().copied().min().unwrap_or(4);
-        let highest_power = powers.iter().copied().max().unwrap_or(lowest_power) + 1;
-        Self { samples, lowest_power, highest_power }
+    pub fn new(axis: &'a Axis, sample: impl Fn(&Column<'a>) -> Sample) -> Self {
+        let samples: Vec<_> = axis.columns.iter().map(|column| (column, sample(column))).collect();
+        let times = samples.iter().flat_map(|(_, sample)| {
+            LINES
+                .iter()
+                .map(|(.., value)| value(sample))
+                .chain([sample.figures.total.quantile(0.0)])
+                .flatten()
+        });
+        let powers: BTreeSet<u32> = times.map(|time| time.0.max(1).ilog10()).collect();
+        let lowest_power = powers.first().copied().unwrap_or(4);
+        Self { samples, lowest_power, highest_power: powers.last().unwrap_or(&lowest_power) + 1 }
     }
 
     fn y(&self, nanoseconds: u64) -> f64 {
@@ -154,15 +127,15 @@ impl Latencies {
         let cell_buckets = BUCKETS_PER_CELL * (self.highest_power - self.lowest_power).div_ceil(3) as usize;
         let mut cells = Vec::new();
         let mut hottest = f64::EPSILON;
-        for sample in &self.samples {
+        for (column, sample) in &self.samples {
             let mut counts = BTreeMap::<usize, f64>::new();
-            for (index, count) in sample.total.buckets() {
+            for (index, count) in sample.figures.total.buckets() {
                 *counts.entry(index / cell_buckets).or_default() += count as f64;
             }
             for (row, count) in counts {
-                let heat = (count / sample.seconds).ln_1p();
+                let heat = (count / column.length.seconds().max(SHORTEST_SECONDS)).ln_1p();
                 hottest = hottest.max(heat);
-                cells.push((sample.span, row, heat));
+                cells.push((column.span, row, heat));
             }
         }
         let edge = |row: usize| self.y(bucket::low((row * cell_buckets).min(bucket::COUNT)));
@@ -180,18 +153,13 @@ impl Latencies {
     }
 
     /// A line through the samples that have a value. One that stands alone is a dot.
-    fn line(&self, value: impl Fn(&Sample) -> Option<Nanos>) -> String {
-        self.line_at(|sample| Some(self.y(value(sample)?.0)))
-    }
-
-    fn line_at(&self, height: impl Fn(&Sample) -> Option<f64>) -> String {
+    fn line(&self, height: impl Fn(&Sample) -> Option<f64>) -> String {
         let mut path = String::new();
         let mut is_joined = false;
-        for sample in &self.samples {
+        for (column, sample) in &self.samples {
             let y = height(sample).map(f64::round);
             if let Some(y) = y {
-                let x = f64::midpoint(sample.span.left, sample.span.right).round();
-
+                let x = f64::midpoint(column.span.left, column.span.right).round();
                 let _ = if is_joined { write!(path, "L{x} {y}") } else { write!(path, "M{x} {y}h0") };
             }
             is_joined = y.is_some();
@@ -207,8 +175,13 @@ impl Latencies {
         value: fn(&Sample) -> Option<f64>,
         label: fn(u64) -> String,
     ) -> Option<Plot> {
-        let peak = self.samples.iter().filter_map(value).reduce(f64::max).filter(|&peak| peak > 0.0)?;
-        let line = self.line_at(|sample| Some(RATE_HEIGHT * (1.0 - value(sample)? / peak)));
+        let peak = self
+            .samples
+            .iter()
+            .filter_map(|(_, sample)| value(sample))
+            .reduce(f64::max)
+            .filter(|&peak| peak > 0.0)?;
+        let line = self.line(|sample| Some(RATE_HEIGHT * (1.0 - value(sample)? / peak)));
         let levels = vec![
             Level { y: 0.0, label: label(peak.ceil() as u64) },
             Level { y: RATE_HEIGHT, label: "0".into() },
@@ -226,33 +199,16 @@ impl Latencies {
         ))
     }
 
-    pub fn has_stuck_request(&self) -> bool {
-        self.samples.iter().any(|sample| sample.stuck.is_some())
-    }
-
-    /// The class and the label of each line that [`Self::percentiles`] draws.
-    pub fn legend(&self) -> Vec<(&'static str, &'static str)> {
-        let mut legend = vec![("p50", "p50"), ("p99", "p99"), ("max", "max")];
-        if self.has_stuck_request() {
-            legend.push(("oldest", "still in flight"));
-        }
-        if self.samples.iter().any(|sample| sample.wait_p99.is_some()) {
-            legend.push(("wait", "wait p99"));
-        }
-        if self.samples.iter().any(|sample| sample.wire_p99.is_some()) {
-            legend.push(("wire", "wire round trip p99"));
-        }
-        legend
+    /// The lines that have a value anywhere.
+    pub fn lines(&self) -> impl DoubleEndedIterator<Item = Line> {
+        LINES.into_iter().filter(|(.., value)| self.samples.iter().any(|(_, sample)| value(sample).is_some()))
     }
 
     pub fn percentiles(&self) -> Plot {
         let drawing = html! {
-            path.line.oldest d=(self.line(|sample| sample.stuck)) {}
-            @for (class, quantile) in [("max", 1.0), ("p99", 0.99), ("p50", 0.5)] {
-                path.line.(class) d=(self.line(|sample| sample.total.quantile(quantile))) {}
+            @for (class, _, value) in self.lines().rev() {
+                path.line.(class) d=(self.line(|sample| Some(self.y(value(sample)?.0)))) {}
             }
-            path.line.wait d=(self.line(|sample| sample.wait_p99)) {}
-            path.line.wire d=(self.line(|sample| sample.wire_p99)) {}
         };
         Plot { name: "Percentiles over time", height: LATENCY_HEIGHT, levels: self.levels(), drawing }
     }
@@ -263,13 +219,9 @@ impl Latencies {
 pub fn pause(axis: &Axis, lane: &(String, Lane)) -> Plot {
     let mut samples = Vec::new();
     for column in &axis.columns {
-        let paused = column.slices.iter().filter_map(|slice| slice.pause.get(lane).copied());
-        let merged = paused.reduce(|mut sum, later| {
-            sum.merge_from(&later);
-            sum
-        });
-        if let Some(pause) = merged {
-            samples.push((column, pause));
+        let mut paused = column.slices.iter().filter_map(|slice| slice.pause.get(lane)).peekable();
+        if paused.peek().is_some() {
+            samples.push((column, Pause::merged(paused)));
         }
     }
     let frame_rate = |pause: &Pause, length: Nanos| {
