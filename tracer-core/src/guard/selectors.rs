@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{Device, Selector};
+use crate::model::{Device, Objective, Selection, Selector};
 use crate::settings::{Expect, Globs, TraceConfig, WatchdogConfig};
 use crate::text;
 
@@ -27,23 +27,26 @@ pub struct Storage<'a> {
     pub reasons: &'a BTreeMap<String, String>,
 }
 
+impl Storage<'_> {
+    fn is_served(&self, word: &Selector) -> bool {
+        word.is_for_target() && !word.is_guess() || self.served_words.contains(word.given())
+    }
+}
+
 impl SelectorReport {
-    /// `config` has its words resolved.
-    pub fn of_disks(config: &TraceConfig, storage: &Storage) -> Self {
-        let mut report = Self::default();
-        let disks = || storage.disks.iter().copied();
-        let is_served = |word: &Selector| {
-            word.is_for_target() && !word.is_guess() || storage.served_words.contains(word.given())
-        };
-        for word in config.devices.selectors().iter().filter(|word| !is_served(word)) {
+    /// Each word of `key` must select something that is traced.
+    fn require_disks(&mut self, key: &str, words: &Selection, config: &TraceConfig, storage: &Storage) {
+        for word in words.selectors().iter().filter(|word| !storage.is_served(word)) {
             let given = word.given();
             let matched: Vec<&Device> =
-                disks().filter(|disk| !word.is_guess() && word.matches(disk)).collect();
+                storage.disks.iter().copied().filter(|disk| !word.is_guess() && word.matches(disk)).collect();
             let problem = if matched.iter().any(|disk| config.selects(disk)) {
-                report.note_path("trace.devices", given, &matched);
+                self.note_path(key, given, &matched);
                 continue;
-            } else if !matched.is_empty() {
+            } else if matched.iter().any(|disk| config.devices.contains(disk)) {
                 format!("{given:?} matches only disks that trace.exclude leaves out")
+            } else if !matched.is_empty() {
+                format!("{given:?} matches only disks that are not traced")
             } else if let Some(reason) = storage.reasons.get(given) {
                 reason.clone()
             } else if word.is_guess() {
@@ -51,13 +54,40 @@ impl SelectorReport {
             } else {
                 format!("{given:?} matches no disk")
             };
-            report.problems.push(format!("trace.devices: {problem}"));
+            self.problems.push(format!("{key}: {problem}"));
         }
+    }
+
+    /// `objectives` have their words resolved. `tenant_words` are those that have named a tenant, once there has
+    /// been time for that.
+    pub fn add_objectives(
+        &mut self,
+        objectives: &[Objective],
+        config: &TraceConfig,
+        storage: &Storage,
+        tenant_words: Option<&BTreeSet<String>>,
+    ) {
+        for objective in objectives {
+            self.require_disks("objective.devices", &objective.devices, config, storage);
+            for word in objective.tenants.selectors().iter().map(Selector::given) {
+                if tenant_words.is_some_and(|seen| !seen.contains(word)) {
+                    self.problems
+                        .push(format!("objective.tenants: {word:?} matches no tenant that has done I/O"));
+                }
+            }
+        }
+    }
+
+    /// `config` has its words resolved.
+    pub fn of_disks(config: &TraceConfig, storage: &Storage) -> Self {
+        let mut report = Self::default();
+        let disks = || storage.disks.iter().copied();
+        report.require_disks("trace.devices", &config.devices, config, storage);
         let is_all_excluded = !storage.disks.is_empty() && !disks().any(|disk| config.selects(disk));
         if config.enabled && config.devices.is_everything() && is_all_excluded && !storage.is_serving {
             report.problems.push("trace.exclude leaves out every disk".into());
         }
-        for word in config.exclude.selectors().iter().filter(|word| !is_served(word)) {
+        for word in config.exclude.selectors().iter().filter(|word| !storage.is_served(word)) {
             let given = word.given();
             let matched: Vec<&Device> = disks().filter(|disk| word.excludes(disk)).collect();
             if matched.is_empty() {
@@ -153,6 +183,26 @@ mod tests {
             assert_eq!(report(text).problems.concat(), problem, "{text}");
         }
         assert_eq!(report("exclude = ['loop*']").notes, ["trace.exclude: \"loop*\" matches no disk"]);
+    }
+
+    #[test]
+    fn each_word_of_an_objective_must_select_something_that_is_traced() {
+        let disks = ["sda", "sdb"].map(Device::named);
+        let (none, reasons) = (BTreeSet::new(), BTreeMap::new());
+        let storage =
+            Storage { disks: &disks.each_ref(), served_words: &none, is_serving: false, reasons: &reasons };
+        let (config, seen) = (toml::from_str("devices = ['sda']").unwrap(), ["*db*".into()].into());
+        for (text, problem) in [
+            ("devices = ['sd*']\ntenants = ['*db*']", ""),
+            ("devices = ['sdc']", "objective.devices: \"sdc\" matches no disk"),
+            ("devices = ['sdb']", "objective.devices: \"sdb\" matches only disks that are not traced"),
+            ("tenants = ['*bd*']", "objective.tenants: \"*bd*\" matches no tenant that has done I/O"),
+        ] {
+            let objective = toml::from_str(&format!("latency = '1ms'\n{text}")).unwrap();
+            let mut report = SelectorReport::default();
+            report.add_objectives(&[objective], &config, &storage, Some(&seen));
+            assert_eq!(report.problems.concat(), problem, "{text}");
+        }
     }
 
     #[test]

@@ -1,11 +1,9 @@
 //! Trouble that needs no baseline: errors, stalls, lost paths, and a missed objective.
 
-use nvmelag_core::model::{Counter, Histogram, IoCount, Merge, Nanos, NvmeStatus};
+use nvmelag_core::model::{Counter, IoCount, NvmeStatus};
 
 use crate::measure::{DeviceWindow, is_stall};
-use crate::params::detect::{
-    HELD, LEAST_FOR_OBJECTIVE, MISSES_TO_ALARM, MOST_TRIALS, RETRIES_FORGIVEN, RETRIES_TO_ALARM,
-};
+use crate::params::detect::{HELD, MOST_TRIALS, RETRIES_FORGIVEN, RETRIES_TO_ALARM};
 
 /// `invalid_opcode` and `invalid_field`: how a drive answers a tool that tries what it supports.
 const UNSUPPORTED: [NvmeStatus; 2] = [NvmeStatus(0x001), NvmeStatus(0x002)];
@@ -16,12 +14,12 @@ pub struct Faults {
     /// A stall, a storm or a lost path, each of which has an event of its own.
     pub is_stopped: bool,
     pub has_errors: bool,
-    pub missed_objective: Option<Nanos>,
+    pub misses_objective: bool,
 }
 
 impl Faults {
     pub fn any(self) -> bool {
-        self.is_stopped || self.has_errors || self.missed_objective.is_some()
+        self.is_stopped || self.has_errors || self.misses_objective
     }
 }
 
@@ -29,7 +27,6 @@ impl Faults {
 #[derive(Clone, Default)]
 pub struct FaultDetector {
     retries: f64,
-    misses: usize,
 }
 
 /// The requests that failed, without the commands that a drive merely does not support.
@@ -40,20 +37,10 @@ pub fn errors(window: &DeviceWindow) -> u64 {
     window.count(IoCount::Errors).saturating_sub(if are_trials { unsupported } else { 0 })
 }
 
-fn misses(window: &DeviceWindow, objective: Nanos) -> bool {
-    let mut all = Histogram::default();
-    for times in window.series.values() {
-        all.merge_from(times);
-    }
-    all.count() >= LEAST_FOR_OBJECTIVE && all.quantile(0.99).is_some_and(|p99| p99 > objective)
-}
-
 impl FaultDetector {
-    pub fn observe(&mut self, window: &DeviceWindow, objective: Option<Nanos>) -> Faults {
+    pub fn observe(&mut self, window: &DeviceWindow) -> Faults {
         let retries = window.count(IoCount::Retries);
         self.retries = (self.retries - RETRIES_FORGIVEN).clamp(0.0, RETRIES_TO_ALARM) + retries as f64;
-        let is_missed = objective.is_some_and(|objective| misses(window, objective));
-        self.misses = if is_missed { self.misses + 1 } else { 0 };
         let longest = window.longest();
         Faults {
             is_stopped: is_stall(longest)
@@ -61,7 +48,7 @@ impl FaultDetector {
                 || window.counter(Counter::LostInterrupts) > 0 && longest >= HELD
                 || window.is_in_storm() && longest >= HELD,
             has_errors: errors(window) > 0 || retries > 0 && self.retries >= RETRIES_TO_ALARM,
-            missed_objective: objective.filter(|_| self.misses >= MISSES_TO_ALARM),
+            misses_objective: window.objectives.miss.is_some(),
         }
     }
 }

@@ -221,6 +221,20 @@ mod tests {
                 "[watchdog]\n\ndetect = \"1ms\"",
                 "3: watchdog.detect: must be from 100ms to 60s, so that several reads fit in it",
             ),
+            ("[[objective]]\npercentile = 99", "1: missing field `latency`"),
+            (
+                "[[objective]]\nlatency = '1ms'\n[[objective]]\nlatency = '0s'",
+                "4: latency: must be more than 0",
+            ),
+            (
+                "[[objective]]\npercentile = 0.99",
+                "2: percentile: must be at least 1 and less than 100, such as 99.9, and not 0.99",
+            ),
+            ("[[objective]]\nop = 'reads'", "2: op: unknown value `reads`: the nearest valid one is `read`"),
+            (
+                "[[objective]]\nfor = 30",
+                "2: for: expected a duration in quotes, such as \"400ms\" or \"10s\"",
+            ),
             ("[[expect]]\npaths = 0", "2: expect.paths: must be at least 1"),
             ("[[hook]]\ncommand = []", "2: hook.command: must name a program"),
         ] {

@@ -15,7 +15,7 @@ use nvmelag_linux::audit::Scope;
 use serde::Deserialize;
 pub use url::Url;
 
-use nvmelag_core::model::{EventKind, Nanos, Role};
+use nvmelag_core::model::{EventKind, Nanos, Objective, Role, Severity};
 use nvmelag_core::settings::{
     Expect, QuarantineConfig, RecorderConfig, SwitchesConfig, TraceConfig, WatchdogConfig, duration,
 };
@@ -35,6 +35,8 @@ pub struct Config {
     pub watchdog: WatchdogConfig,
     pub quarantine: QuarantineConfig,
     pub recorder: RecorderConfig,
+    #[serde(rename = "objective")]
+    pub objectives: Vec<Objective>,
     #[serde(rename = "hook")]
     pub hooks: Vec<HookConfig>,
     #[serde(rename = "webhook")]
@@ -58,6 +60,7 @@ impl Default for Config {
             watchdog: WatchdogConfig::default(),
             quarantine: QuarantineConfig::default(),
             recorder: RecorderConfig::default(),
+            objectives: Vec::new(),
             hooks: Vec::new(),
             webhooks: Vec::new(),
             alertmanager: AlertmanagerConfig::default(),
@@ -69,6 +72,11 @@ impl Default for Config {
 }
 
 impl Config {
+    /// With the one that `trace.p99_objective` stands for.
+    pub fn all_objectives(&self) -> Vec<Objective> {
+        self.objectives.iter().cloned().chain(self.trace.p99_objective.map(Objective::p99)).collect()
+    }
+
     /// What an audit looks at: the interfaces in `only`, or with none all that are not excluded.
     pub fn audit_scope<'a>(&'a self, only: &'a [String]) -> Scope<'a> {
         Scope { host: &self.host, only, exclude: &self.watchdog.exclude, expect: &self.expect }
@@ -111,6 +119,7 @@ pub struct HookConfig {
     pub events: Vec<EventKind>,
     #[serde(default)]
     pub roles: Vec<Role>,
+    pub min_severity: Option<Severity>,
     #[serde(default, deserialize_with = "duration")]
     pub cooldown: Nanos,
     #[serde(default = "hook_timeout", deserialize_with = "duration")]
@@ -141,6 +150,7 @@ pub struct WebhookConfig {
     pub events: Vec<EventKind>,
     #[serde(default)]
     pub roles: Vec<Role>,
+    pub min_severity: Option<Severity>,
     #[serde(default, deserialize_with = "duration")]
     pub cooldown: Nanos,
     pub token_file: Option<PathBuf>,
@@ -152,6 +162,7 @@ pub struct WebhookConfig {
 #[serde(default, deny_unknown_fields)]
 pub struct AlertmanagerConfig {
     pub urls: Vec<Url>,
+    pub min_severity: Option<Severity>,
     pub token_file: Option<PathBuf>,
     pub ca_file: Option<PathBuf>,
 }
@@ -183,7 +194,7 @@ mod tests {
     fn keys(table: &str) -> Vec<String> {
         let header = match table {
             "" => String::new(),
-            "hook" | "webhook" | "expect" => format!("[[{table}]]"),
+            "objective" | "hook" | "webhook" | "expect" => format!("[[{table}]]"),
             "expect.switch" => "[[expect]]\n[expect.switch]".into(),
             _ => format!("[{table}]"),
         };
@@ -219,7 +230,7 @@ mod tests {
         );
         parse(&nvmelag_core::text::join(lines(), "\n")).unwrap();
         let defaults =
-            lines().take_while(|line| *line != "[[hook]]").filter(|line| !line.contains("# example"));
+            lines().take_while(|line| *line != "[[objective]]").filter(|line| !line.contains("# example"));
         assert_eq!(
             format!("{:?}", parse(&nvmelag_core::text::join(defaults, "\n")).unwrap()),
             format!("{:?}", Config::default())

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nvmelag_core::guard::selectors::{SelectorReport, Storage};
-use nvmelag_core::model::{Activity, Device, DiskId, Moment, Nanos, Selection, Selector};
+use nvmelag_core::model::{Activity, Device, DiskId, Moment, Nanos, Objective, Selection, Selector};
 use nvmelag_core::settings::TraceConfig;
 use nvmelag_linux::clock;
 use nvmelag_linux::host::disks::Disk;
@@ -23,12 +23,16 @@ const PERIOD: Nanos = Nanos::secs(3);
 /// How long the start waits for the first answers.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// A word for tenants is reported once it has named none in this many intervals.
+const INTERVALS_FOR_TENANTS: u32 = 5;
+
 type Disks = BTreeMap<DiskId, Disk>;
 /// The words to resolve, and all of the host's disks.
 type Request = (Vec<String>, Vec<Arc<Device>>);
 
-fn words(config: &TraceConfig) -> impl Iterator<Item = &Selector> {
-    config.devices.selectors().iter().chain(config.exclude.selectors())
+fn words<'a>(config: &'a TraceConfig, objectives: &'a [Objective]) -> impl Iterator<Item = &'a Selector> {
+    let of_objectives = objectives.iter().flat_map(|objective| objective.devices.selectors());
+    config.devices.selectors().iter().chain(config.exclude.selectors()).chain(of_objectives)
 }
 
 /// The configuration's selectors as they apply to this host now.
@@ -44,6 +48,11 @@ pub struct Selectors {
     reasons: BTreeMap<String, String>,
     served_words: BTreeSet<String>,
     is_serving: bool,
+    /// With their words resolved.
+    pub objectives: Vec<Objective>,
+    /// Their words that have named a tenant, and the intervals since the configuration was read.
+    tenant_words: BTreeSet<String>,
+    intervals: u32,
     of_disks: SelectorReport,
     of_interfaces: SelectorReport,
     logged: Vec<String>,
@@ -74,6 +83,9 @@ impl Selectors {
             reasons: BTreeMap::new(),
             served_words: BTreeSet::new(),
             is_serving: false,
+            objectives: Vec::new(),
+            tenant_words: BTreeSet::new(),
+            intervals: 0,
             of_disks: SelectorReport::default(),
             of_interfaces: SelectorReport::default(),
             logged: Vec::new(),
@@ -89,9 +101,11 @@ impl Selectors {
         if now < self.due && !is_reloaded && disks.keys().eq(&self.disks) {
             return;
         }
-        self.is_serving &= !is_reloaded;
+        if is_reloaded {
+            (self.is_serving, self.intervals) = (false, 0);
+        }
         (self.config, self.disks, self.due) = (config.clone(), disks.keys().copied().collect(), now + PERIOD);
-        let words = words(&config.trace).map(|word| word.given().to_owned()).collect();
+        let words = words(&config.trace, &config.objectives).map(|word| word.given().to_owned()).collect();
         self.resolver.ask(&(words, disks.values().map(|disk| disk.device.clone()).collect()));
         self.interfaces.ask(config);
     }
@@ -127,6 +141,9 @@ impl Selectors {
             exclude: resolve(&config.trace.exclude).into_iter().map(without_disks).collect(),
             ..config.trace.clone()
         };
+        let resolved =
+            |each: Objective| Objective { devices: resolve(&each.devices).into_iter().collect(), ..each };
+        self.objectives = config.all_objectives().into_iter().map(resolved).collect();
         let traceable: Vec<&Device> =
             disks.values().filter(|disk| !disk.is_empty).map(|disk| &*disk.device).collect();
         let storage = Storage {
@@ -136,6 +153,8 @@ impl Selectors {
             reasons: &self.reasons,
         };
         self.of_disks = SelectorReport::of_disks(&trace, &storage);
+        let tenant_words = Some(&self.tenant_words).filter(|_| self.intervals >= INTERVALS_FOR_TENANTS);
+        self.of_disks.add_objectives(&self.objectives, &trace, &storage, tenant_words);
         let notes = [&self.of_disks.notes[..], &self.of_interfaces.notes].concat();
         notes.iter().filter(|note| !self.logged.contains(note)).for_each(|note| log::info!("{note}"));
         self.logged = notes;
@@ -146,8 +165,21 @@ impl Selectors {
     pub fn note_targets(&mut self, trace: &TraceConfig, activity: &Activity) {
         for target in activity.targets.values() {
             self.is_serving = self.is_serving || trace.selects_target(target);
-            let naming = words(trace).filter(|word| word.names_target(target));
+            let naming = words(trace, &self.objectives).filter(|word| word.names_target(target));
             self.served_words.extend(naming.map(|word| word.given().to_owned()));
+        }
+    }
+
+    /// Tenants are known only by their requests. Call this once they have their names.
+    pub fn note_tenants(&mut self, activity: &Activity) {
+        self.intervals = self.intervals.saturating_add(1);
+        for word in self.objectives.iter().flat_map(|objective| objective.tenants.selectors()) {
+            let mut tenants = activity.devices.values().flat_map(|disk| &disk.tenants.0);
+            if !self.tenant_words.contains(word.given())
+                && tenants.any(|(cgroup, own)| word.names_tenant(cgroup, own))
+            {
+                self.tenant_words.insert(word.given().to_owned());
+            }
         }
     }
 
