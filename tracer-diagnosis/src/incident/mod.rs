@@ -8,6 +8,7 @@
 mod across_hosts;
 mod combine;
 mod culprit;
+mod id;
 mod link;
 mod model;
 mod one_host;
@@ -23,12 +24,14 @@ use crate::detect::{Storm, SwitchCounters};
 use crate::finding::HostFinding;
 use crate::topology::{HostId, Topology};
 
+pub(crate) use self::id::hand_on_ids;
 pub use self::model::Incident;
 pub(crate) use self::recur::forget;
 pub use crate::attribute::Location;
 
-/// A storm that hurts threatens the whole fabric, and a lost path all redundancy. The rest go by the time
-/// lost, with limits and full queues last: they may last for ever, and must not push a spike out of sight.
+/// The more severe come first, and of one severity what is new before what recurs. Within those, a storm
+/// that hurts threatens the whole fabric, and a lost path all redundancy. The rest go by the time lost, with
+/// limits and full queues last: they may last for ever, and must not push a spike out of sight.
 pub fn sort_by_importance<T>(all: &mut [T], incident: impl Fn(&T) -> &Incident) {
     let class = |incident: &Incident| match (incident.cause(), incident.affected.first()) {
         (Cause::PfcStorm, worst) if worst.is_some() || incident.parts.len() > 1 => 5,
@@ -38,9 +41,10 @@ pub fn sort_by_importance<T>(all: &mut [T], incident: impl Fn(&T) -> &Incident) 
         (_, Some(_)) => 3,
         (_, None) => 2,
     };
+    let rank = |incident: &Incident| (incident.severity(), incident.recurrence().is_none(), class(incident));
     all.sort_by(|a, b| {
         let (a, b) = (incident(a), incident(b));
-        class(b).cmp(&class(a)).then(b.lost_time().total_cmp(&a.lost_time())).then(b.start.cmp(&a.start))
+        rank(b).cmp(&rank(a)).then(b.lost_time().total_cmp(&a.lost_time())).then(b.start.cmp(&a.start))
     });
 }
 

@@ -28,6 +28,8 @@ pub struct Incident {
     pub evidence: Vec<Evidence>,
     /// If other hosts had a say: what each affected host concluded by itself. The first explains the others.
     pub parts: Vec<Incident>,
+    /// The id under which the daemon follows it.
+    pub(crate) given_id: Option<String>,
 }
 
 impl Incident {
@@ -53,6 +55,7 @@ impl Incident {
             storms,
             evidence: Vec::new(),
             parts: Vec::new(),
+            given_id: None,
         })
     }
 

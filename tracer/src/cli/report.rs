@@ -30,6 +30,9 @@ pub struct Report {
     /// Show up to this time, or to this long before the end; written as for --since
     #[arg(long, value_name = "T")]
     pub until: Option<When>,
+    /// Show one incident, by the id that status, a report or an event gave, and of one host the time around it
+    #[arg(long, value_name = "ID")]
+    pub incident: Option<String>,
     #[command(flatten)]
     pub tables: Tables,
     /// Print JSON

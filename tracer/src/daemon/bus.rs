@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use nvmelag_core::analysis::report::IncidentReport;
 use nvmelag_core::model::{Device, Event, EventKind, Nanos, Reason, Tally};
 use nvmelag_linux::host::neighbours::Neighbours;
 use nvmelag_linux::threads::lock;
@@ -21,13 +22,14 @@ struct State {
     receivers: Receivers,
     listeners: Vec<Listener>,
     counts: Tally<EventKind>,
-    /// Starts that have not ended, by id.
+    /// Starts that have not ended, by [`Event::pair_key`].
     active: BTreeMap<String, Notice>,
     /// The starts and ends of storms that a quarantine still hides.
     hidden: Vec<Notice>,
     /// All disks, traced or not, once they have been looked at.
     devices: Option<Vec<Arc<Device>>>,
     neighbours: Option<Neighbours>,
+    incidents: Vec<IncidentReport>,
 }
 
 /// The daemon's events: where they go, how many there were, and which are under way.
@@ -41,11 +43,11 @@ impl State {
     fn remember(&mut self, notice: &Notice) {
         let event = &notice.event;
         *self.counts.entry(event.kind()).or_default() += 1;
-        let Some(id) = &event.id else { return };
+        let Some(id) = event.pair_key() else { return };
         if event.is_start() {
-            self.active.insert(id.clone(), notice.clone());
+            self.active.insert(id, notice.clone());
         } else if event.is_end()
-            && let Some(start) = self.active.remove(id)
+            && let Some(start) = self.active.remove(&id)
             && event.detail.reason() == Some(Reason::Quarantined)
         {
             self.hidden.extend([start, notice.clone()]);
@@ -70,6 +72,7 @@ impl Bus {
             hidden: Vec::new(),
             devices: None,
             neighbours: None,
+            incidents: Vec::new(),
         };
         Self { config, journal: Journal::default(), state: Mutex::new(state) }
     }
@@ -81,6 +84,10 @@ impl Bus {
         }
         if let Some(neighbours) = &state.neighbours {
             event = event.with_neighbour(&neighbours.now());
+        }
+        if event.incident.is_none() {
+            event.incident =
+                state.incidents.iter().find(|each| each.covers(&event)).map(|each| each.id.clone());
         }
         let notice = Notice::new(event, &self.config.get());
         state.remember(&notice);
@@ -125,6 +132,11 @@ impl Bus {
         lock(&self.state).neighbours = Some(neighbours);
     }
 
+    /// From now on, events name the one among `incidents` that they are part of.
+    pub fn set_incidents(&self, incidents: Vec<IncidentReport>) {
+        lock(&self.state).incidents = incidents;
+    }
+
     /// Where events wait to be recorded.
     pub fn journal(&self) -> Journal {
         self.journal.clone()
@@ -137,7 +149,7 @@ impl Bus {
 
     /// How long ago an event that is under way was emitted.
     pub fn age_of(&self, start: &Event) -> Nanos {
-        let made_at = start.id.as_ref().and_then(|id| Some(lock(&self.state).active.get(id)?.made_at));
+        let made_at = start.pair_key().and_then(|key| Some(lock(&self.state).active.get(&key)?.made_at));
         made_at.map_or(Nanos::ZERO, |made_at| nvmelag_linux::clock::moment() - made_at)
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use nvmelag_core::analysis::report::IncidentReport;
-use nvmelag_core::model::{Detail, Event, Interval, Nanos};
+use nvmelag_core::model::{Detail, Event, Interval, Setup};
 use nvmelag_diagnosis::Baselines;
 use nvmelag_diagnosis::sources::host::{Monitor, SpikeChange};
 use nvmelag_diagnosis::topology::Host;
@@ -22,13 +22,29 @@ impl Incidents {
         Self { monitor: Monitor::new(baselines), starts: BTreeMap::new() }
     }
 
+    /// Takes up the host's name, objectives and cables as they are now.
+    pub fn follow(&mut self, setup: &Setup) {
+        self.monitor.host.clone_from(&setup.host);
+        self.monitor.diagnosis.objectives.set(&setup.objectives);
+        self.monitor.diagnosis.neighbours.clone_from(&setup.neighbours);
+    }
+
+    fn hosts(&self) -> [Host; 1] {
+        [Host::named(&self.monitor.host)]
+    }
+
     fn event(&mut self, change: SpikeChange, now: Timestamp) -> Option<Event> {
         match change {
             SpikeChange::Began(device) => {
                 let (incident, affected) = self.monitor.latest_of(&device)?;
                 let detail = Detail::LatencySpike { device: device.clone(), cause: Some(incident.cause()) };
-                let start =
-                    Event::new(now, detail, incident::device_summary(incident, affected)).identified(&device);
+                let id = Some(incident.id(&self.hosts()));
+                let start = Event {
+                    severity: incident.severity(),
+                    incident: id.clone(),
+                    id,
+                    ..Event::new(now, detail, incident::device_summary(incident, affected))
+                };
                 self.starts.insert(device, start.clone());
                 Some(start)
             }
@@ -39,6 +55,7 @@ impl Incidents {
                     && let Some((incident, _)) = self.monitor.latest_of(&device)
                 {
                     *cause = Some(incident.cause());
+                    end.incident = Some(incident.id(&self.hosts()));
                 }
                 Some(end)
             }
@@ -46,8 +63,7 @@ impl Incidents {
     }
 
     /// Gives the events to announce.
-    pub fn observe(&mut self, interval: &Interval, objective: Option<Nanos>) -> Vec<Event> {
-        self.monitor.diagnosis.objective = objective;
+    pub fn observe(&mut self, interval: &Interval) -> Vec<Event> {
         let changes = self.monitor.observe(interval);
         changes.into_iter().filter_map(|change| self.event(change, interval.end())).collect()
     }
@@ -57,8 +73,8 @@ impl Incidents {
         self.monitor.stop().into_iter().filter_map(|change| self.event(change, now)).collect()
     }
 
-    pub fn reports(&self, host: &str) -> Vec<IncidentReport> {
-        let hosts = [Host::named(host)];
+    pub fn reports(&self) -> Vec<IncidentReport> {
+        let hosts = self.hosts();
         self.monitor.listed().map(|incident| Wording(&hosts).describe(incident)).collect()
     }
 
@@ -68,157 +84,4 @@ impl Incidents {
 }
 
 #[cfg(test)]
-mod tests {
-    use nvmelag_core::model::{
-        Cause, Cgroup, Counter, EventKind, Op, Reason, Severity, TenantActivity, Transport, Usage,
-    };
-    use nvmelag_core::testing::{interval, path, requests};
-
-    use super::*;
-
-    /// The events of a synthetic disk whose requests take this many microseconds in each second.
-    fn events(
-        incidents: &mut Incidents,
-        micros: impl Iterator<Item = u64>,
-        objective: Option<Nanos>,
-    ) -> Vec<Event> {
-        let disk = path("disk", Transport::Pcie);
-        let each = (0..)
-            .zip(micros)
-            .map(|(second, micros)| interval(second, &disk, requests(&[(400, [3, 1, micros, 2])])));
-        each.flat_map(|interval| incidents.observe(&interval, objective)).collect()
-    }
-
-    #[test]
-    fn a_spike_starts_once_with_its_cause_and_ends_under_its_id() {
-        let micros = (0..30).map(|second| if (10..20).contains(&second) { 2000 } else { 100 });
-        let [start, end] = &events(&mut Incidents::new(Baselines::default()), micros, None)[..] else {
-            panic!("not one pair")
-        };
-        assert_eq!(
-            start.detail,
-            Detail::LatencySpike { device: "disk".into(), cause: Some(Cause::LocalDevice) }
-        );
-        assert_eq!((end.kind(), &end.id), (EventKind::LatencySpikeEnded, &start.id));
-        assert_eq!(end.message, "disk is back to normal after 10.0 s.");
-    }
-
-    #[test]
-    fn a_disk_that_is_slow_from_the_start_needs_an_objective_or_an_earlier_baseline() {
-        let count = |baselines, objective| {
-            events(&mut Incidents::new(baselines), std::iter::repeat_n(2000, 10), objective).len()
-        };
-        assert_eq!(count(Baselines::default(), None), 0);
-        assert_eq!(count(Baselines::default(), Some(Nanos::millis(5))), 0);
-        assert_eq!(count(Baselines::default(), Some(Nanos::millis(1))), 1);
-        let mut earlier = Incidents::new(Baselines::default());
-        events(&mut earlier, std::iter::repeat_n(100, 10), None);
-        assert_eq!(count(earlier.baselines(), None), 1);
-    }
-
-    #[test]
-    fn a_tenant_at_its_limit_sends_no_event_and_is_listed_only_at_first() {
-        let disk = path("disk", Transport::Pcie);
-        let mut incidents = Incidents::new(Baselines::default());
-        let mut listed = Vec::new();
-        for second in 0..15 * 60 + 5 {
-            let latency = requests(&[(12, [3, 1, 100, 2])]);
-            let usage = Usage { bytes: latency.bytes, total: latency.total.clone(), ..Usage::default() };
-            let held = TenantActivity {
-                ops: [(Op::Read, usage)].into(),
-                held_by_limit: Some(12),
-                ..TenantActivity::default()
-            };
-            let mut interval = interval(second, &disk, latency);
-            for activity in interval.activity.devices.values_mut() {
-                activity.tenants.0.insert(Cgroup::new("/jobs/a"), held.clone());
-            }
-            assert_eq!(incidents.observe(&interval, None), []);
-            listed.push(incidents.reports("host"));
-        }
-        let first = &listed[10][0];
-        assert_eq!(
-            (first.cause, first.ongoing, &*first.culprit.as_ref().unwrap().name),
-            (Cause::Throttled, true, "/jobs/a")
-        );
-        assert_eq!(listed.last(), Some(&Vec::new()));
-    }
-
-    #[test]
-    fn a_slow_disk_that_falls_idle_keeps_its_spike_and_is_told_again_when_load_returns() {
-        let disk = path("disk", Transport::Pcie);
-        let mut incidents = Incidents::new(Baselines::default());
-        let mut told = Vec::new();
-        for second in 0..710 {
-            let latency = match second {
-                0..10 => requests(&[(400, [3, 1, 100, 2])]),
-                10..20 | 700.. => requests(&[(400, [3, 1, 2000, 2])]),
-                _ => requests(&[]),
-            };
-            let events = incidents.observe(&interval(second, &disk, latency), None);
-            told.extend(events.into_iter().map(|event| (second, event)));
-            if [300, 650].contains(&second) {
-                let report = &incidents.reports("host")[0];
-                assert_eq!((report.ongoing, report.idle), (second == 300, true));
-                assert!(report.summary.ends_with("whether it has recovered."), "{}", report.summary);
-            }
-        }
-        let [(10..20, start), (619, end), (700.., again)] = &told[..] else { panic!("{told:#?}") };
-        assert_eq!(
-            (end.detail.reason(), end.severity, &end.id),
-            (Some(Reason::Idle), Severity::Warning, &start.id)
-        );
-        assert!(end.message.starts_with("It is not known whether disk is well"), "{}", end.message);
-        assert_eq!(again.kind(), EventKind::LatencySpike);
-    }
-
-    #[test]
-    fn a_step_of_the_clock_changes_neither_a_spike_nor_its_length() {
-        const DAY: u64 = 24 * 3600;
-        let disk = path("disk", Transport::Pcie);
-        for (before, after) in [(0, 2 * DAY), (2 * DAY, 0)] {
-            let mut incidents = Incidents::new(Baselines::default());
-            let mut told = Vec::new();
-            for second in 0..30 {
-                let micros = if (10..20).contains(&second) { 2000 } else { 100 };
-                let clock = second + if second < 17 { before } else { after };
-                told.extend(
-                    incidents.observe(&interval(clock, &disk, requests(&[(400, [3, 1, micros, 2])])), None),
-                );
-            }
-            let [_, end] = &told[..] else { panic!("{told:#?}") };
-            assert_eq!(end.message, "disk is back to normal after 10.0 s.");
-            let report = &incidents.reports("host")[0];
-            assert_eq!(
-                [report.start, report.end].map(|time| time.as_second() as u64),
-                [after + 10, after + 20]
-            );
-        }
-    }
-
-    #[test]
-    fn a_spike_after_nvmelags_own_health_read_says_so_and_how_to_stop_the_reads() {
-        let disk = path("disk", Transport::Pcie);
-        let mut incidents = Incidents::new(Baselines::default());
-        let mut told = Vec::new();
-        for second in 0..15 {
-            let mut interval =
-                interval(second, &disk, requests(&[(400, [3, 1, if second < 10 { 100 } else { 2000 }, 2])]));
-            let controller = interval.activity.context.controllers.entry("nvme1".into()).or_default();
-            controller.counters.insert(Counter::HealthReads, (second == 10).into());
-            told.extend(incidents.observe(&interval, None));
-        }
-        assert!(told[0].message.contains("just after nvmelag read the drive's health"), "{told:#?}");
-        let report = &incidents.reports("host")[0];
-        assert_eq!(report.evidence[0].kind, "health_read");
-        assert!(report.advice.contains("trace.drive_health = false"), "{}", report.advice);
-    }
-
-    #[test]
-    fn a_shutdown_is_no_recovery() {
-        let mut incidents = Incidents::new(Baselines::default());
-        events(&mut incidents, (0..20).map(|second| if second < 10 { 100 } else { 2000 }), None);
-        assert!(incidents.reports("host")[0].ongoing);
-        assert_eq!(incidents.stop(Timestamp::MAX)[0].detail.reason(), Some(Reason::Shutdown));
-    }
-}
+mod tests;

@@ -5,13 +5,18 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use nvmelag_core::analysis::report::IncidentReport;
-use nvmelag_core::model::{Interval, Moment, Nanos, Neighbour, Setup, Source, Sources};
+use nvmelag_core::model::{
+    Interval, Moment, Nanos, Neighbour, ObjectiveStatus, Selection, Setup, Source, Sources,
+};
 use nvmelag_core::recording::{FlightRecorder, Snapshot};
 use nvmelag_core::settings::RecorderConfig;
+use nvmelag_diagnosis::sources::host::RememberedIncidents;
+use nvmelag_diagnosis::topology::Host;
 use nvmelag_linux::clock;
 use nvmelag_linux::threads::{CpuClock, lock};
 
 use crate::metrics::Totals;
+use crate::view::incident::Wording;
 
 /// The thread looks at the host four times a second. Blocked for this long, it is taken for hung.
 const BLOCKED: Nanos = Nanos::secs(10);
@@ -26,6 +31,9 @@ pub struct Observed {
     pub totals: Totals,
     /// Those that are ongoing, and then those of the last hour.
     pub incidents: Vec<IncidentReport>,
+    pub objectives: Vec<ObjectiveStatus>,
+    /// By name: the share of its learned maximum that each disk delivered, if that is known.
+    pub utilization: BTreeMap<String, f64>,
 }
 
 /// How much the flight recorder holds.
@@ -39,6 +47,7 @@ pub struct Recorded {
 #[derive(Default)]
 struct Past {
     setup: Setup,
+    incidents: RememberedIncidents,
     recorder: FlightRecorder,
 }
 
@@ -113,10 +122,16 @@ impl Observations {
         change(&mut lock(&self.present));
     }
 
-    pub fn record(&self, interval: Interval, setup: Setup, config: &RecorderConfig) {
+    pub fn record(
+        &self,
+        interval: Interval,
+        setup: Setup,
+        incidents: RememberedIncidents,
+        config: &RecorderConfig,
+    ) {
         lock(&self.pulse).neighbours.clone_from(&setup.neighbours);
         let mut past = lock(&self.past);
-        past.setup = setup;
+        (past.setup, past.incidents) = (setup, incidents);
         past.recorder.push(interval, config);
         lock(&self.pulse).recorded = Recorded { span: past.recorder.span(), bytes: past.recorder.bytes() };
     }
@@ -165,6 +180,9 @@ impl Observations {
         let past = lock(&self.past);
         let mut setup = past.setup.clone();
         complete(&mut setup);
+        let hosts = [Host::named(&setup.host)];
+        let verdict = past.incidents.verdict(|all| Wording(&hosts).verdict(all, &Selection::default()));
+        setup.verdict = verdict.and_then(|verdict| serde_json::to_value(verdict).ok());
         past.recorder.snapshot(&setup, max_bytes)
     }
 }

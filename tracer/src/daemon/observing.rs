@@ -108,7 +108,9 @@ impl<'a> Observing<'a> {
         if let Some(interval) = output.interval {
             let config = config.get();
             let drift = matches!(self.probes, Probes::Wanted).then(|| self.check_assumptions(&interval));
-            let events = self.incidents.observe(&interval, config.trace.p99_objective);
+            let setup = self.pipeline.observer.setup();
+            self.incidents.follow(&setup);
+            let events = self.incidents.observe(&interval);
             self.pipeline
                 .observer
                 .request_stages(|with_waits| self.incidents.monitor.diagnosis.is_troubled(with_waits));
@@ -126,12 +128,17 @@ impl<'a> Observing<'a> {
             sources.extend(drift.map(|problem| (Source::RequestCounts, problem)));
             sources.insert(Source::Selectors, observer.selector_problem());
             observations.set_sources(sources);
-            for event in events {
-                bus.emit(event);
-            }
-            let incidents = self.incidents.reports(&config.host);
+            let incidents = self.incidents.reports();
+            bus.set_incidents(incidents.clone());
+            let diagnosis = &self.incidents.monitor.diagnosis;
             observations.publish(|observed| {
                 observed.incidents = incidents;
+                observed.objectives = diagnosis.objectives.statuses();
+                observed.utilization = diagnosis
+                    .utilization()
+                    .into_iter()
+                    .map(|(name, share)| (name.to_owned(), share))
+                    .collect();
                 observed.totals.probes = observer.probes().map(ProbeFacts::of);
                 observed.totals.cgroups = config.metrics.cgroups;
                 observed.totals.add(&interval, config.metrics.per_queue, config.trace.stall);
@@ -144,9 +151,12 @@ impl<'a> Observing<'a> {
                 self.baselines_age = 0;
                 self.baseline_file.save_if_due(&baselines);
             }
-            let setup = Setup { baselines: self.baselines.clone(), ..observer.setup() };
-            self.incidents.monitor.diagnosis.neighbours.clone_from(&setup.neighbours);
-            observations.record(interval, setup, &config.recorder);
+            let setup = Setup { baselines: self.baselines.clone(), ..setup };
+            observations.record(interval, setup, self.incidents.monitor.remembered(), &config.recorder);
+            // Only now can `status` and `report` answer whoever hears of an incident.
+            for event in events {
+                bus.emit(event);
+            }
         }
         observations.beat();
     }

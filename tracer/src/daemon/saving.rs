@@ -4,7 +4,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use nvmelag_core::model::{Detail, Event, EventKind, Moment, Nanos, Source};
+use nvmelag_core::model::{Detail, Event, EventKind, Moment, Nanos, Severity, Source};
 use nvmelag_core::status::SavedRecording;
 use nvmelag_linux::clock;
 use nvmelag_linux::threads::lock;
@@ -24,6 +24,12 @@ const SLOW_SAVE: Duration = Duration::from_secs(10);
 const LIST_TIMEOUT: Duration = Duration::from_secs(1);
 /// Triggers wait only while a save does. More than these would ask for the same recording.
 const MAX_TRIGGERS: usize = 64;
+
+/// An `info` spike is not worth the room that its recording would take from others.
+fn is_trigger(event: &Event) -> bool {
+    matches!(event.kind(), EventKind::StormStarted | EventKind::IoStalled | EventKind::LatencySpike)
+        && event.severity > Severity::Info
+}
 
 fn stalled(config: &Config) -> String {
     format!(
@@ -70,10 +76,7 @@ impl Saver {
         let (requests, incoming) = mpsc::sync_channel(MAX_TRIGGERS);
         let triggers = requests.clone();
         daemon.bus.listen(move |event| {
-            if matches!(
-                event.kind(),
-                EventKind::StormStarted | EventKind::IoStalled | EventKind::LatencySpike
-            ) {
+            if is_trigger(event) {
                 let _ = triggers.try_send(Request::Save(event.kind()));
             }
         });
@@ -160,6 +163,13 @@ fn save_recordings(daemon: &Daemon, requests: &Receiver<Request>) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_spike_saves_a_recording_only_as_a_warning() {
+        let role = nvmelag_core::model::Role::Source;
+        let warning = Event::example(EventKind::LatencySpike, role, jiff::Timestamp::UNIX_EPOCH);
+        assert!(is_trigger(&warning) && !is_trigger(&Event { severity: Severity::Info, ..warning }));
+    }
 
     #[test]
     fn only_a_graver_trigger_is_saved_soon_after_the_last_save() {

@@ -41,6 +41,9 @@ fn families(daemon: &Daemon) -> Vec<Family> {
             .observations
             .read(|observed| metrics::of_incidents(&observed.incidents, &active, &config.metrics, now)),
     );
+    families.extend(
+        daemon.observations.read(|observed| metrics::of_limits(&observed.objectives, &observed.utilization)),
+    );
     let ports = daemon.guard.with_watchdog(Watchdog::snapshot);
     families.extend(metrics::of_pause(&ports, &holding, clock::moment()));
     families.extend(metrics::of_daemon(&facts));

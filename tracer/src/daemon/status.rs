@@ -8,9 +8,10 @@ use nvmelag_linux::clock;
 use nvmelag_linux::host::sysfs;
 
 use super::Daemon;
+use super::observations::Observed;
 use crate::metrics::Totals;
 
-fn devices(totals: &Totals) -> Vec<DeviceStatus> {
+fn devices(Observed { totals, utilization, .. }: &Observed) -> Vec<DeviceStatus> {
     let devices = totals.present().map(|(device, latest)| DeviceStatus {
         name: device.name.clone(),
         namespace: device.namespace.clone(),
@@ -21,6 +22,7 @@ fn devices(totals: &Totals) -> Vec<DeviceStatus> {
         p99_ns: latest.p99,
         wait_p99_ns: latest.wait_p99,
         oldest_inflight_ns: totals.is_complete.then_some(latest.oldest),
+        utilization: utilization.get(&device.name).copied(),
     });
     devices.collect()
 }
@@ -73,12 +75,13 @@ pub(super) fn of(daemon: &Daemon) -> Status {
         sources,
         detail,
         sampled: sampled.unwrap_or_default(),
-        devices: daemon.observations.read(|observed| devices(&observed.totals)),
+        devices: daemon.observations.read(devices),
         targets: daemon.observations.read(|observed| targets(&observed.totals)),
         pfc: PriorityReport::of_snapshot(&watched),
         ports: ports.collect(),
         active: daemon.bus.active(),
         incidents: daemon.observations.read(|observed| observed.incidents.clone()),
+        objectives: daemon.observations.read(|observed| observed.objectives.clone()),
         quarantines: daemon.guard.quarantines.holding(),
         recordings,
     }

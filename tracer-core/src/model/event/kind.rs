@@ -53,7 +53,7 @@ impl EventKind {
         Self::iter().find(|start| start.ended_by() == Some(self))
     }
 
-    /// How urgent it is, unless the reason for an end says otherwise.
+    /// How urgent it is, unless the reason for an end, or the incident of a spike, says otherwise.
     pub fn severity(self) -> Severity {
         match self {
             Self::StormStarted | Self::QuarantineFailed | Self::IoStalled => Severity::Critical,
@@ -69,7 +69,7 @@ impl EventKind {
     }
 }
 
-/// How urgent an event is, from least to most.
+/// How urgent an event or an incident is, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]

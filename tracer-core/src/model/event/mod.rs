@@ -24,9 +24,12 @@ pub struct Event {
     pub detail: Detail,
     pub severity: Severity,
     pub message: String,
-    /// Shared by a start and its end.
+    /// Shared by a start and its end. A latency spike has its incident's, as have the spikes of its other disks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
+    /// The id of the incident that it is part of, if diagnosis has found that by now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub incident: Option<String>,
     /// It comes from `test-event`, and nothing has happened.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub test: bool,
@@ -34,7 +37,15 @@ pub struct Event {
 
 impl Event {
     pub fn new(time: Timestamp, detail: Detail, message: String) -> Self {
-        Self { time, severity: detail.kind().severity(), detail, message, id: None, test: false }
+        Self {
+            time,
+            severity: detail.kind().severity(),
+            detail,
+            message,
+            id: None,
+            incident: None,
+            test: false,
+        }
     }
 
     pub fn kind(&self) -> EventKind {
@@ -48,6 +59,11 @@ impl Event {
 
     pub fn is_end(&self) -> bool {
         self.kind().started_by().is_some()
+    }
+
+    /// What a start, its repetitions and its end have in common, and no other event.
+    pub fn pair_key(&self) -> Option<String> {
+        Some(format!("{} {}", self.id.as_ref()?, self.detail.device().unwrap_or_default()))
     }
 
     /// Names the paths among `devices` that use the event's interface, unless they are named already.
@@ -92,7 +108,8 @@ impl Event {
                 | Reason::NewNormal
                 | Reason::Quarantined
         );
-        let severity = if in_doubt { Severity::Warning } else { Severity::Info };
-        Some(Self { time, detail, severity, message, id: self.id.clone(), test: self.test })
+        let severity = if in_doubt { self.severity.min(Severity::Warning) } else { Severity::Info };
+        let (id, incident) = (self.id.clone(), self.incident.clone());
+        Some(Self { time, detail, severity, message, id, incident, test: self.test })
     }
 }

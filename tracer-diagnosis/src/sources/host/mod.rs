@@ -3,10 +3,12 @@
 mod analysis;
 mod diagnosis;
 mod monitor;
+mod spikes;
 #[cfg(test)]
 mod tests;
 
 pub use self::analysis::{Analysis, Conclusion};
 pub(super) use self::diagnosis::HostObservations;
 pub use self::diagnosis::{Diagnosis, EpisodeEnd};
-pub use self::monitor::{Monitor, SpikeChange};
+pub use self::monitor::{Monitor, RememberedIncidents};
+pub use self::spikes::SpikeChange;

@@ -14,7 +14,7 @@ use nvmelag_core::recording::Window;
 use super::machines::Machine;
 use super::recorded_host::RecordedHost;
 use super::track::{EpochSpan, Track};
-use super::traffic::{Traffic, may_serve};
+use super::traffic::{Traffic, may_serve, total};
 use crate::params::recordings::{
     AGREEMENT, CELL, CONTROLLERS_TRIED, FLAT, IMPROVEMENT, LEAST_CELLS, LEAST_SHARED, RESOLUTION, SEARCHES,
     SMOOTHED, TIE, UNCHECKED_ERROR, UNKEPT_ERROR, WORST_ERROR,

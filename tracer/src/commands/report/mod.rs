@@ -1,5 +1,6 @@
 //! `nvmelag report`.
 
+mod incident;
 mod remote;
 mod several;
 
@@ -11,6 +12,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
+use self::incident::ChosenIncident;
 use super::selection;
 use crate::cli;
 use crate::config::Config;
@@ -23,16 +25,28 @@ use nvmelag_core::model::Sampled;
 use nvmelag_core::recording::{Coverage, Cut, Replay};
 use nvmelag_diagnosis::sources::host::Analysis;
 
-/// The report of a recording, or of a part of it.
-fn sum_up(input: impl BufRead + Seek, cut: Cut) -> Result<Report> {
+fn analyse(input: impl BufRead + Seek, cut: Cut) -> Result<(Analysis, Coverage)> {
     let devices = cut.devices.clone();
     let (setup, mut replay) = Replay::open(input, cut)?;
     let mut analysis = Analysis::new(setup, devices);
     while let Some(replayed) = replay.next_interval()? {
         analysis.observe(&replayed.interval, replayed.is_in_window);
     }
-    let coverage = replay.finish()?;
+    Ok((analysis, replay.finish()?))
+}
+
+/// The report of a recording, or of a part of it.
+fn sum_up(input: impl BufRead + Seek, cut: Cut) -> Result<Report> {
+    let (analysis, coverage) = analyse(input, cut)?;
     Ok(view::incident::report(&analysis).with_coverage(coverage))
+}
+
+/// Reads the recording once to find the incident, and narrows `cut` to it.
+fn choose(input: &mut (impl BufRead + Seek), cut: &mut Cut, id: &str) -> Result<ChosenIncident> {
+    let chosen = ChosenIncident::find(&analyse(&mut *input, cut.clone())?.0, id)?;
+    input.rewind()?;
+    chosen.frame(cut);
+    Ok(chosen)
 }
 
 /// The histogram log of a recording, in a temporary file, so that a failure leaves no half of one.
@@ -56,14 +70,19 @@ fn warn_of_losses(name: &str, coverage: &Coverage) {
     }
 }
 
-fn show(options: &cli::Report, input: impl BufRead + Seek, cut: Cut, name: &str) -> Result<()> {
+fn show(options: &cli::Report, mut input: impl BufRead + Seek, mut cut: Cut, name: &str) -> Result<()> {
     let about = || format!("cannot report on {name}");
+    let chosen = options.incident.as_ref().map(|id| choose(&mut input, &mut cut, id.trim()));
+    let chosen = chosen.transpose().with_context(about)?;
     if let Some(path) = &options.hlog {
         let (log, coverage) = histogram_log(input, cut).with_context(about)?;
         warn_of_losses(name, &coverage);
         return output::write(path, log);
     }
-    let report = sum_up(input, cut).with_context(about)?;
+    let mut report = sum_up(input, cut).with_context(about)?;
+    if let Some(chosen) = chosen {
+        chosen.show_in(&mut report);
+    }
     warn_of_losses(name, &report.coverage);
     match &options.html {
         Some(path) => output::write(path, view::report::html(&report).as_bytes()),
@@ -93,7 +112,8 @@ pub fn run(options: &cli::Report, config: impl FnOnce() -> Result<Config>) -> Re
         let recording = open(path, options)?;
         let name = recording.name.clone();
         cut.devices = selection::in_recording(&options.devices);
-        let input = if cut.needs_outline() { recording.rewindable()? } else { recording.once() };
+        let is_read_twice = cut.needs_outline() || options.incident.is_some();
+        let input = if is_read_twice { recording.rewindable()? } else { recording.once() };
         show(options, input, cut, &name)?;
     } else {
         let bytes = Client::connect(&config()?.runtime_dir)

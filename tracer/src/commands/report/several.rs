@@ -190,7 +190,11 @@ pub fn run(options: &cli::Report, config: impl FnOnce() -> Result<Config>) -> Re
     ensure!(from_stdin <= 1, "`-` can be given only once, since stdin holds one recording");
 
     let (names, inputs) = gather(options, config)?;
-    let joint = read(options, names, inputs)?;
+    let mut joint = read(options, names, inputs)?;
+    if let Some(id) = &options.incident {
+        let unknown = super::incident::unknown(id, &joint.incidents);
+        ensure!(joint.select(id.trim()), unknown);
+    }
     // The output says so too, but it may go to a file that nobody reads today.
     for loss in &joint.losses {
         log::warn!("{loss}");

@@ -5,17 +5,18 @@ mod advice;
 mod evidence;
 mod hosts;
 pub mod names;
+mod objective;
 mod spike;
 mod summary;
 
 use nvmelag_core::analysis::report::{
-    AffectedReport, CauseReport, CulpritKind, CulpritPart, CulpritReport, EvidenceReport, Finding,
-    IncidentReport, Report, Verdict,
+    AffectedReport, CauseReport, CulpritKind, CulpritPart, CulpritReport, DaemonVerdict, EvidenceReport,
+    Finding, IncidentReport, Report, Verdict,
 };
-use nvmelag_core::model::{Device, Direction, Selection};
-use nvmelag_diagnosis::finding::{Culprit, Evidence, Symptom, User};
+use nvmelag_core::model::{Device, Direction, Nanos, Selection};
+use nvmelag_diagnosis::finding::{Culprit, Evidence};
 use nvmelag_diagnosis::incident::Incident;
-use nvmelag_diagnosis::sources::host::Analysis;
+use nvmelag_diagnosis::sources::host::{Analysis, Conclusion};
 use nvmelag_diagnosis::topology::{Host, HostId};
 
 pub use self::hosts::{coverage_text, switch_advice, switch_text, unjoined};
@@ -34,30 +35,6 @@ impl<'a> Wording<'a> {
     /// Whether a reader has to be told which host is meant.
     fn names_hosts(self) -> bool {
         self.0.len() > 1 || self.0.iter().any(|host| host.coverage.is_some())
-    }
-
-    /// The same for every account of an incident that starts at the same time with the same first device.
-    fn id(self, incident: &Incident) -> String {
-        let earliest = incident.affected.iter().min_by_key(|each| (each.start, each.host, &each.device.name));
-        let subject =
-            earliest.map(|each| &each.device.name).or(incident.storms.first().map(|storm| &storm.port));
-        let symptom = earliest.map(|each| &each.symptom);
-        let limited = symptom.and_then(Symptom::limited).and_then(User::id);
-        let served = earliest.filter(|each| each.is_target).and_then(|each| each.device.nsid);
-        let kind = match (symptom, limited, served) {
-            (_, Some(cgroup), _) => format!("limit-{cgroup}"),
-            (Some(Symptom::AlwaysWaits { .. }), ..) => "wait".into(),
-            (Some(symptom), ..) if symptom.is_standing() => format!("always-{}", incident.cause()),
-            (.., Some(nsid)) => format!("incident-{nsid}"),
-            _ => "incident".into(),
-        };
-        let id =
-            format!("{kind}-{}-{}", subject.map_or("host", String::as_str), incident.start.as_millisecond());
-        if self.names_hosts() {
-            format!("{}-{id}", self.name(earliest.map_or(incident.host(), |each| each.host)))
-        } else {
-            id
-        }
     }
 
     fn culprit(self, culprit: &Culprit) -> CulpritReport {
@@ -146,8 +123,12 @@ impl<'a> Wording<'a> {
             share: (!is_reported).then_some(each.share),
             confidence: each.confidence,
         });
+        let recurrence = incident.recurrence();
         IncidentReport {
-            id: self.id(incident),
+            id: incident.id(self.0),
+            severity: incident.severity(),
+            occurrences: recurrence.map_or(1, |recurrence| recurrence.count),
+            period_seconds: recurrence.and_then(|recurrence| recurrence.period).map(Nanos::seconds),
             start: incident.start,
             end: incident.end,
             ongoing: incident.ongoing,
@@ -197,17 +178,25 @@ impl<'a> Wording<'a> {
     }
 }
 
-/// The verdict on one host.
-pub fn verdict(analysis: &Analysis) -> Verdict {
+/// The verdict on one host. A daemon's recording gives the daemon's own incidents, as far back as it knew any.
+pub fn verdict(analysis: &Analysis, conclusion: &Conclusion) -> Verdict {
     let hosts = [Host::named(&analysis.builder().setup().host)];
-    let conclusion = analysis.conclusion();
-    Verdict {
-        not_judged: conclusion.not_judged,
-        ..Wording(&hosts).verdict(&conclusion.incidents, analysis.selection())
-    }
+    let mut verdict = Wording(&hosts).verdict(&conclusion.incidents, analysis.selection());
+    verdict.not_judged.clone_from(&conclusion.not_judged);
+    let Some(DaemonVerdict { since, verdict: mut own, .. }) = analysis.daemon_verdict() else {
+        return verdict;
+    };
+    analysis.narrow(&mut own);
+    verdict.retain(|incident| incident.end < since);
+    verdict.not_judged.retain(|name| own.findings.iter().all(|finding| finding.device != *name));
+    verdict.incidents.splice(0..0, own.incidents);
+    verdict.findings.splice(0..0, own.findings);
+    verdict.sort_by_severity();
+    verdict
 }
 
 /// The figures of an analysis together with its verdict.
 pub fn report(analysis: &Analysis) -> Report {
-    analysis.builder().report(verdict(analysis))
+    let conclusion = analysis.conclusion();
+    analysis.builder().report(verdict(analysis, &conclusion)).with_utilization(&conclusion.utilization)
 }

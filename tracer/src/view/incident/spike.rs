@@ -15,6 +15,7 @@ pub fn ended(device: &str, reason: Reason, lasted: Nanos, since_last_seen: Nanos
              few like them have come in the {} since.",
             words::length(since_last_seen)
         ),
+        Reason::Escalated => format!("After {lasted}, the trouble of {device} goes on as another incident."),
         Reason::Shutdown => format!("{device} had not recovered after {lasted}, when nvmelag stopped."),
         _ => format!("{device} has gone after {lasted}, without recovering."),
     }

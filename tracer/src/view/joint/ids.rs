@@ -1,0 +1,87 @@
+//! An incident of several hosts has the id that one of them gave it, so that a page leads to it.
+
+use std::collections::BTreeSet;
+
+use nvmelag_core::analysis::report::{IncidentReport, Verdict};
+use nvmelag_core::model::Nanos;
+
+use super::{Joint, Member};
+use crate::view::severity;
+
+/// Two accounts of one incident may lie this far apart.
+const SLACK: Nanos = Nanos::secs(2);
+
+impl Member {
+    /// This host's own account of an incident.
+    fn account_of(&self, joint: &IncidentReport) -> Option<&IncidentReport> {
+        let is_own = |host: &str| host == self.label;
+        let shares_a_subject = |own: &IncidentReport| {
+            let mut devices = joint.affected.iter().filter(|each| is_own(&each.host));
+            let is_blamed =
+                joint.culprit.as_ref().and_then(|culprit| culprit.host.as_deref()).is_some_and(is_own);
+            devices.any(|each| own.affected.iter().any(|other| other.device == each.device))
+                || own.affected.is_empty() && own.cause == joint.cause && is_blamed
+        };
+        let common = |time| self.clock.common(time);
+        let candidates = self.report.verdict.incidents.iter().filter(|own| {
+            common(own.start) <= SLACK.after(joint.end)
+                && joint.start <= SLACK.after(common(own.end))
+                && shares_a_subject(own)
+        });
+        candidates.min_by_key(|own| {
+            common(own.start).duration_since(joint.start).abs()
+                + common(own.end).duration_since(joint.end).abs()
+        })
+    }
+}
+
+impl Joint {
+    /// Changes its incidents and findings together.
+    fn change_verdict(&mut self, change: impl FnOnce(&mut Verdict, &[Member])) {
+        let (incidents, findings) = (std::mem::take(&mut self.incidents), std::mem::take(&mut self.findings));
+        let mut verdict = Verdict { incidents, findings, ..Verdict::default() };
+        change(&mut verdict, &self.members);
+        (self.incidents, self.findings) = (verdict.incidents, verdict.findings);
+    }
+
+    /// Gives each incident the id and the severity of its most severe account, or of equals that of its worst
+    /// host. A daemon knows more of both than its recording shows.
+    pub(super) fn take_over_ids(&mut self) {
+        self.change_verdict(|verdict, members| {
+            let mut taken = BTreeSet::new();
+            for incident in &mut verdict.incidents {
+                let is_worst = |member: &Member| {
+                    incident.affected.first().is_some_and(|worst| worst.host == member.label)
+                };
+                let accounts = members
+                    .iter()
+                    .filter_map(|member| Some((member.account_of(incident)?, is_worst(member))));
+                let Some((own, _)) = accounts.max_by_key(|&(own, is_worst)| (own.severity, is_worst)) else {
+                    continue;
+                };
+                if taken.insert(&own.id) {
+                    for finding in
+                        verdict.findings.iter_mut().filter(|finding| finding.incident == incident.id)
+                    {
+                        finding.incident.clone_from(&own.id);
+                    }
+                    (incident.id, incident.severity) = (own.id.clone(), own.severity);
+                }
+            }
+            verdict.sort_by_severity();
+        });
+    }
+
+    /// Keeps only the incident that has this id, here or on one of its hosts. Says whether there is one.
+    pub fn select(&mut self, id: &str) -> bool {
+        let all = self.incidents.clone();
+        self.change_verdict(|verdict, members| {
+            verdict.retain(|incident| {
+                incident.id == id
+                    || members.iter().filter_map(|member| member.account_of(incident)).any(|own| own.id == id)
+            });
+        });
+        self.caveats_of_join.extend(severity::others(&all, |each| self.incidents.contains(each)));
+        !self.incidents.is_empty()
+    }
+}
