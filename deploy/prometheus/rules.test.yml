@@ -82,13 +82,19 @@ tests:
         eval_time: 2m
         exp_samples: [{ labels: '{instance="a"}', value: 1 }, { labels: '{instance="b"}', value: 1 }]
 
-  - name: a tail is judged by the device's own past
+  - name: a tail is judged by the device's own past, and a disk that is only busy does not count
     interval: 1m
     input_series:
       - { series: 'nvmelag_io_duration_seconds_bucket{job="j",instance="a",device="d",le="0.000262144"}', values: 0+6000x60 360000x30 }
       - { series: 'nvmelag_io_duration_seconds_bucket{job="j",instance="a",device="d",le="0.016777216"}', values: 0+6000x91 }
       - { series: 'nvmelag_io_duration_seconds_bucket{job="j",instance="a",device="d",le="+Inf"}', values: 0+6000x91 }
       - { series: 'nvmelag_io_duration_seconds_count{job="j",instance="a",device="d"}', values: 0+6000x91 }
+      - { series: 'nvmelag_incident_ongoing{job="j",instance="a",device="d",severity="warning"}', values: _x62 1x28 }
+      - { series: 'nvmelag_io_duration_seconds_bucket{job="j",instance="busy",device="d",le="0.000262144"}', values: 0+6000x60 360000x30 }
+      - { series: 'nvmelag_io_duration_seconds_bucket{job="j",instance="busy",device="d",le="0.016777216"}', values: 0+6000x91 }
+      - { series: 'nvmelag_io_duration_seconds_bucket{job="j",instance="busy",device="d",le="+Inf"}', values: 0+6000x91 }
+      - { series: 'nvmelag_io_duration_seconds_count{job="j",instance="busy",device="d"}', values: 0+6000x91 }
+      - { series: 'nvmelag_incident_ongoing{job="j",instance="busy",device="d",severity="info"}', values: _x62 1x28 }
       - { series: 'nvmelag_io_duration_seconds_bucket{job="j",instance="b",device="d",le="0.000262144"}', values: 0x91 }
       - { series: 'nvmelag_io_duration_seconds_bucket{job="j",instance="b",device="d",le="0.016777216"}', values: 0+6000x91 }
       - { series: 'nvmelag_io_duration_seconds_bucket{job="j",instance="b",device="d",le="+Inf"}', values: 0+6000x91 }
@@ -296,6 +302,7 @@ tests:
       - { series: 'nvmelag_incident_ongoing{instance="a",device="d1",cause="fabric",culprit_kind="port",culprit="e0"}', values: 1x5 }
       - { series: 'nvmelag_incident_ongoing{instance="a",device="d2",cause="fabric",culprit_kind="port",culprit="e0"}', values: 1x5 }
       - { series: 'nvmelag_incident_ongoing{instance="b",device="d1",cause="throttled"}', values: 1x5 }
+      - { series: 'nvmelag_incident_ongoing{instance="busy",device="d1",cause="saturated",severity="info"}', values: 1x5 }
       - { series: 'nvmelag_incident_ongoing{instance="c",device="d1",cause="local_device"}', values: 1 stale }
     alert_rule_test:
       - alertname: NvmelagIncident
@@ -312,6 +319,8 @@ tests:
       - { series: 'nvmelag_target_oldest_inflight_seconds{instance="slow",nqn="n",controller="1"}', values: 0.2x5 }
       - { series: 'nvmelag_target_errors_total{instance="slow",nqn="n",controller="1"}', values: 0x5 }
       - { series: 'nvmelag_incident_ongoing{instance="slow",device="n",cause="local_device"}', values: 1x5 }
+      - { series: 'nvmelag_target_errors_total{instance="busy",nqn="n",controller="1"}', values: 0x5 }
+      - { series: 'nvmelag_incident_ongoing{instance="busy",device="n",cause="saturated",severity="info"}', values: 1x5 }
       - { series: 'nvmelag_target_errors_total{instance="failing",nqn="n",controller="1"}', values: 0+3x5 }
       - { series: 'nvmelag_incident_ongoing{instance="initiator",device="d",cause="target",culprit="n"}', values: 1x5 }
     promql_expr_test:
@@ -321,3 +330,16 @@ tests:
           - { labels: '{alertname="NvmelagTargetStalled",instance="stuck"}', value: 1 }
           - { labels: '{alertname="NvmelagTargetSlow",instance="slow"}', value: 1 }
           - { labels: '{alertname="NvmelagTargetErrors",instance="failing"}', value: 1 }
+
+  - name: an objective that is missed, also only between two scrapes
+    interval: 1m
+    input_series:
+      - { series: 'nvmelag_objective_missed{instance="lasting",objective="o",device="d"}', values: 0 1x4 }
+      - { series: 'nvmelag_objective_missed{instance="brief",objective="o",device="d"}', values: 0x5 }
+      - { series: 'nvmelag_objective_missed_seconds_total{instance="brief",objective="o",device="d"}', values: 0 0 4x3 }
+      - { series: 'nvmelag_objective_missed{instance="met",objective="o",device="d"}', values: 0x5 }
+      - { series: 'nvmelag_objective_missed_seconds_total{instance="met",objective="o",device="d"}', values: 7x5 }
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="NvmelagObjectiveMissed",alertstate="firing"})
+        eval_time: 3m
+        exp_samples: [{ labels: '{instance="brief"}', value: 1 }, { labels: '{instance="lasting"}', value: 1 }]

@@ -111,12 +111,19 @@ groups:
         annotations:
           summary: "Requests fail on {{ $labels.device }} of {{ $labels.instance }}. Run nvmelag report --since 10m there."
 
+      # The counter also has a miss that began and ended between two scrapes.
+      - alert: NvmelagObjectiveMissed
+        expr: nvmelag_objective_missed == 1 or increase(nvmelag_objective_missed_seconds_total[5m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.device }} of {{ $labels.instance }} misses the objective {{ $labels.objective }}. Run nvmelag status there."
+
       # Storms, lost paths and errors have rules of their own. A tenant at its limit is as it was meant to be.
       # An incident stays ongoing for a while when its disk falls idle, and that must not make a brief one count.
       - alert: NvmelagIncident
         expr: |
           count by (cluster, job, instance, cause, culprit_kind, culprit) (
-            nvmelag_incident_ongoing{cause!~"pfc_storm|path_failover|io_errors|throttled"}
+            nvmelag_incident_ongoing{cause!~"pfc_storm|path_failover|io_errors|throttled",severity!="info"}
             unless (nvmelag_incident_end_timestamp_seconds < time() - 30) - nvmelag_incident_start_timestamp_seconds < 120
           )
         for: 2m
@@ -135,7 +142,7 @@ groups:
         expr: |
           count by (cluster, job, instance, nqn) (
             label_replace(
-              nvmelag_incident_ongoing{cause!~"pfc_.*|io_errors"}
+              nvmelag_incident_ongoing{cause!~"pfc_.*|io_errors",severity!="info"}
               unless (nvmelag_incident_end_timestamp_seconds < time() - 30) - nvmelag_incident_start_timestamp_seconds < 60,
               "nqn", "$1", "device", "(.+)"
             )
@@ -152,11 +159,13 @@ groups:
         annotations:
           summary: "The target {{ $labels.instance }} fails commands for {{ $labels.nqn }}. Run nvmelag report --since 10m there."
 
+      # More load alone can raise a healthy disk's p99 tenfold, so the daemon must see a fault too.
       - alert: NvmelagTailLatency
         expr: |
           device:nvmelag_io_duration_seconds:p99_5m > 10 * quantile_over_time(0.5, device:nvmelag_io_duration_seconds:p99_5m[6h] offset 15m)
           and device:nvmelag_io_duration_seconds:p99_5m > 0.001
           and device:nvmelag_io_requests:rate5m > 10
+          and on (cluster, job, instance, device) max_over_time(nvmelag_incident_ongoing{severity!="info"}[2m])
         for: 5m
         labels: { severity: warning }
         annotations:

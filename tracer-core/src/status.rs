@@ -7,7 +7,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::report::{IncidentReport, PortReport, PriorityReport};
-use crate::model::{Event, EventKind, Nanos, PauseState, Priority, Sampled, Source, Sources, TraceDetail};
+use crate::model::{
+    Event, EventKind, Nanos, ObjectiveStatus, PauseState, Priority, Sampled, Source, Sources, TraceDetail,
+};
 
 /// A quarantine that is in force.
 #[derive(Clone, Serialize, Deserialize)]
@@ -41,6 +43,9 @@ pub struct DeviceStatus {
     pub p99_ns: Option<Nanos>,
     pub wait_p99_ns: Option<Nanos>,
     pub oldest_inflight_ns: Option<Nanos>,
+    /// The share of its learned maximum that it delivered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub utilization: Option<f64>,
 }
 
 /// One controller of this host's NVMe target, over the last second.
@@ -82,6 +87,8 @@ pub struct Status {
     /// Those that are ongoing or have lately ended, most important first.
     #[serde(default)]
     pub incidents: Vec<IncidentReport>,
+    #[serde(default)]
+    pub objectives: Vec<ObjectiveStatus>,
     pub quarantines: Vec<Holding>,
     pub recordings: Vec<SavedRecording>,
 }

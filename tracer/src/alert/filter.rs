@@ -1,8 +1,16 @@
 //! Which events a receiver gets.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use nvmelag_core::model::{Event, EventKind, Moment, Nanos, Role, Severity};
+
+/// What became of a start whose end is still to come.
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Passed,
+    HeldBack,
+    TooMinor,
+}
 
 /// Empty lists let everything through.
 #[derive(Default)]
@@ -10,12 +18,11 @@ pub struct Filter {
     events: Vec<EventKind>,
     roles: Vec<Role>,
     cooldown: Nanos,
-    /// Anything less passes only as the end of something that passed.
-    least_severity: Option<Severity>,
-    last: BTreeMap<EventKind, Moment>,
-    /// The ids of starts whose ends are still to come: those that passed, and those held back.
-    passed: BTreeSet<String>,
-    held_back: BTreeSet<String>,
+    min_severity: Option<Severity>,
+    /// An `info` spike must not start the cooldown of a warning, so each severity has its own.
+    last: BTreeMap<(EventKind, Severity), Moment>,
+    /// By [`Event::pair_key`].
+    starts: BTreeMap<String, Fate>,
 }
 
 impl Filter {
@@ -23,37 +30,45 @@ impl Filter {
         Self { events: events.to_vec(), roles: roles.to_vec(), cooldown, ..Self::default() }
     }
 
-    pub fn only_warnings_and_worse(self) -> Self {
-        Self { least_severity: Some(Severity::Warning), ..self }
+    /// Anything less passes only as the end of something that passed, or if it is always `info` and is asked
+    /// for by its name.
+    pub fn at_least(self, min_severity: Option<Severity>) -> Self {
+        Self { min_severity, ..self }
+    }
+
+    fn is_too_minor(&self, event: &Event) -> bool {
+        let is_asked_for = !self.events.is_empty() && event.kind().severity() == Severity::Info;
+        Some(event.severity) < self.min_severity && !is_asked_for
     }
 
     /// `None` if the event is not for this receiver, and `Some(false)` if its cooldown holds it back.
     ///
-    /// An end goes the way of its start, so that automation is never left believing in a storm
-    /// that has ended. A test neither waits for the cooldown nor starts it.
+    /// An end goes the way of its start, so that automation is never left believing in a storm that has ended.
+    /// So does a start that is repeated. A test neither waits for the cooldown nor starts it.
     pub fn admits(&mut self, event: &Event, now: Moment) -> Option<bool> {
-        let (is_start, id) = (event.is_start(), event.id.as_ref());
-        let start_passed = id.filter(|_| event.is_end()).and_then(|id| {
-            let (passed, held_back) = (self.passed.remove(id), self.held_back.remove(id));
-            (passed || held_back).then_some(passed)
-        });
-        let role_fits = self.roles.is_empty()
-            || event.detail.place().is_none_or(|place| self.roles.contains(&place.role));
-        if !role_fits || !(self.events.is_empty() || self.events.contains(&event.kind())) {
-            return None;
+        let key = event.pair_key().filter(|_| !event.test);
+        let earlier = key.as_ref().and_then(|key| self.starts.remove(key));
+        let is_wanted = (self.events.is_empty() || self.events.contains(&event.kind()))
+            && (self.roles.is_empty()
+                || event.detail.place().is_none_or(|place| self.roles.contains(&place.role)));
+        let fate = match earlier {
+            Some(fate) if event.is_end() || fate == Fate::Passed => Some(fate),
+            _ if self.is_too_minor(event) => Some(Fate::TooMinor),
+            _ if !is_wanted => None,
+            _ if event.test => Some(Fate::Passed),
+            _ => Some(self.cool_down(event, now)),
+        };
+        self.starts.extend(key.filter(|_| event.is_start()).zip(fate));
+        fate.filter(|&fate| is_wanted && fate != Fate::TooMinor).map(|fate| fate == Fate::Passed)
+    }
+
+    fn cool_down(&mut self, event: &Event, now: Moment) -> Fate {
+        let key = (event.kind(), if event.is_start() { event.severity } else { Severity::Info });
+        if self.last.get(&key).is_some_and(|&last| now - last < self.cooldown) {
+            return Fate::HeldBack;
         }
-        if start_passed.is_none() && self.least_severity.is_some_and(|least| event.severity < least) {
-            return None;
-        }
-        if event.test || start_passed.is_some() {
-            return Some(start_passed.unwrap_or(true));
-        }
-        let passes = self.last.get(&event.kind()).is_none_or(|&last| now - last >= self.cooldown);
-        if passes {
-            self.last.insert(event.kind(), now);
-        }
-        if passes { &mut self.passed } else { &mut self.held_back }.extend(id.filter(|_| is_start).cloned());
-        Some(passes)
+        self.last.insert(key, now);
+        Fate::Passed
     }
 }
 
@@ -80,10 +95,46 @@ mod tests {
 
     #[test]
     fn of_what_is_less_than_a_warning_only_the_end_of_a_warning_passes() {
-        let mut filter = Filter::default().only_warnings_and_worse();
+        let mut filter = Filter::default().at_least(Some(Severity::Warning));
         let (told, untold) = (storm("3-tx"), storm("4-tx"));
         let seen = [told.clone(), end(&told), end(&untold)].map(|event| filter.admits(&event, Moment(0)));
         assert_eq!(seen, [Some(true), Some(true), None]);
+    }
+
+    fn spike(device: &str, severity: Severity) -> Event {
+        let detail = nvmelag_core::model::Detail::LatencySpike { device: device.into(), cause: None };
+        Event {
+            severity,
+            id: Some("0a1b2c3d".into()),
+            ..Event::new(jiff::Timestamp::UNIX_EPOCH, detail, String::new())
+        }
+    }
+
+    #[test]
+    fn of_two_spikes_of_one_incident_only_the_one_that_rises_is_told_and_ended() {
+        let [a, b] = ["sda", "sdb"].map(|device| spike(device, Severity::Info));
+        let risen = spike("sda", Severity::Warning);
+        let idle = b.end(b.time, Nanos::ZERO, Reason::Idle, String::new()).unwrap();
+        let events = [a, b, risen.clone(), idle, end(&risen)];
+        for names in [&[][..], &[EventKind::LatencySpike, EventKind::LatencySpikeEnded]] {
+            let mut filter = Filter::new(names, &[], Nanos::ZERO).at_least(Some(Severity::Warning));
+            let seen = events.each_ref().map(|event| filter.admits(event, Moment(0)));
+            assert_eq!(seen, [None, None, Some(true), None, Some(true)]);
+        }
+    }
+
+    #[test]
+    fn the_cooldown_of_an_info_spike_holds_back_no_warning() {
+        let mut filter = Filter::new(&[], &[], Nanos::secs(300));
+        let events = [
+            ("sda", Severity::Info),
+            ("sdb", Severity::Info),
+            ("sdb", Severity::Warning),
+            ("sda", Severity::Warning),
+        ];
+        let seen =
+            events.map(|(device, severity)| filter.admits(&spike(device, severity), Moment(0)).unwrap());
+        assert_eq!(seen, [true, false, true, true]);
     }
 
     #[test]

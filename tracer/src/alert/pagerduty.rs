@@ -25,9 +25,7 @@ fn dedup_key(alert: &Alert) -> String {
         return key;
     }
     // Long NQNs differ at their ends.
-    let mut checksum = flate2::Crc::new();
-    checksum.update(key.as_bytes());
-    let suffix = format!("/{:08x}", checksum.sum());
+    let suffix = format!("/{}", text::short_id(&key));
     format!("{}{suffix}", &key[..key.floor_char_boundary(MAX_KEY_BYTES - suffix.len())])
 }
 
@@ -35,7 +33,8 @@ fn payload(alert: &Alert, message: &str) -> Value {
     let event = &alert.start;
     let label = |name| alert.labels.get(name);
     let host = label("host").map_or("", String::as_str);
-    let summary = format!("{host}: {message}");
+    let incident = event.incident.as_ref().map(|id| format!(" (incident {id})")).unwrap_or_default();
+    let summary = format!("{host}: {message}{incident}");
     let mut payload = json!({
         "summary": summary[..summary.floor_char_boundary(MAX_SUMMARY_BYTES)],
         "source": host,

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 
 use anyhow::{Context, Result, anyhow};
+use nvmelag_core::model::{EventKind, Nanos, Severity};
 use nvmelag_linux::{clock, threads};
+use strum::IntoEnumIterator;
 
 use super::delivery_stats::{DROPPED, Outcome};
 use super::filter::Filter;
@@ -45,17 +47,29 @@ fn url_of(webhook: &WebhookConfig) -> Result<Url> {
     Ok(webhook.url.clone().unwrap_or_else(|| pagerduty::URL.parse().expect("it is a URL")))
 }
 
-fn filter_of(webhook: &WebhookConfig) -> Filter {
-    let mut events = webhook.events.clone();
-    if webhook.format == WebhookFormat::Pagerduty {
-        // Whatever opens an incident must be able to resolve it.
-        events.extend(webhook.events.iter().filter_map(|kind| kind.ended_by()));
+fn filter_of(spec: &Spec) -> Filter {
+    let for_people = |given: Option<Severity>| given.or(Some(Severity::Warning));
+    // Whatever opens an alert must be able to resolve it, so the ends are asked for by name.
+    let with_ends = |events: &[EventKind]| -> Vec<EventKind> {
+        let is_wanted = |kind: &EventKind| events.is_empty() || events.contains(kind);
+        EventKind::iter()
+            .filter(|kind| is_wanted(kind) || kind.started_by().as_ref().is_some_and(is_wanted))
+            .collect()
+    };
+    match spec {
+        Spec::Hook(hook) => Filter::new(&hook.events, &hook.roles, hook.cooldown).at_least(hook.min_severity),
+        Spec::Webhook(_, WebhookConfig { format, events, roles, cooldown, min_severity, .. }) => {
+            let (events, min_severity) = match format {
+                WebhookFormat::Event => (events.clone(), *min_severity),
+                WebhookFormat::Slack => (events.clone(), for_people(*min_severity)),
+                WebhookFormat::Pagerduty => (with_ends(events), for_people(*min_severity)),
+            };
+            Filter::new(&events, roles, *cooldown).at_least(min_severity)
+        }
+        Spec::Alertmanager(_, config) => {
+            Filter::new(&with_ends(&[]), &[], Nanos::ZERO).at_least(for_people(config.min_severity))
+        }
     }
-    let filter = Filter::new(&events, &webhook.roles, webhook.cooldown);
-    if webhook.format == WebhookFormat::Slack && events.is_empty() {
-        return filter.only_warnings_and_worse();
-    }
-    filter
 }
 
 /// Each receiver with its name.
@@ -163,13 +177,12 @@ impl Drop for Route {
 
 impl Route {
     fn start(name: String, spec: Spec, notifier: Notifier) -> Self {
-        let (target, filter, capacity) = match &spec {
-            Spec::Hook(hook) => {
-                (hook.command[0].clone(), Filter::new(&hook.events, &hook.roles, hook.cooldown), CAPACITY)
-            }
-            Spec::Webhook(url, webhook) => (url.to_string(), filter_of(webhook), CAPACITY),
-            Spec::Alertmanager(url, _) => (url.to_string(), Filter::default(), BATCH_CAPACITY),
+        let (target, capacity) = match &spec {
+            Spec::Hook(hook) => (hook.command[0].clone(), CAPACITY),
+            Spec::Webhook(url, _) => (url.to_string(), CAPACITY),
+            Spec::Alertmanager(url, _) => (url.to_string(), BATCH_CAPACITY),
         };
+        let filter = filter_of(&spec);
         let queue = Arc::new(Queue::new(capacity));
         let stats = Arc::new(DeliveryStats::new(name, target));
         let (alive, done) = mpsc::channel();
@@ -270,5 +283,36 @@ impl Receivers {
     /// Lets each thread deliver what waits and end. Gives something for each that hangs up when it has.
     pub fn close(&mut self) -> Vec<Receiver<()>> {
         self.0.drain(..).filter_map(|mut route| route.done.take()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nvmelag_core::model::{Event, Moment, Role};
+
+    use super::*;
+
+    #[test]
+    fn only_receivers_that_interrupt_people_leave_out_info_unless_they_ask_for_it() {
+        let example = Event::example(EventKind::LatencySpike, Role::Source, jiff::Timestamp::UNIX_EPOCH);
+        let spike = |severity| Event { severity, test: false, ..example.clone() };
+        let url = "'http://127.0.0.1:9'";
+        for (table, gets_info) in [
+            ("[[hook]]\ncommand = ['true']".into(), true),
+            (format!("[[webhook]]\nurl = {url}"), true),
+            (format!("[[webhook]]\nurl = {url}\nformat = 'slack'"), false),
+            (format!("[[webhook]]\nurl = {url}\nformat = 'slack'\nevents = ['latency_spike']"), false),
+            (format!("[[webhook]]\nurl = {url}\nformat = 'pagerduty'\nrouting_key_file = 'key'"), false),
+            (format!("[alertmanager]\nurls = [{url}]"), false),
+        ] {
+            let gets = |more: &str, severity| {
+                let (_, spec) =
+                    specs(&crate::config::parse(&format!("{table}\n{more}")).unwrap()).unwrap().remove(0);
+                filter_of(&spec).admits(&spike(severity), Moment(0)).is_some()
+            };
+            assert_eq!([gets("", Severity::Info), gets("", Severity::Warning)], [gets_info, true], "{table}");
+            assert!(gets("min_severity = 'info'", Severity::Info), "{table}");
+            assert!(!gets("min_severity = 'critical'", Severity::Warning), "{table}");
+        }
     }
 }

@@ -22,7 +22,8 @@ pub fn message(notice: &Notice) -> String {
     };
     let labels = notice.labels.iter().map(|(name, value)| format!(", {name}={value}"));
     let place: String = std::iter::once(notice.host.clone()).chain(labels).collect();
-    let text = format!("{level}: {} on {place}: {}", event.kind(), event.message);
+    let incident = event.incident.as_ref().map(|id| format!(" (incident {id})")).unwrap_or_default();
+    let text = format!("{level}: {} on {place}: {}{incident}", event.kind(), event.message);
     json!({ "text": escaped(&text), "mrkdwn": false }).to_string()
 }
 

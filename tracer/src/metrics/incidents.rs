@@ -28,7 +28,8 @@ fn labels_of(incident: &IncidentReport, config: &MetricsConfig) -> Vec<Labels> {
             cause = incident.cause,
             confidence = incident.confidence,
             culprit_kind = kind,
-            culprit = name
+            culprit = name,
+            severity = incident.severity
         )
     };
     devices.into_iter().map(of_device).collect()

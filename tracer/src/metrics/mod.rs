@@ -6,6 +6,7 @@ mod family;
 mod host;
 mod incidents;
 mod io;
+mod limits;
 mod pause;
 mod probes;
 mod targets;
@@ -20,13 +21,15 @@ pub use family::Family;
 pub use probes::ProbeFacts;
 pub use totals::Totals;
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 
 use self::family::Families;
 use crate::config::MetricsConfig;
 use nvmelag_core::analysis::report::IncidentReport;
 use nvmelag_core::guard::watchdog::PortSnapshot;
-use nvmelag_core::model::{Event, Moment};
+use nvmelag_core::model::{Event, Moment, ObjectiveStatus};
 use nvmelag_core::status::Holding;
 
 /// What the probes and the host's counters give. Every family is listed, with or without samples.
@@ -54,6 +57,12 @@ pub fn of_incidents(
 ) -> Vec<Family> {
     let mut families = Families::default();
     incidents::add(&mut families, incidents, active, config, now);
+    families.0
+}
+
+pub fn of_limits(objectives: &[ObjectiveStatus], utilization: &BTreeMap<String, f64>) -> Vec<Family> {
+    let mut families = Families::default();
+    limits::add(&mut families, objectives, utilization);
     families.0
 }
 

@@ -1,6 +1,6 @@
 use super::family::Samples;
 use super::*;
-use crate::view::testing::incident;
+use crate::view::testing::{incident, objective};
 use nvmelag_core::analysis::report::{CulpritKind, CulpritReport};
 use nvmelag_core::model::{Cause, Device, DiskId, Histogram, Interval, Moment, Nanos, Op, Transport};
 use nvmelag_core::testing::{interval, path, requests, served, tenant};
@@ -146,9 +146,26 @@ fn a_tenant_that_is_to_blame_is_named_only_if_tenants_are_exported() {
         )
         .unwrap()
     };
-    assert_eq!(page_with(1).matches(r#"culprit_kind="tenant",culprit="/payroll""#).count(), 3);
+    assert_eq!(
+        page_with(1).matches(r#"culprit_kind="tenant",culprit="/payroll",severity="warning""#).count(),
+        3
+    );
     let page = page_with(0);
     assert!(!page.contains("payroll") && page.matches(r#"culprit_kind="tenant""#).count() == 3, "{page}");
+}
+
+#[test]
+fn an_objective_with_too_few_requests_is_neither_missed_nor_met() {
+    use nvmelag_core::model::ObjectiveState::{Met, Missed, Unknown};
+    let rows =
+        [("sda", Missed), ("sdb", Met), ("sdc", Unknown)].map(|(device, state)| objective(device, state));
+    let families = of_limits(&rows, &[("sda".into(), 0.75)].into());
+    let page = String::from_utf8(encode(families, Format::Text).unwrap()).unwrap();
+    let gauge =
+        |device| format!("nvmelag_objective_missed{{objective=\"p99 <= 1ms for 2s\",device=\"{device}\"}} ");
+    assert!(page.contains(&(gauge("sda") + "1")) && page.contains(&(gauge("sdb") + "0")), "{page}");
+    assert!(!page.contains(&gauge("sdc")), "{page}");
+    assert!(page.contains("nvmelag_device_utilization_ratio{device=\"sda\"} 0.75"), "{page}");
 }
 
 #[test]
@@ -174,6 +191,7 @@ fn the_manual_lists_every_metric_and_no_other() {
         of_totals(&Totals::default()),
         of_pause(&[], &[], Moment(0)),
         of_incidents(&[], &[], &MetricsConfig::default(), Timestamp::UNIX_EPOCH),
+        of_limits(&[], &BTreeMap::new()),
         of_daemon(&DaemonFacts::default()),
     ];
     let mut in_code: Vec<String> = families

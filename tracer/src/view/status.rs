@@ -11,9 +11,11 @@ use super::overview::Involvement;
 use super::page::{Page, or_dash};
 use super::table::Table;
 use super::verdict::{self, IncidentText};
-use super::{overview, pfc, words};
+use super::{overview, pfc, severity, words};
 use nvmelag_core::analysis::report::IncidentReport;
-use nvmelag_core::model::{Detail, Event, EventKind, Nanos, PauseState, Sampled};
+use nvmelag_core::model::{
+    Detail, Event, EventKind, Nanos, ObjectiveState, ObjectiveStatus, PauseState, Sampled, Severity,
+};
 use nvmelag_core::status::{Status, Unwatched};
 use nvmelag_core::text::{self, counted, grouped};
 
@@ -22,6 +24,7 @@ const INCIDENTS: usize = 10;
 const EVENTS: usize = 20;
 const CONTROLLERS: usize = 32;
 const PORTS_NAMED: usize = 8;
+const DEVICES_NAMED: usize = 4;
 
 /// `now` only decides which times need a date.
 pub fn render(status: &Status, now: Timestamp) -> String {
@@ -46,6 +49,8 @@ pub fn render(status: &Status, now: Timestamp) -> String {
         page.heading(format!("{rest} --json lists them."));
     }
     under_way(&mut page, status, &names);
+    let by_objective = status.objectives.chunk_by(|a, b| a.objective == b.objective);
+    page.list("Objectives", by_objective.map(objective_line));
     let problems = status.sources.iter();
     let problems = problems.filter_map(|(source, problem)| Some(format!("{source}: {}", problem.as_ref()?)));
     page.list("Not working", problems);
@@ -86,9 +91,10 @@ fn troubles(status: &Status, ongoing: &[IncidentReport]) -> Vec<String> {
         (lanes(PauseState::Congested), "congested priority"),
     ];
     let mut troubles = Vec::new();
-    if !ongoing.is_empty() {
+    let spikes = status.active.iter().filter(|event| event.kind() == EventKind::LatencySpike);
+    if severity::needs_action(ongoing) {
         troubles.push(verdict::tally(ongoing));
-    } else if let spikes @ 1.. = active(EventKind::LatencySpike) {
+    } else if let spikes @ 1.. = spikes.filter(|event| event.severity > Severity::Info).count() {
         troubles.push(counted(spikes as u64, "latency spike"));
     }
     for (count, noun) in counts {
@@ -107,7 +113,11 @@ fn headline(status: &Status, incidents: &[IncidentReport], unwatched: &[Unwatche
     let (ongoing, ended) = incidents.split_at(incidents.partition_point(|incident| incident.ongoing));
     let troubles = troubles(status, ongoing);
     let now = if !troubles.is_empty() {
-        format!("{}.", troubles.join(". "))
+        let minor = Some(ongoing).filter(|all| !all.is_empty() && !severity::needs_action(all));
+        let minor = minor.map(|all| format!(" Also, as info: {}.", verdict::tally(all))).unwrap_or_default();
+        format!("{}.{minor}", troubles.join(". "))
+    } else if !ongoing.is_empty() && status.active.iter().all(|event| event.severity == Severity::Info) {
+        severity::headline(ongoing, unwatched.is_empty()).1
     } else if !status.active.is_empty() {
         format!("{} under way.", counted(status.active.len() as u64, "event"))
     } else if unwatched.is_empty() {
@@ -115,7 +125,33 @@ fn headline(status: &Status, incidents: &[IncidentReport], unwatched: &[Unwatche
     } else {
         "No all-clear: no trouble is seen, but not everything is watched.".into()
     };
-    if ended.is_empty() { now } else { format!("{now} Earlier: {}.", verdict::tally(ended)) }
+    let minor = if severity::needs_action(ended) { "" } else { ", only info" };
+    if ended.is_empty() { now } else { format!("{now} Earlier{minor}: {}.", verdict::tally(ended)) }
+}
+
+/// `rows` are those of one objective, of which there is at least one.
+fn objective_line(rows: &[ObjectiveStatus]) -> String {
+    let states = [
+        (ObjectiveState::Missed, "MISSED on"),
+        (ObjectiveState::Pending, "over the limit, but not yet missed, on"),
+        (ObjectiveState::Met, "met on"),
+        (ObjectiveState::Unknown, "too few requests to judge on"),
+    ];
+    let name = |row: &ObjectiveStatus| {
+        let tenant = row.tenant.as_ref().map(|name| format!(" for {name}")).unwrap_or_default();
+        let value = row.value_ns.map(|value| format!(" ({value}{tenant})")).unwrap_or_default();
+        Some(format!("{}{value}", row.device.as_ref()?))
+    };
+    let parts = states.into_iter().filter_map(|(state, lead)| {
+        let names: Vec<String> = rows.iter().filter(|row| row.state == state).filter_map(name).collect();
+        (!names.is_empty()).then(|| format!("{lead} {}", first_few(&names, DEVICES_NAMED)))
+    });
+    let parts = Some(text::join(parts, "; ")).filter(|parts| !parts.is_empty());
+    format!(
+        "{}: {}",
+        rows[0].objective,
+        parts.unwrap_or("not judged, since it applies to nothing now".into())
+    )
 }
 
 fn unwatched_line(unwatched: &Unwatched) -> String {
@@ -144,7 +180,7 @@ fn unwatched_line(unwatched: &Unwatched) -> String {
             "Pause storms are not watched on a port whose counters cannot be read.".into()
         }
         Unwatched::Selector => {
-            "A disk or interface in the configuration is not watched: see selectors below.".into()
+            "A disk, tenant or interface in the configuration is not watched: see selectors below.".into()
         }
         Unwatched::Ports(ports) => {
             format!(
@@ -209,14 +245,25 @@ fn devices(page: &mut Page, status: &Status, ongoing: &[IncidentReport]) {
             if device.usable { "usable" } else { "down" }.into(),
             incident_of(&involvements, &device.name).1,
             or_dash(device.iops.map(|iops| grouped(iops.round() as u64))),
+            device.utilization.map(text::percent).unwrap_or_default(),
             or_dash(device.p99_ns),
             waits[index].clone(),
             age_cell(device.oldest_inflight_ns),
         ]);
         row
     });
-    let header =
-        ["device", "path", "mount", "state", "incident", "IOPS", "p99", "wait p99", "oldest in flight"];
+    let header = [
+        "device",
+        "path",
+        "mount",
+        "state",
+        "incident",
+        "IOPS",
+        "of max",
+        "p99",
+        "wait p99",
+        "oldest in flight",
+    ];
     page.heading("The last second");
     page.show(&Table::new(5, header, rows).without_empty_columns().fit(page.width(), &[]));
 }
@@ -255,114 +302,4 @@ fn targets(page: &mut Page, status: &Status, ongoing: &[IncidentReport]) {
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
-
-    use super::*;
-    use crate::view::testing::{HOST, incident};
-    use nvmelag_core::model::Cause;
-
-    /// A daemon that watches everything and sees nothing wrong, after `change`.
-    fn status(change: impl FnOnce(&mut Value)) -> Status {
-        let disk = |disk: u32| {
-            json!({
-                "name": format!("nvme{disk}c{disk}n1"), "namespace": format!("nvme{disk}n1"),
-                "mounts": [format!("/data{disk}")], "usable": true, "iops": 10.0, "oldest_inflight_ns": 0,
-            })
-        };
-        let mut status = json!({
-            "version": 1, "nvmelag": "0.1.0", "host": HOST, "uptime_seconds": 60.0, "recorded_seconds": 60.0,
-            "sources": {"block": null, "nic": null},
-            "devices": [disk(0), disk(1)],
-            "pfc": [{"interface": "eth0", "priority": 3, "direction": "tx", "state": "ok"}],
-            "targets": [], "ports": [], "active": [], "quarantines": [], "recordings": [],
-        });
-        change(&mut status);
-        serde_json::from_value(status).unwrap()
-    }
-
-    fn text(status: &Status) -> String {
-        render(status, Timestamp::UNIX_EPOCH)
-    }
-
-    #[test]
-    fn there_is_an_all_clear_only_when_everything_is_watched() {
-        assert!(text(&status(|_| {})).starts_with("No incident, storm, stall or quarantine is under way.\n"));
-        let totals_only = json!([{"name": "sda", "usable": true, "iops": 1.0}]);
-        for (key, value, reason) in [
-            ("/sources", json!({"nic": null}), "tracing is off"),
-            ("/sources/block", json!("it hangs"), "tracing is not working"),
-            ("/devices", totals_only, "only totals"),
-            (
-                "/sources",
-                json!({"block": null, "nic": null, "request_counts": "few"}),
-                "Not all I/O is watched",
-            ),
-            ("/devices", json!([]), "no disk is traced"),
-            (
-                "/sources",
-                json!({"block": null, "nic": null, "target": "no BTF"}),
-                "as a target is not watched",
-            ),
-            (
-                "/targets",
-                json!([{"nqn": "t", "controller": 1, "iops": 1.0}]),
-                "Stuck commands are not watched",
-            ),
-            ("/sources", json!({"block": null}), "the watchdog is off"),
-            ("/sources/nic", json!("it hangs"), "the watchdog is not working"),
-            ("/sources", json!({"block": null, "nic": null, "ports": "eth1"}), "cannot be read"),
-            ("/sources", json!({"block": null, "nic": null, "selectors": "sdx"}), "in the configuration"),
-            ("/pfc", json!([]), "no watched port has pause counters"),
-            ("/pfc/0/state", json!("unknown"), "not watched on eth0"),
-        ] {
-            let text = text(&status(|status| *status.pointer_mut(key).unwrap() = value));
-            assert!(
-                text.starts_with("No all-clear") && text.lines().nth(2).unwrap().contains(reason),
-                "{text}"
-            );
-        }
-    }
-
-    #[test]
-    fn a_host_that_only_exports_files_is_watched_and_lists_its_initiators() {
-        let text = text(&status(|status| {
-            status["devices"] = json!([]);
-            status["targets"] = json!([{
-                "nqn": "nqn.t", "controller": 1, "hostnqn": "nqn.h", "host_address": "10.0.0.1", "iops": 5.0,
-                "oldest_inflight_ns": 0,
-            }]);
-        }));
-        assert!(text.starts_with("No incident, storm") && text.contains("nqn.t   10.0.0.1"), "{text}");
-    }
-
-    #[test]
-    fn an_ongoing_incident_comes_first_and_alarms_only_the_strict() {
-        let ended = IncidentReport { ongoing: false, ..incident(Cause::Fabric, &[0]) };
-        let mut status = status(|_| {});
-        status.incidents.push(ended);
-        assert!(!status.is_strictly_alarming());
-        status.incidents.push(incident(Cause::Target, &[1]));
-        assert!(status.is_strictly_alarming() && !status.is_alarming());
-        let text = text(&status);
-        assert!(
-            text.starts_with("1 incident, ongoing: target. Earlier: 1 incident, ended: fabric.\n"),
-            "{text}"
-        );
-        assert!(text.contains("Affected: nvme1n1 on /data1 (path nvme1c1n1)"), "{text}");
-        assert!(text.find("  nvme1n1  ").unwrap() < text.find("  nvme0n1  ").unwrap(), "{text}");
-    }
-
-    #[test]
-    fn lost_redundancy_stays_visible_and_alarms_only_the_strict() {
-        let lost = json!([{
-            "time": "1970-01-01T00:00:05Z", "event": "redundancy_lost", "severity": "warning", "message": "",
-            "device": "nvme1n1", "live_paths": 1, "expected_paths": 2,
-        }]);
-        let status = status(|status| status["active"] = lost);
-        assert!(status.is_strictly_alarming() && !status.is_alarming());
-        let text = text(&status);
-        assert!(text.starts_with("Redundancy lost on 1 namespace.\n"), "{text}");
-        assert!(text.contains("nvme1n1 on /data1 has 1 of 2 paths, since 00:00:05 UTC"), "{text}");
-    }
-}
+mod tests;

@@ -10,13 +10,16 @@ use super::page::{Page, or_dash};
 use super::subsystems::{self, Subsystem};
 use super::table::cut_end;
 use super::verdict::{self, IncidentText};
-use super::{overview, pfc, report, words};
+use super::{overview, pfc, report, severity, words};
 use nvmelag_core::analysis::report::{IncidentReport, PriorityReport, Report, Verdict};
 use nvmelag_core::model::{DiskId, Nanos, PauseState, Priority, Sampled};
 use nvmelag_core::text::{self, counted, printable};
 
 /// The incidents take this many lines above the tenants.
 const TENANTS_BANNER: usize = 3;
+
+/// How old the daemon's answer may be.
+const ANSWER_AGE: Nanos = Nanos::secs(5);
 
 /// What the daemon last said.
 #[derive(Clone)]
@@ -45,21 +48,28 @@ impl DaemonNews {
 
 /// Whether two observers tell of the same thing. They began to watch at different times, so neither
 /// ids nor causes need agree.
-fn is_told_by(own: &IncidentReport, ongoing: &IncidentReport) -> bool {
-    let overlaps = own.ongoing || own.end > ongoing.start;
-    let has_same_culprit = own.culprit.is_some() && own.culprit == ongoing.culprit;
+fn is_told_by(own: &IncidentReport, daemons: &IncidentReport) -> bool {
+    let overlaps = (own.ongoing || own.end > daemons.start) && (daemons.ongoing || daemons.end > own.start);
+    let has_same_culprit = own.culprit.is_some() && own.culprit == daemons.culprit;
     let adds_no_disk =
-        !own.affected.is_empty() && own.affected.iter().all(|each| ongoing.affected.contains(each));
-    let shares_a_disk = own.affected.iter().any(|each| ongoing.affected.contains(each));
-    overlaps && (has_same_culprit || adds_no_disk || (shares_a_disk && own.cause == ongoing.cause))
+        !own.affected.is_empty() && own.affected.iter().all(|each| daemons.affected.contains(each));
+    let shares_a_disk = own.affected.iter().any(|each| daemons.affected.contains(each));
+    overlaps && (has_same_culprit || adds_no_disk || (shares_a_disk && own.cause == daemons.cause))
 }
 
-/// The daemon's ongoing incidents and those of `top` that they do not cover, the ongoing ones first.
+/// The daemon's incidents that are ongoing or that `top` has seen too, and those that only `top` has. The
+/// ongoing ones come first.
 fn merge(daemons: &[IncidentReport], mut own: Vec<IncidentReport>) -> Vec<IncidentReport> {
-    let mut merged: Vec<IncidentReport> = daemons.iter().filter(|each| each.ongoing).cloned().collect();
-    own.retain(|incident| !merged.iter().any(|ongoing| is_told_by(incident, ongoing)));
+    let is_shown = |each: &&IncidentReport| each.ongoing || own.iter().any(|own| is_told_by(own, each));
+    let mut merged: Vec<IncidentReport> = daemons.iter().filter(is_shown).cloned().collect();
+    // What `top` sees going on well after the daemon saw it end stays in sight.
+    own.retain(|own| {
+        let is_current =
+            |each: &IncidentReport| each.ongoing || !own.ongoing || own.end <= ANSWER_AGE.after(each.end);
+        !merged.iter().any(|each| is_told_by(own, each) && is_current(each))
+    });
     merged.extend(own);
-    merged.sort_by_key(|incident| !incident.ongoing);
+    merged.sort_by_key(|incident| (!incident.ongoing, std::cmp::Reverse(incident.severity)));
     merged
 }
 
@@ -137,6 +147,9 @@ impl Live {
     /// Lines that must be seen whatever the incidents.
     fn notices(&self) -> Vec<String> {
         let mut notices = Vec::new();
+        if !self.verdict.incidents.is_empty() && !severity::needs_action(&self.verdict.incidents) {
+            notices.push("Nothing needs action: these are only info.".into());
+        }
         if let DaemonNews::Unreachable(why) = &self.daemon {
             notices.push(format!("The daemon's incidents are unknown: {why}."));
         }
@@ -299,6 +312,23 @@ mod tests {
         let own = vec![earlier, incident(Cause::FabricOrTarget, &[2]), incident(Cause::Target, &[3])];
         let causes: Vec<Cause> = merge(&daemons, own).iter().map(|each| each.cause).collect();
         assert_eq!(causes, [Cause::Fabric, Cause::Target, Cause::HostQueueing]);
+    }
+
+    #[test]
+    fn an_incident_keeps_the_daemons_id_after_its_end() {
+        let ended =
+            |id: &str| IncidentReport { id: id.into(), ongoing: false, ..incident(Cause::Fabric, &[1]) };
+        assert_eq!(merge(&[ended("daemon")], vec![ended("own")]), [ended("daemon")]);
+    }
+
+    #[test]
+    fn a_disk_whose_maximum_is_known_shows_its_share_of_that() {
+        let recent = report_of(2, 1).with_utilization(&[(crate::view::testing::path_name(1), 0.75)].into());
+        let table = Live::new(recent, Verdict::default(), DaemonNews::Absent).table(200);
+        assert!(
+            table[0].contains("of max") && !table[1].contains('%') && table[2].contains("75%"),
+            "{table:#?}"
+        );
     }
 
     #[test]

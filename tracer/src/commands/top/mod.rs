@@ -50,12 +50,13 @@ impl History {
         for interval in &self.recent {
             builder.add(interval);
         }
-        let recent = builder.report(Verdict::default());
+        let conclusion = self.whole.conclusion();
+        let recent = builder.report(Verdict::default()).with_utilization(&conclusion.latest_utilization);
         let mut daemon = self.daemon.latest();
         if self.is_chosen {
             daemon.narrow_to(&recent);
         }
-        Live::new(recent, incident::verdict(&self.whole), daemon)
+        Live::new(recent, incident::verdict(&self.whole, &conclusion), daemon)
     }
 }
 

@@ -9,15 +9,16 @@ use crate::view::table::{Table, cut_middle};
 use crate::view::words;
 use nvmelag_core::analysis::report::DeviceReport;
 use nvmelag_core::model::{DiskId, Nanos, Stage, Summary};
-use nvmelag_core::text::grouped;
+use nvmelag_core::text::{grouped, percent};
 
-const COLUMNS: [&str; 13] = [
+const COLUMNS: [&str; 14] = [
     "device",
     "path",
     "mount",
     "verdict",
     "most time in",
     "IOPS",
+    "of max",
     "depth",
     "p50",
     "p99",
@@ -27,7 +28,7 @@ const COLUMNS: [&str; 13] = [
     "failed",
 ];
 /// A narrow terminal does without these, in this order. A device's own page has them all.
-const SPARE_COLUMNS: [&str; 6] = ["depth", "max", "p50", "failed", "most time in", "wait p99"];
+const SPARE_COLUMNS: [&str; 7] = ["depth", "max", "p50", "failed", "most time in", "wait p99", "of max"];
 /// An NQN takes at most the terminal's width over this.
 const NQN_SHARE: usize = 3;
 
@@ -47,6 +48,7 @@ pub(super) enum Row<'a> {
 /// The figures that a disk and a subsystem both have.
 struct Figures {
     iops: f64,
+    utilization: Option<f64>,
     depth: f64,
     total: Option<Summary>,
     oldest: Option<Nanos>,
@@ -105,6 +107,7 @@ impl Row<'_> {
         match self {
             Self::Disk(DeviceRow { report, .. }) => Figures {
                 iops: report.iops,
+                utilization: report.utilization,
                 depth: report.mean_depth,
                 total: report.latency.total,
                 oldest: report.oldest_inflight_ns,
@@ -112,6 +115,7 @@ impl Row<'_> {
             },
             Self::Target(subsystem) => Figures {
                 iops: subsystem.sum(|each| each.iops),
+                utilization: None,
                 depth: subsystem.sum(|each| each.mean_depth),
                 total: subsystem.total,
                 oldest: subsystem.oldest(),
@@ -129,10 +133,11 @@ pub(super) fn lines(rows: &[Row], width: usize) -> Vec<String> {
     }
     let waits = words::wait_cells(rows.iter().map(Row::wait_p99));
     let cells = rows.iter().zip(waits).map(|(row, wait)| {
-        let Figures { iops, depth, total, oldest, failed } = row.figures();
+        let Figures { iops, utilization, depth, total, oldest, failed } = row.figures();
         let mut cells = row.words(width);
         cells.extend([
             grouped(iops.round() as u64),
+            utilization.map(percent).unwrap_or_default(),
             format!("{depth:.1}"),
             or_dash(total.map(|total| total.p50_ns)),
             or_dash(total.map(|total| total.p99_ns)),
