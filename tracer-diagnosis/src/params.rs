@@ -282,9 +282,6 @@ pub mod detect {
     /// One retry is a blip. The alarm takes this many, and the count falls by [`RETRIES_FORGIVEN`] an interval.
     pub const RETRIES_TO_ALARM: f64 = 4.0;
     pub const RETRIES_FORGIVEN: f64 = 0.1;
-    /// The objective is judged in intervals with this many requests, and must be missed in two in a row.
-    pub const LEAST_FOR_OBJECTIVE: u64 = 20;
-    pub const MISSES_TO_ALARM: usize = 2;
     /// In a storm, a request that takes this long was held by it, even if it was the only one in flight.
     pub const HELD: Nanos = Nanos::millis(200);
 
@@ -714,6 +711,24 @@ pub mod incident {
     pub const STANDS_OUT: f64 = 10.0;
 }
 
+/// Judging an operator's objectives.
+pub mod objective {
+    use nvmelag_core::model::Nanos;
+
+    /// Fewer requests than this say nothing of any percentile.
+    pub const LEAST_REQUESTS: u64 = 20;
+    /// The slow requests must outnumber those allowed by this many standard deviations of their count, and by
+    /// [`EXTRA_SLOW`] more. A stretch begins with a slow one, so without these a low rate would miss by chance.
+    pub const SIGMAS: f64 = 2.0;
+    pub const EXTRA_SLOW: f64 = 2.0;
+    /// Intervals are a second long only roughly.
+    pub const LENGTH_TOLERANCE: Nanos = Nanos::millis(100);
+    /// However long `for` is, this much calm ends a miss, well before the wait for a recovery runs out.
+    pub const LONGEST_CALM: Nanos = Nanos::secs(300);
+    /// With no request for this long, the state is unknown.
+    pub const UNKNOWN_AFTER_IDLE: Nanos = Nanos::secs(30);
+}
+
 pub mod host {
     use nvmelag_core::model::Nanos;
 
@@ -743,6 +758,14 @@ pub mod host {
     /// Throttling that has gone on for this long is how the host is set up. It would keep `status --strict`
     /// failing for ever, so from then on only reports tell of it.
     pub const ROUTINE_AFTER: Nanos = Nanos::secs(900);
+
+    // spikes.rs
+    /// The first seconds of an occurrence may show another cause than its pattern has. So a disk's further `info`
+    /// spikes are announced only at this age, or at their end.
+    pub const CAUSE_SETTLES: Nanos = Nanos::secs(10);
+    /// A warning that has come back stays open for this many times the gap before it, within [`HELD_OPEN`].
+    pub const GAPS_HELD_OPEN: f64 = 3.0;
+    pub const HELD_OPEN: (Nanos, Nanos) = (Nanos::secs(60), Nanos::secs(900));
 }
 
 pub mod recordings {

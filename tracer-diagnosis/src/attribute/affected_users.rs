@@ -12,8 +12,11 @@ pub type AffectedUser<'a> = (&'a Flow, &'a Use, Option<Nanos>);
 
 fn has_suffered(against: &AgainstBaseline, (flow, used, usual): AffectedUser) -> bool {
     let Some(loss) = against.loss_of(flow.1) else {
-        let is_over_objective =
-            against.episode.missed_objective.is_some_and(|objective| used.slowest > objective);
+        let is_over_objective = against
+            .episode
+            .missed_objective
+            .as_ref()
+            .is_some_and(|miss| used.slowest > miss.objective.latency);
         return is_stall(used.slowest) || is_over_objective;
     };
     let normal = &loss.degraded.normal;

@@ -184,8 +184,8 @@ impl<'a> AgainstBaseline<'a> {
 
     fn limit_without_normal(&self) -> Nanos {
         let near_longest = self.window.longest().times(NEAR_LONGEST);
-        match self.episode.missed_objective {
-            Some(objective) if !is_stall(self.window.longest()) => objective.times(0.5),
+        match &self.episode.missed_objective {
+            Some(miss) if !is_stall(self.window.longest()) => miss.objective.latency.times(0.5),
             _ => near_longest,
         }
     }

@@ -118,6 +118,7 @@ pub fn assess<'a>(
 
     let mut evidence =
         Vec::from_iter(command.map(|command| Evidence::AdminCommand { is_own: command.is_own }));
+    evidence.extend(episode.missed_objective.clone().map(Evidence::MissedObjective));
     evidence.extend(stage_evidence(&case));
     evidence.extend(of_hypotheses);
     let backing = case.backing.iter().filter(|_| window.is_target && !against.is_cut_off());

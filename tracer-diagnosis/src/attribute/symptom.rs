@@ -68,19 +68,13 @@ pub fn of(against: &AgainstBaseline, cause: Cause, wait: Option<AddedWait>) -> S
     if against.is_cut_off() {
         return Symptom::CutOff;
     }
+    if let Some(miss) = &against.episode.missed_objective {
+        return Symptom::MissedObjective(miss.clone());
+    }
     if let Some(wait) = wait.filter(|wait| wait.seconds > against.lost_time()) {
         return wait.symptom();
     }
-    if let Some(rise) = victim(against).and_then(|loss| rise(window, loss)) {
-        return Symptom::Slower(rise);
-    }
-    match against.episode.missed_objective {
-        Some(objective) => {
-            let p99 = window.series.values().filter_map(|times| times.quantile(0.99)).max();
-            Symptom::MissedObjective { p99: p99.unwrap_or_default(), objective }
-        }
-        None => stall(against),
-    }
+    victim(against).and_then(|loss| rise(window, loss)).map_or_else(|| stall(against), Symptom::Slower)
 }
 
 /// The latency and rate of what was degraded.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use nvmelag_core::model::{Histogram, Merge, Nanos};
+use nvmelag_core::model::{Histogram, Merge, Nanos, ObjectiveMiss};
 
 use super::admin::AdminCommand;
 use super::detector::Reading;
@@ -71,8 +71,8 @@ pub struct Episode {
     pub start: Timestamp,
     pub degraded: BTreeMap<Series, DegradedSeries>,
     pub usual: UsualMetrics,
-    /// The objective for p99, if it was missed.
-    pub missed_objective: Option<Nanos>,
+    /// The worst.
+    pub missed_objective: Option<ObjectiveMiss>,
     /// The one with which it began.
     pub admin_command: Option<AdminCommand>,
     pub slowdown: MeanSlowdown,
@@ -158,7 +158,6 @@ impl Episode {
         self.slowdown.add(interval.slowdown);
         self.is_harmful |= interval.is_harmful;
         self.has_faults |= interval.has_fault();
-        self.missed_objective = self.missed_objective.or(interval.faults.missed_objective);
     }
 
     /// Whether it was calm for most of its time. One that is slow throughout is worse at times by chance.
@@ -199,6 +198,8 @@ impl Episode {
         if let Some(quickest) = window.quickest() {
             self.quickest.merge_from(&Histogram::from_iter([quickest]));
         }
+        self.missed_objective =
+            ObjectiveMiss::worse(self.missed_objective.take(), window.objectives.miss.clone());
         self.window.merge_from(window);
         self.surged.retain(|flow, _| self.window.users.0.contains_key(flow));
         self.calm = 0;

@@ -18,7 +18,6 @@ use crate::params::detect::{
 struct Awaited {
     /// Any of these will do. If there is none, all series do.
     series: BTreeSet<Series>,
-    objective: Option<Nanos>,
     needed: u64,
     seen: u64,
     /// Since the first of those that were seen.
@@ -36,8 +35,8 @@ fn mainly_slow(episode: &Episode, is_candidate: impl Fn(Series) -> bool) -> BTre
             .collect();
     }
     let slow = episode.window.series.iter().filter(|(series, times)| {
-        let misses = |objective| times.quantile(0.99).is_some_and(|p99| p99 > objective);
-        let is_slow = times.slowest(1).is_some_and(is_stall) || episode.missed_objective.is_some_and(misses);
+        let misses = episode.missed_objective.as_ref().is_some_and(|miss| miss.objective.covers(series.op));
+        let is_slow = times.slowest(1).is_some_and(is_stall) || misses;
         is_slow && is_candidate(**series)
     });
     slow.map(|(&series, _)| series).collect()
@@ -80,15 +79,14 @@ impl Awaited {
         }
         let needed =
             series.iter().map(|&each| requests_needed(episode, each)).min().unwrap_or(LEAST_REQUESTS);
-        Some(Self { series, objective: episode.missed_objective, needed, seen: 0, intervals: 0, time_left })
+        Some(Self { series, needed, seen: 0, intervals: 0, time_left })
     }
 
     fn observe(&mut self, window: &DeviceWindow, is_raised: impl Fn(Series) -> bool) -> Option<Reason> {
         let (mut quick, mut has_slow) = (0_u64, false);
         for (&series, times) in &window.series {
             if self.series.is_empty() || self.series.contains(&series) {
-                let misses = self.objective.is_some_and(|objective| times.quantile(0.99) > Some(objective));
-                has_slow |= misses || is_raised(series);
+                has_slow |= window.objectives.is_unmet || is_raised(series);
                 quick = quick.saturating_add(times.count());
             }
         }

@@ -89,11 +89,7 @@ impl Tracker {
     }
 
     /// Gives the episode that has closed, and the reason if the trouble has ended. That may come much later.
-    pub fn observe(
-        &mut self,
-        mut window: DeviceWindow,
-        objective: Option<Nanos>,
-    ) -> (Option<Episode>, Option<Reason>) {
+    pub fn observe(&mut self, mut window: DeviceWindow) -> (Option<Episode>, Option<Reason>) {
         self.device.clone_from(&window.device);
         // A standby path that never took I/O says nothing about its namespace.
         self.was_reachable |= !window.is_pathless;
@@ -115,7 +111,8 @@ impl Tracker {
             self.admin_commands.ignore_until(window.start);
         }
 
-        let mut faults = self.faults.observe(&window, objective);
+        let mut faults = self.faults.observe(&window);
+        self.is_judged |= window.objectives.is_judged;
         // Commands that do not arrive leave no other trace.
         let was_busy = self.episode.is_some() || silence.is_some_and(|silence| silence <= CUT_OFF_WITHIN);
         faults.is_stopped |= self.is_target && was_busy && window.is_in_storm() && window.series.is_empty();

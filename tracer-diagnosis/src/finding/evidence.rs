@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use nvmelag_core::audit::congestion::Marking;
 use nvmelag_core::model::{
-    Backing, Device, Lane, Nanos, Neighbour, NvmeStatus, Op, Pause, Queue, Severity, Stage, Tally,
+    Backing, Device, Lane, Nanos, Neighbour, NvmeStatus, ObjectiveMiss, Op, Pause, Queue, Severity, Stage,
+    Tally,
 };
 
 use super::culprit::Culprit;
@@ -116,10 +117,7 @@ pub enum Symptom {
         is_unfinished: bool,
     },
     Slower(Rise),
-    MissedObjective {
-        p99: Nanos,
-        objective: Nanos,
-    },
+    MissedObjective(ObjectiveMiss),
     QueueFull,
     /// The wait before the requests' start rose.
     Waited {
@@ -160,12 +158,12 @@ impl Symptom {
     pub fn severity(&self) -> Severity {
         match self {
             Self::Outage | Self::CutOff | Self::Stall { .. } => Severity::Critical,
-            Self::PathDown { .. }
-            | Self::Errors { .. }
-            | Self::MissedObjective { .. }
-            | Self::SlowerThanPeers { .. } => Severity::Warning,
             Self::Reported
-            | Self::Slower(_)
+            | Self::PathDown { .. }
+            | Self::Errors { .. }
+            | Self::MissedObjective(_)
+            | Self::SlowerThanPeers { .. } => Severity::Warning,
+            Self::Slower(_)
             | Self::QueueFull
             | Self::Waited { .. }
             | Self::AlwaysWaits { .. }
@@ -211,6 +209,7 @@ pub enum Relation {
 pub enum Evidence {
     Latency(Rise),
     Longest(Nanos),
+    MissedObjective(ObjectiveMiss),
     /// Only this share of the requests had their stages timed.
     StagesSampled(f64),
     /// Requests a second, of one series.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use nvmelag_core::model::{
-    Counter, Device, Histogram, IoCount, Lane, Latency, Merge, Nanos, NvmeStatus, Op, Pause, PauseState,
-    SizeClass, Tally, Waiting,
+    Counter, Device, Histogram, IoCount, Lane, Latency, Merge, Nanos, NvmeStatus, ObjectiveMiss, Op, Pause,
+    PauseState, SizeClass, Tally, Waiting,
 };
 use serde::{Deserialize, Serialize};
 
@@ -90,6 +90,16 @@ impl Merge for Times {
     }
 }
 
+/// What the objectives make of one interval of a device.
+#[derive(Clone, Default)]
+pub struct ObjectiveReading {
+    /// The worst of those that it is part of.
+    pub miss: Option<ObjectiveMiss>,
+    /// One has been missed, and not been seen to be met since.
+    pub is_unmet: bool,
+    pub is_judged: bool,
+}
+
 /// One interval, or several that need not be adjacent.
 #[derive(Clone, Default)]
 pub struct DeviceWindow {
@@ -131,6 +141,7 @@ pub struct DeviceWindow {
     pub neighbour_work: f64,
     /// The other namespace of its controller that did the most.
     pub busiest_neighbour: Option<Arc<Device>>,
+    pub objectives: ObjectiveReading,
 }
 
 /// The least, the usual and the greatest size of a class. Below a page, size makes no difference to a device.

@@ -7,7 +7,7 @@ use nvmelag_core::model::{Interval, Nanos, Neighbour, Reason, Severity};
 
 use crate::attribute::{Limits, LostPaths, StandingWaits, assess, full_queue, slow_queue, slower_than_peers};
 use crate::baseline::{Baselines, Identity};
-use crate::detect::{Episode, Storm, Storms, SwitchCounters, Tracker, look_ahead};
+use crate::detect::{Episode, Objectives, Storm, Storms, SwitchCounters, Tracker, look_ahead};
 use crate::finding::{HostFinding, Rise, Symptom};
 use crate::incident::{Incident, diagnose, forget};
 use crate::measure::{DeviceWindow, Exports, MonotonicClock, Subject, windows};
@@ -51,8 +51,7 @@ pub(crate) struct HostObservations {
 /// Follows a host, interval by interval.
 #[derive(Clone, Default)]
 pub struct Diagnosis {
-    /// The p99 that no device should exceed.
-    pub objective: Option<Nanos>,
+    pub objectives: Objectives,
     /// The switch port of each interface.
     pub neighbours: BTreeMap<String, Neighbour>,
     trackers: BTreeMap<Subject, Tracker>,
@@ -75,8 +74,8 @@ pub struct Diagnosis {
 
 impl Diagnosis {
     /// Goes on from what an earlier run learned.
-    pub fn new(baselines: Baselines, objective: Option<Nanos>) -> Self {
-        Self { objective, waiting: baselines, ..Self::default() }
+    pub fn new(baselines: Baselines) -> Self {
+        Self { waiting: baselines, ..Self::default() }
     }
 
     /// Lets the first intervals of a run serve as one another's past, in case it began in trouble. They
@@ -113,6 +112,7 @@ impl Diagnosis {
             for window in windows.values_mut() {
                 (window.start, window.end) = (period.start, period.end);
             }
+            self.objectives.judge(&mut windows, &interval.activity);
             self.storms.observe(interval, period, &self.exports);
             self.ended.extend(self.waits.observe(&windows, self.now));
             self.ended.extend(self.limits.observe(interval, period));
@@ -137,7 +137,7 @@ impl Diagnosis {
                 let baseline = self.waiting.take(subject, &window.device);
                 Tracker::new(&window, identity, baseline)
             });
-            let (closed, reason) = tracker.observe(window, self.objective);
+            let (closed, reason) = tracker.observe(window);
             if closed.is_some() || reason.is_some() {
                 changes.push((subject, closed, reason));
             }
@@ -226,7 +226,7 @@ impl Diagnosis {
 
     /// The disks and subsystems that have been measured against their past or an objective.
     pub fn judged(&self) -> BTreeSet<&str> {
-        let present = self.trackers.values().filter(|tracker| tracker.is_judged || self.objective.is_some());
+        let present = self.trackers.values().filter(|tracker| tracker.is_judged);
         present.flat_map(Tracker::names).chain(self.judged_and_gone.iter().map(String::as_str)).collect()
     }
 

@@ -18,7 +18,7 @@ fn a_step_in_an_incident_changes_neither_its_start_nor_its_length() {
             interval
         }));
         let times = |each: &Incident| (each.start.as_second() as u64, Nanos::between(each.start, each.end));
-        let expected = [(before + 10, 10), (after + 100, 5), (before + 15, 4)];
+        let expected = [(before + 15, 4), (before + 10, 10), (after + 100, 5)];
         assert_eq!(
             found.iter().map(times).collect::<Vec<_>>(),
             expected.map(|(start, seconds)| (start, Nanos::secs(seconds)))

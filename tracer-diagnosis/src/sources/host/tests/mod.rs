@@ -3,7 +3,9 @@
 
 mod admin;
 mod clock;
+mod ids;
 mod learning;
+mod objectives;
 mod recovery;
 mod replacement;
 mod sharing;
@@ -176,8 +178,8 @@ fn a_storm_on_another_priority_is_not_blamed_for_a_spike_beside_it() {
     };
     assert_eq!(causes(&with("3-rx")), [Cause::PfcStorm]);
     let beside = with("5-rx");
-    assert_eq!(causes(&beside), [Cause::FabricOrTarget, Cause::PfcStorm]);
-    assert!(beside[1].affected.is_empty());
+    assert_eq!(causes(&beside), [Cause::PfcStorm, Cause::FabricOrTarget]);
+    assert!(beside[0].affected.is_empty());
 }
 
 #[test]

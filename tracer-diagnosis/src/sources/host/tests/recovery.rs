@@ -6,7 +6,8 @@ const SLOW: [u64; 4] = [3, 1, 2100, 2];
 
 /// When and why the trouble ends. `ops` gives the reads and the writes of each second.
 fn ends(objective: Option<Nanos>, ops: impl Fn(u64) -> [Latency; 2]) -> Vec<(u64, Reason)> {
-    let mut diagnosis = Diagnosis::new(Baselines::default(), objective);
+    let mut diagnosis = Diagnosis::default();
+    diagnosis.objectives.set(objective.map(nvmelag_core::model::Objective::p99).as_slice());
     let mut ends = Vec::new();
     for second in 0..700 {
         let [reads, writes] = ops(second);
@@ -74,12 +75,13 @@ fn quick_reads_say_nothing_of_slow_writes_even_after_a_spike_of_their_own() {
 
 #[test]
 fn a_missed_objective_is_not_met_by_too_few_requests_to_judge() {
-    let with = |after| {
+    let with = |count, after| {
         ends(Some(Nanos::millis(1)), |second| {
-            [if second < 20 { of(100, SLOW) } else { of(5, after) }, of(0, SLOW)]
+            [if second < 20 { of(100, SLOW) } else { of(count, after) }, of(0, SLOW)]
         })
     };
-    assert_eq!([with(SLOW), with(NORMAL)], [[(619, Reason::Idle)], [(22, Reason::Recovered)]]);
+    assert_eq!(with(5, SLOW), []);
+    assert_eq!([with(0, NORMAL), with(5, NORMAL)], [[(619, Reason::Idle)], [(41, Reason::Recovered)]]);
 }
 
 #[test]

@@ -10,7 +10,7 @@ fn identified(device: Device, id: &str) -> Device {
 
 /// Runs for ten seconds. Gives whether there was an incident, and what is stored afterwards.
 fn run_on(baselines: Baselines, device: &Device, latency: &Latency) -> (bool, Baselines) {
-    let mut diagnosis = Diagnosis::new(baselines, None);
+    let mut diagnosis = Diagnosis::new(baselines);
     for second in 0..10 {
         diagnosis.observe(&interval(second, device, latency.clone()));
     }
