@@ -13,6 +13,7 @@ mod overview;
 pub mod page;
 pub mod pfc;
 pub mod report;
+pub mod severity;
 pub mod status;
 mod subsystems;
 pub mod sweep;

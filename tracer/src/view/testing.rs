@@ -5,8 +5,8 @@ use nvmelag_core::analysis::report::{
     Verdict,
 };
 use nvmelag_core::model::{
-    Cause, Confidence, Device, DiskId, Interval, Nanos, Now, Nsid, Op, PendingCommand, Queue, Setup,
-    Transport,
+    Cause, Confidence, Device, DiskId, Interval, Nanos, Now, Nsid, ObjectiveState, ObjectiveStatus, Op,
+    PendingCommand, Queue, Setup, Severity, Transport,
 };
 use nvmelag_core::testing::{interval, path, requests, tenant};
 
@@ -86,6 +86,9 @@ pub fn incident(cause: Cause, disks: &[u32]) -> IncidentReport {
     });
     IncidentReport {
         id: format!("{cause}-{disks:?}"),
+        severity: Severity::Warning,
+        occurrences: 1,
+        period_seconds: None,
         start: Now::at_millis(10_000).time,
         end: Now::at_millis(20_000).time,
         ongoing: true,
@@ -110,6 +113,18 @@ pub fn incident(cause: Cause, disks: &[u32]) -> IncidentReport {
             share(Cause::HostDriver, 0.3, Confidence::Possible),
         ],
         evidence: evidence.collect(),
+    }
+}
+
+pub fn objective(device: &str, state: ObjectiveState) -> ObjectiveStatus {
+    ObjectiveStatus {
+        objective: "p99 <= 1ms for 2s".into(),
+        device: Some(device.into()),
+        tenant: None,
+        state,
+        value_ns: (state != ObjectiveState::Unknown)
+            .then_some(Nanos::micros(if state == ObjectiveState::Met { 500 } else { 5000 })),
+        missed_seconds: 0.0,
     }
 }
 

@@ -64,7 +64,7 @@ impl Page {
             .or_else(|| next_step(advice, NEXT_LINES))
             .unwrap_or_else(|| (cut_to(NEXT, advice, NEXT_LINES), advice));
         self.gap();
-        self.paragraph("", cut_end(&text.heading(), WIDTH));
+        self.line(text.heading());
         self.paragraph(INDENT, shortened(headline, lines - height(NEXT, &next)));
         if let Some(culprit) = &text.culprit {
             self.paragraph(CULPRIT, cut_middle(&printable(culprit), WIDTH - CULPRIT.len()));

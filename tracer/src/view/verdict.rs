@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::names::{Names, first_few};
 use super::overview::has_trouble;
 use super::subsystems::{self, Subsystem};
-use super::words;
+use super::{severity, words};
 use nvmelag_core::analysis::report::{DeviceReport, IncidentReport, Report};
 use nvmelag_core::model::{Cause, Nanos, PauseState};
 use nvmelag_core::recording::Coverage;
@@ -46,7 +46,7 @@ impl Headline {
         let served = served.iter().filter(|each| !each.is_idle() && !each.is_used_here).count();
         let has_served = report.targets.iter().any(|target| !target.is_idle());
         let (tone, text) = if !incidents.is_empty() {
-            (Tone::Trouble, format!("{}.", tally(incidents)))
+            severity::headline(incidents, caveats.is_empty())
         } else if busy == 0 && !has_served {
             (Tone::Unsure, "Nothing to judge: no I/O was seen.".into())
         } else if !caveats.is_empty() {
@@ -118,6 +118,7 @@ fn caveats(report: &Report, names: &Names) -> Vec<String> {
         listed(report.devices.iter().filter(|each| fits(each)).map(|each| &*each.device.name).collect())
     };
     let mut caveats = Vec::from_iter(missing_time(&report.coverage));
+    caveats.extend(report.verdict.left_out.clone());
     if let Some(disks) = listed(report.verdict.not_judged.iter().map(String::as_str).collect()) {
         caveats.push(format!("Not judged, with no past or peer to measure against: {disks}."));
     }
@@ -127,7 +128,7 @@ fn caveats(report: &Report, names: &Names) -> Vec<String> {
     if let Some(disks) = those(is_partly_measured) {
         caveats.push(format!("Some requests went unmeasured on {disks}."));
     }
-    if report.verdict.incidents.is_empty() {
+    if !severity::needs_action(&report.verdict.incidents) {
         if let Some(disks) = those(has_trouble) {
             caveats.push(format!("Requests failed, failed over or were stuck on {disks}."));
         }
@@ -153,7 +154,7 @@ fn target_caveats(report: &Report, served: &[Subsystem]) -> Vec<String> {
     {
         caveats.push(format!("Some commands went unmeasured at {names}."));
     }
-    if report.verdict.incidents.is_empty()
+    if !severity::needs_action(&report.verdict.incidents)
         && let Some(names) = those(|each| each.errors() > 0 || each.is_stuck())
     {
         caveats.push(format!("Commands failed or were stuck at {names}."));
@@ -205,9 +206,9 @@ impl<'a> IncidentText<'a> {
         format!("{} ({})", self.incident.cause, self.incident.confidence)
     }
 
-    /// `#1 local_device (likely), ONGOING since 17:20:30 UTC (30.0 s)`.
+    /// `#1 local_device (likely), ONGOING since 17:20:30 UTC (30.0 s) [warning, id 0a1b2c3d]`.
     pub fn heading(&self) -> String {
-        format!("#{} {}, {}", self.number, self.cause(), self.when)
+        format!("#{} {}, {} {}", self.number, self.cause(), self.when, severity::label(self.incident))
     }
 
     /// What happened. A daemon of an earlier release gives only the summary.
@@ -215,7 +216,7 @@ impl<'a> IncidentText<'a> {
         if self.incident.headline.is_empty() { &self.incident.summary } else { &self.incident.headline }
     }
 
-    /// For one narrow line: `local_device (likely), ONGOING 30.0 s: device nvme0n1 on /data`.
+    /// For one narrow line: `local_device (likely), ONGOING 30.0 s [warning, id 0a1b2c3d]: device nvme0n1`.
     pub fn short_heading(&self) -> String {
         let IncidentReport { start, end, ongoing, idle, .. } = *self.incident;
         let when = if idle {
@@ -226,8 +227,9 @@ impl<'a> IncidentText<'a> {
             format!("ended {}", words::time_of_day(end, end))
         };
         format!(
-            "{}, {when}: {}",
+            "{}, {when} {}: {}",
             self.cause(),
+            severity::label(self.incident),
             self.culprit.clone().unwrap_or_else(|| self.affected_names(1))
         )
     }

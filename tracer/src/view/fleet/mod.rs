@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 use super::document::{Block, Blocks, Document, INCIDENTS, Layout};
 use super::incident::{self, Wording};
 use super::names::{Names, first_few};
-use super::verdict::{self, Headline, IncidentText, Tone};
+use super::verdict::{Headline, IncidentText, Tone};
 use super::{html, text, words};
 
 /// So many lines of each list are shown: in text without `--all`, and on a page.
@@ -309,7 +309,7 @@ impl<'a> FleetReport<'a> {
         let reports: Vec<IncidentReport> = self.incidents.iter().map(|each| each.report.clone()).collect();
         let oddities = self.slow.len() + self.different.len() + self.switches.len();
         let (tone, text) = if !reports.is_empty() {
-            (Tone::Trouble, format!("{}.", verdict::tally(&reports)))
+            super::severity::headline(&reports, self.complete && oddities == 0)
         } else if !self.complete {
             (Tone::Unsure, "No incident was found, but this is no all-clear.".into())
         } else if oddities > 0 {

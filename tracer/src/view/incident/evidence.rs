@@ -281,6 +281,10 @@ fn line_of(evidence: &Evidence, device: &Device) -> Option<Line> {
             );
             line("other_iops", *rate, text)
         }
+        Evidence::MissedObjective(miss) => Line {
+            normal: Some(miss.objective.latency.0 as f64),
+            ..line("objective_ns", miss.value.0 as f64, super::objective::missed(miss, &device.name))
+        },
         Evidence::Saturation { requests_per_second, bytes_per_second, depth } => {
             let normal = depth.normal.map(|normal| format!(" (normally {normal:.1})")).unwrap_or_default();
             let text = format!(

@@ -81,9 +81,7 @@ fn happening(affected: &HostFinding, name: &str, has_times: bool) -> String {
                 rise.percentile, rise.normal, rise.value
             )
         }
-        Symptom::MissedObjective { p99, objective } => {
-            format!("p99 on {name} was {p99}, over its objective of {objective}{comma}{when}")
-        }
+        Symptom::MissedObjective(miss) => format!("{}{comma}{when}", super::objective::missed(miss, name)),
         Symptom::QueueFull => format!("A queue of {name} was full{when}"),
         Symptom::Waited { op, mean, longest, reason } => {
             let normal = mean.normal.map(|normal| format!(" (normally {normal})")).unwrap_or_default();

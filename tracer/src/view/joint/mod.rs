@@ -1,6 +1,7 @@
 //! A report of several hosts: one verdict, and each host's own report.
 
 mod document;
+mod ids;
 mod notes;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,7 +15,7 @@ use super::incident::Wording;
 use super::names::Names;
 use super::page::or_dash;
 use super::table::Table;
-use super::verdict::{self, Headline, IncidentText, Tone};
+use super::verdict::{Headline, IncidentText, Tone};
 use super::words;
 use nvmelag_core::analysis::report::{Finding, IncidentReport, Report, SliceFigures, Verdict};
 use nvmelag_core::model::{DiskId, Histogram, Merge, Nanos, Selection};
@@ -164,6 +165,7 @@ impl Joint {
                 joint.members.push(Member { label, source, clock: hosts.clock(host), report });
             }
         }
+        joint.take_over_ids();
         joint
     }
 
@@ -223,7 +225,7 @@ impl Joint {
             caveats.extend(own.caveats.iter().map(|caveat| format!("{}: {caveat}", member.label)));
         }
         let (tone, text) = if !self.incidents.is_empty() {
-            (Tone::Trouble, format!("{}.", verdict::tally(&self.incidents)))
+            super::severity::headline(&self.incidents, caveats.is_empty())
         } else if !caveats.is_empty() {
             (Tone::Unsure, "No incident was found, but this is no all-clear.".into())
         } else if !clear.is_empty() {
