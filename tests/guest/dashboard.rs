@@ -7,7 +7,8 @@ use crate::{Lab, path_on};
 /// The objective cannot be met, so that there is an incident.
 const CONFIG: &str = "metrics = { per_queue = true, cgroups = 5 }\ntrace.p99_objective = '1us'";
 /// Soft-RoCE has no congestion control, so queries of these are only shown to be valid.
-const NOT_IN_THE_LAB: [&str; 2] = ["nvmelag_rdma_ecn_", "nvmelag_rdma_cnp_"];
+/// Nor does a light load show a disk's maximum.
+const NOT_IN_THE_LAB: [&str; 3] = ["nvmelag_rdma_ecn_", "nvmelag_rdma_cnp_", "nvmelag_device_utilization_"];
 
 #[test]
 fn every_query_of_the_dashboard_finds_data_in_a_real_prometheus() {

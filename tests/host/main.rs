@@ -15,6 +15,7 @@ mod fleet;
 mod incidents;
 mod input;
 mod joint;
+mod objectives;
 mod privacy;
 mod prometheus;
 mod recordings;
