@@ -99,6 +99,13 @@ macro_rules! serde_as_text {
 }
 pub(crate) use serde_as_text;
 
+/// Eight hexadecimal digits that stand for a longer name.
+pub fn short_id(name: &str) -> String {
+    let mut checksum = flate2::Crc::new();
+    checksum.update(name.as_bytes());
+    format!("{:08x}", checksum.sum())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

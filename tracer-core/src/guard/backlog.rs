@@ -35,8 +35,8 @@ impl AsRef<Event> for Event {
 }
 
 /// What pairs a start with its end. A test has no other half.
-fn pair_id(event: &Event) -> Option<&String> {
-    if event.test { None } else { event.id.as_ref() }
+fn pair_id(event: &Event) -> Option<String> {
+    if event.test { None } else { event.pair_key() }
 }
 
 impl<T: AsRef<Event>> Backlog<T> {
@@ -54,14 +54,14 @@ impl<T: AsRef<Event>> Backlog<T> {
         let event = item.as_ref();
         let mut is_owed = false;
         if let Some(id) = pair_id(event) {
-            if self.dropped.contains(id) {
+            if self.dropped.contains(&id) {
                 self.pass_over(event);
                 return vec![item];
             }
             if event.is_start() {
-                is_owed = !self.open.insert(id.clone());
+                is_owed = !self.open.insert(id);
             } else if event.is_end() {
-                is_owed = self.open.remove(id);
+                is_owed = self.open.remove(&id);
             }
         }
         let importance = event.importance();
@@ -77,8 +77,8 @@ impl<T: AsRef<Event>> Backlog<T> {
         if event.is_end()
             && let Some(id) = pair_id(event)
         {
-            self.open.remove(id);
-            self.dropped.remove(id);
+            self.open.remove(&id);
+            self.dropped.remove(&id);
         }
     }
 
@@ -111,7 +111,7 @@ impl<T: AsRef<Event>> Backlog<T> {
         let lowest = self.droppable().map(|(_, entry)| entry.importance).min()?;
         let mut newest = None;
         for (place, entry) in self.droppable().filter(|(_, entry)| entry.importance == lowest) {
-            let goes_on = pair_id(entry.item.as_ref()).is_some_and(|id| self.open.contains(id));
+            let goes_on = pair_id(entry.item.as_ref()).is_some_and(|id| self.open.contains(&id));
             if !goes_on {
                 return Some(place);
             }
@@ -126,10 +126,10 @@ impl<T: AsRef<Event>> Backlog<T> {
             return Vec::new();
         };
         let event = entry.item.as_ref();
-        let start_id = pair_id(event).filter(|_| event.is_start()).cloned();
+        let start_id = pair_id(event).filter(|_| event.is_start());
         let mut dropped = vec![entry.item];
         let Some(id) = start_id else { return dropped };
-        let follows = |other: &Entry<T>| other.is_owed && pair_id(other.item.as_ref()) == Some(&id);
+        let follows = |other: &Entry<T>| other.is_owed && pair_id(other.item.as_ref()).as_ref() == Some(&id);
         while let Some(place) = self.entries.iter().position(follows) {
             dropped.extend(self.entries.remove(place).map(|entry| entry.item));
         }

@@ -95,6 +95,11 @@ impl Selector {
         Self { disks, ..self }
     }
 
+    /// See [`Self::standing_for`].
+    pub fn disks(&self) -> &[String] {
+        &self.disks
+    }
+
     /// Leaves out the targets that it does not name, even before it has named one.
     pub fn for_target(self) -> Self {
         Self { is_for_target: true, ..self }

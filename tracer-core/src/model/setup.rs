@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use super::{Device, Nanos, Neighbour, NicSettings, Sampled, TraceDetail};
+use super::{Device, Nanos, Neighbour, NicSettings, Objective, Sampled, TraceDetail};
 
 /// What a daemon has learned to be normal, as JSON text. Only `nvmelag-diagnosis` knows its shape.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -58,10 +58,12 @@ pub struct Setup {
     pub neighbours: BTreeMap<String, Neighbour>,
     /// The kernel's bound on how far its clock is off. Unknown if nothing keeps the clock in step.
     pub clock_error: Option<Nanos>,
-    /// `trace.p99_objective`, so that a recording is judged as its host was.
-    pub p99_objective: Option<Nanos>,
+    /// With their words resolved, so that a recording is judged as its host was.
+    pub objectives: Vec<Objective>,
     /// What the daemon knew to be normal, which may go back further than its recording.
     pub baselines: StoredBaselines,
+    /// What the daemon had concluded when it wrote the recording: the JSON of a `DaemonVerdict`.
+    pub verdict: Option<serde_json::Value>,
 }
 
 impl Setup {

@@ -14,7 +14,7 @@ use crate::model::{Device, Interval, Nanos, Selection, Setup};
 const NO_INTERVAL: &str = "it holds no complete interval";
 
 /// A part of a recording.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Cut {
     pub since: Option<When>,
     pub until: Option<When>,

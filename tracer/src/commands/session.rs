@@ -20,6 +20,7 @@ pub fn attach(mut config: Config, traced: Selection, options: Options, tell: fn(
     if is_chosen {
         (config.trace.devices, config.trace.exclude) = (traced, Selection::default());
     }
+    let has_words = !is_chosen || config.objectives.iter().any(|each| !each.devices.is_everything());
     let config = Live::new(config);
     let journal = Journal::default();
     let for_events = journal.clone();
@@ -33,7 +34,7 @@ pub fn attach(mut config: Config, traced: Selection, options: Options, tell: fn(
         watch = Some(Watch::start(config.clone(), Purpose::Observe, move |event| announce(event))?);
     }
     let mut pipeline = Pipeline::new(config, watch.clone(), announce, journal);
-    if !is_chosen {
+    if has_words {
         pipeline.observer.resolve_selectors();
     }
     pipeline.observer.attach(options)?;

@@ -56,7 +56,7 @@ pub struct Observer {
     config: Live,
     /// The `[trace]` table as of this interval, with its words resolved.
     trace: TraceConfig,
-    /// `None` if `-d` has chosen the disks.
+    /// `None` if `-d` has chosen the disks, and no objective has words.
     selectors: Option<Selectors>,
     identifies_disks: bool,
     /// All disks, selected or not.
@@ -233,7 +233,10 @@ impl Observer {
             devices: self.wanted().devices,
             neighbours: self.neighbours.now(),
             clock_error: clock::error(),
-            p99_objective: self.config.get().trace.p99_objective,
+            objectives: match &self.selectors {
+                Some(selectors) => selectors.objectives.clone(),
+                None => self.config.get().all_objectives(),
+            },
             ..Setup::default()
         }
     }
@@ -345,6 +348,9 @@ impl Observer {
         }
         Tenants::bound_interval(activity);
         self.tenants.describe(activity);
+        if let Some(selectors) = &mut self.selectors {
+            selectors.note_tenants(activity);
+        }
         activity.pause = self.watch.as_ref().map(|watch| watch.watchdog().take_window()).unwrap_or_default();
         activity.context.controllers = self.controllers.look();
         activity.context.merge_from(&self.sampler.collect());

@@ -75,12 +75,12 @@ impl EventList {
     /// An episode is the index of an event, and of its end if it has one.
     fn episodes_by_kind(&self) -> BTreeMap<(Importance, EventKind), Vec<Vec<usize>>> {
         let mut episodes: Vec<Vec<usize>> = Vec::new();
-        let mut open = BTreeMap::<&str, usize>::new();
+        let mut open = BTreeMap::<String, usize>::new();
         for (index, event) in self.events.iter().enumerate() {
-            if let Some(id) = event.id.as_deref() {
+            if let Some(id) = event.pair_key() {
                 if event.is_start() {
                     open.insert(id, episodes.len());
-                } else if let Some(episode) = open.remove(id) {
+                } else if let Some(episode) = open.remove(&id) {
                     episodes[episode].push(index);
                     continue;
                 }

@@ -10,7 +10,7 @@ mod tenant;
 mod timeline;
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use nvmelag_common::slow::SLOWEST;
@@ -19,8 +19,8 @@ use strum::IntoEnumIterator;
 use self::events::EventList;
 pub use self::events::ListedEvent;
 pub use self::incident::{
-    AffectedReport, CauseReport, CulpritKind, CulpritPart, CulpritReport, EvidenceReport, Finding,
-    IncidentReport, Verdict,
+    AffectedReport, CauseReport, CulpritKind, CulpritPart, CulpritReport, DaemonVerdict, EvidenceReport,
+    Finding, IncidentReport, Verdict,
 };
 pub use self::pause::{PortReport, PriorityReport};
 pub use self::shape::{CabledPort, DeviceReport, LatencyReport, Report};
@@ -216,6 +216,7 @@ impl Builder {
             iops: per_second(all.total.count() as f64),
             bytes_per_second: per_second(all.bytes as f64),
             mean_depth: per_second(all.total.sum_seconds() + activity.failed.sum_seconds()),
+            utilization: None,
             statuses: activity.statuses.clone(),
             ops: Op::iter().map(|op| (op, of_op(op))).collect(),
             sizes: SizeClass::iter()
@@ -238,6 +239,14 @@ impl Builder {
 }
 
 impl Report {
+    /// Adds the share of its learned maximum that each disk delivered, by its name.
+    pub fn with_utilization(mut self, shares: &BTreeMap<String, f64>) -> Self {
+        for report in &mut self.devices {
+            report.utilization = shares.get(&report.device.name).copied();
+        }
+        self
+    }
+
     /// Adds what the recording that it was made from lacked, or held unknown.
     pub fn with_coverage(mut self, coverage: Coverage) -> Self {
         self.notes.splice(0..0, coverage.notes());

@@ -109,6 +109,9 @@ pub struct DeviceReport {
     pub bytes_per_second: f64,
     /// Of all queues together.
     pub mean_depth: f64,
+    /// The mean share of its learned maximum that it delivered. Diagnosis adds it, if it knows that maximum.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub utilization: Option<f64>,
     pub statuses: Tally<NvmeStatus>,
     pub ops: BTreeMap<Op, OpReport>,
     pub sizes: BTreeMap<SizeClass, Option<Summary>>,

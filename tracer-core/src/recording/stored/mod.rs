@@ -78,6 +78,7 @@ mod histogram;
 mod interval;
 mod io;
 mod names;
+mod objective;
 mod record;
 mod setup;
 mod target;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::device::Device;
 use super::names::Name;
+use super::objective::Objective;
 use super::{Shape, UnknownFields};
 use crate::model::{
     self, Buffers, DcbxOwner, Driver, Dscp, Ets, LinkSpeed, Nanos, Neighbour, Priority, PriorityMask,
@@ -40,9 +41,12 @@ sparse! {
         nics: BTreeMap<String, NicSettings>,
         neighbours: BTreeMap<String, Neighbour>,
         clock_error: Option<Nanos>,
+        /// It is read as one of the next, and never written.
         p99_objective: Option<Nanos>,
+        objectives: Vec<Objective>,
         /// These have a stored form of their own.
         baselines: StoredBaselines,
+        verdict: Option<serde_json::Value>,
     }
 }
 
@@ -62,8 +66,9 @@ impl Shape for Setup {
             nics,
             neighbours,
             clock_error,
-            p99_objective,
+            objectives,
             baselines,
+            verdict,
         } = setup;
         Self {
             nvmelag,
@@ -77,8 +82,10 @@ impl Shape for Setup {
             nics: Shape::store(nics),
             neighbours,
             clock_error,
-            p99_objective,
+            p99_objective: None,
+            objectives: objectives.into_iter().map(Objective::store).collect(),
             baselines,
+            verdict,
         }
     }
 
@@ -99,8 +106,14 @@ impl Shape for Setup {
             nics: self.nics.load(unknown_fields),
             neighbours: self.neighbours,
             clock_error: self.clock_error,
-            p99_objective: self.p99_objective,
+            objectives: self
+                .objectives
+                .into_iter()
+                .filter_map(|objective| objective.load(unknown_fields))
+                .chain(self.p99_objective.map(model::Objective::p99))
+                .collect(),
             baselines: self.baselines,
+            verdict: self.verdict,
         }
     }
 }
