@@ -128,7 +128,9 @@ fn of_tcp(against: &AgainstBaseline) -> Option<SideEvidence> {
     }
     let evidence = Evidence::Unacknowledged(unacknowledged);
     if unacknowledged == Nanos::ZERO {
-        Some(target(against, Confidence::Likely, evidence))
+        // Nor is anything unacknowledged while this host's worker waits for a CPU, and sends nothing.
+        let is_steady = are_all_late && !against.is_stalled();
+        Some(target(against, if is_steady { Confidence::Likely } else { Confidence::Possible }, evidence))
     } else {
         // The target's whole kernel may stand still, or hold its own port paused.
         (unacknowledged >= half).then(|| SideEvidence::new(Cause::Fabric, Confidence::Possible, evidence))

@@ -177,6 +177,12 @@ impl<'a> AgainstBaseline<'a> {
         if self.is_stalled() { 1.0 } else { (self.slow_requests() / all.max(1.0)).min(1.0) }
     }
 
+    /// The share of the requests whose stages were timed.
+    pub fn staged_share(&self) -> f64 {
+        let staged: f64 = self.window.ops.values().map(|latency| latency.staged() as f64).sum();
+        staged / self.window.requests().max(1) as f64
+    }
+
     /// What a slow request lost, on average.
     pub fn delay(&self) -> Nanos {
         Nanos::SECOND.times(self.lost_time() / self.slow_requests())

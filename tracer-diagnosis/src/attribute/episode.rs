@@ -1,7 +1,7 @@
 //! Turns an episode into a finding.
 //!
 //! The stages divide the lost time by measurement. Each cause's rule then offers a hypothesis, without
-//! knowing of the others. What none explains goes to the stage's own cause.
+//! knowing of the others, and contrary evidence lowers it. What none explains goes to the stage's own cause.
 
 use nvmelag_core::model::{Cause, Confidence, Device, Stage, Transport};
 use strum::IntoEnumIterator;
@@ -9,7 +9,7 @@ use strum::IntoEnumIterator;
 use super::case::Case;
 use super::causes::properties;
 use super::hypothesis::Attribution;
-use super::{acknowledgements, fabric, neighbours, saturation, symptom};
+use super::{acknowledgements, contrary, fabric, neighbours, remainder, saturation, symptom};
 use crate::detect::{Episode, Tracker, errors};
 use crate::finding::{BackingLayer, Evidence, HealthyPeers, HostFinding, SideVerdict};
 use crate::params::attribute::{NOTABLE_STAGE, SECONDS_PER_ERROR, TAIL_SHARE};
@@ -35,18 +35,6 @@ pub fn beyond_the_driver(device: &Device) -> (Cause, Confidence) {
         (Cause::Unknown, Confidence::Possible)
     } else {
         (Cause::LocalDevice, Confidence::Likely)
-    }
-}
-
-/// The cause of what no hypothesis explains in a stage.
-fn remainder(case: &Case, stage: Stage) -> (Cause, Confidence) {
-    let window = case.against.window;
-    match cause_in(stage) {
-        Some(cause) => (cause, Confidence::Proven),
-        None if window.is_target => (Cause::Target, Confidence::Proven),
-        None if case.at_target.is_some() => (Cause::Fabric, Confidence::Proven),
-        None if case.has_stages() => beyond_the_driver(&window.device),
-        None => (Cause::Unknown, Confidence::Possible),
     }
 }
 
@@ -99,11 +87,16 @@ pub fn assess<'a>(
 ) -> HostFinding {
     let case = Case::new(episode);
     let (against, window) = (&case.against, &episode.window);
-    let hypotheses = Cause::iter().filter_map(|cause| properties(cause).rule?(&case)).collect();
+    let span = TimeSpan { start: episode.start, end: window.end };
+    let delay = Delay { per_request: against.delay(), is_tail: against.slow_share() < TAIL_SHARE };
+    let others = trackers.filter(|other| !other.is_target && other.device.name != window.device.name);
+    let healthy: Vec<&Tracker> = others.filter(|other| other.rules_out(delay, span)).collect();
+    let hypotheses = Cause::iter().filter_map(|cause| properties(cause).rule?(&case));
+    let hypotheses = hypotheses.map(|each| contrary::weigh(each, against, &healthy)).collect();
     let Attribution { mut shares, evidence: of_hypotheses, left } =
         Attribution::of(case.shares(), hypotheses);
     for (stage, share) in left.into_iter().filter(|&(_, share)| share > 0.0) {
-        let (cause, confidence) = remainder(&case, stage);
+        let (cause, confidence) = remainder::of(&case, stage, share);
         shares.add(cause, share, confidence);
     }
     // A drive that is slow just after an admin command may be sound, unless it also says that it is too
@@ -127,6 +120,10 @@ pub fn assess<'a>(
         evidence.extend(fabric::loss_evidence(against));
     }
     let side = side(&case, left[Stage::Device], &mut evidence).filter(|_| is_open);
+    // A late acknowledgement is late whatever this host's CPUs do.
+    if side.is_none_or(|side| side == (Cause::Target, Confidence::Possible)) {
+        evidence.extend(remainder::evidence(&case, left[Stage::Device]));
+    }
     if !evidence.iter().any(|each| matches!(each, Evidence::Pause { .. })) {
         evidence.extend(fabric::notable_pause(against));
     }
@@ -138,10 +135,6 @@ pub fn assess<'a>(
     let stopped =
         if window.has_lost_its_path() || against.is_cut_off() { episode.length().seconds() } else { 0.0 };
     let waited = case.wait.map_or(0.0, |wait| wait.seconds);
-    let span = TimeSpan { start: episode.start, end: window.end };
-    let delay = Delay { per_request: against.delay(), is_tail: against.slow_share() < TAIL_SHARE };
-    let others = trackers.filter(|other| !other.is_target && other.device.name != window.device.name);
-    let healthy = others.filter(|other| other.rules_out(delay, span)).map(|other| &other.device);
     let symptom = symptom::of(against, causes[0].cause, case.wait);
     HostFinding {
         severity: saturation::severity(against, &symptom, causes[0].cause),
@@ -154,7 +147,7 @@ pub fn assess<'a>(
         lost_time: against.lost_time().max(stopped) + waited + errors(window) as f64 * SECONDS_PER_ERROR,
         side,
         delay,
-        healthy_peers: HealthyPeers::of(&window.device, healthy),
+        healthy_peers: HealthyPeers::of(&window.device, healthy.iter().map(|other| &other.device)),
         ..HostFinding::new(window.device.clone(), (span.start, span.end), symptom, causes)
     }
 }

@@ -6,13 +6,14 @@ use nvmelag_core::model::{Cause, Confidence, Nanos, Pause, PauseState, Stage};
 
 use super::against_baseline::AgainstBaseline;
 use super::case::Case;
+use super::contrary::Reach;
 use super::hypothesis::{ALL_STAGES, Basis, Hypothesis};
 use crate::detect::Presence;
 use crate::finding::{Change, Evidence};
 use crate::measure::{Metric, PortLane};
 use crate::params::attribute::{
     DELAY_PER_PAUSED, FRAMES_RISE, HARMLESSLY_HELD, HELD_IN_DEVICE, LEAST_FRAMES_PER_SECOND, LEAST_LOSS,
-    LOSS_RISE, REQUESTS_HIT_PER_PAUSED, REQUESTS_PER_LOSS, SOME_MARKS, SOME_PAUSE, THROUGHOUT,
+    LOSS_RISE, REQUESTS_HIT_PER_PAUSED, REQUESTS_PER_LOSS, SOME_MARKS, SOME_PAUSE, TAIL_SHARE, THROUGHOUT,
     UNUSED_PRIORITY,
 };
 
@@ -42,9 +43,13 @@ fn lanes<'a>(against: &'a AgainstBaseline) -> impl Iterator<Item = (PortLane, &'
     all.filter(|&(place, pause)| pause.happened() && !is_unused(against, place))
 }
 
+fn port_name(against: &AgainstBaseline, place: PortLane) -> String {
+    against.window.device.ports.get(place.port).cloned().unwrap_or_default()
+}
+
 fn pause_evidence(against: &AgainstBaseline, place: PortLane, pause: &Pause) -> Evidence {
     Evidence::Pause {
-        port: against.window.device.ports.get(place.port).cloned().unwrap_or_default(),
+        port: port_name(against, place),
         lane: place.lane,
         pause: *pause,
         share: against.metric(Metric::Paused(place)).filter(|_| pause.paused.is_some()),
@@ -87,7 +92,8 @@ pub fn storm(case: &Case) -> Option<Hypothesis> {
         Basis::StoppedLink,
         share,
         vec![pause_evidence(against, place, pause)],
-    );
+    )
+    .reaching(Reach::Lane(port_name(against, place), place.lane));
     if hypothesis.confidence == Confidence::Likely && (against.is_stalled() || against.is_cut_off()) {
         hypothesis.confidence = Confidence::Proven;
     }
@@ -119,7 +125,8 @@ pub fn congestion(case: &Case) -> Option<Hypothesis> {
     let each = lanes(against).map(|(place, pause)| (explained_by_pause(against, place, pause), place, pause));
     let (share, place, pause) = each.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|best| best.0 > 0.0)?;
     let evidence = std::iter::once(pause_evidence(against, place, pause)).chain(marking_evidence(against));
-    let hypothesis = Hypothesis::inferred(Cause::PfcCongestion, Basis::Pause, share, evidence.collect());
+    let hypothesis = Hypothesis::inferred(Cause::PfcCongestion, Basis::Pause, share, evidence.collect())
+        .reaching(Reach::Lane(port_name(against, place), place.lane));
     // Frames alone do not say how long the link stood still, and with no past there is no increase.
     let is_alarmed = pause.state.is_some_and(|state| state >= PauseState::Congested);
     let is_measured =
@@ -167,7 +174,12 @@ fn loss(against: &AgainstBaseline) -> Option<Hypothesis> {
     if added * depth.max(1.0) < slow {
         explains = explains.min(1.0 - against.share_common_to_all());
     }
-    Some(Hypothesis::inferred(Cause::FabricLoss, Basis::Counter, explains, evidence.collect()))
+    // A few lost packets may all fall on one connection.
+    let is_heavy = against.slow_share() >= TAIL_SHARE && !against.is_stalled();
+    let reach = if is_heavy { Reach::Controller } else { Reach::Device };
+    Some(
+        Hypothesis::inferred(Cause::FabricLoss, Basis::Counter, explains, evidence.collect()).reaching(reach),
+    )
 }
 
 pub fn loss_evidence(against: &AgainstBaseline) -> Vec<Evidence> {

@@ -1,10 +1,11 @@
 //! Rules about delays of this host that are counted in the device stage.
 
 use nvmelag_common::bucket;
-use nvmelag_core::model::{Cause, Confidence, Counter, Nanos, Op, Transport};
+use nvmelag_core::model::{Cause, Confidence, Counter, Nanos, Op, STALL, Transport};
 
 use super::against_baseline::AgainstBaseline;
 use super::case::Case;
+use super::contrary::Reach;
 use super::hypothesis::{ALL_STAGES, Basis, Hypothesis};
 use crate::finding::Evidence;
 use crate::measure::{Metric, is_stall};
@@ -21,10 +22,11 @@ pub fn lost_interrupt(case: &Case) -> Option<Hypothesis> {
         )
     };
     let polled = window.counter(Counter::LostInterrupts);
-    if polled > 0 {
+    let timeout = window.device.io_timeout_ns.unwrap_or(DEFAULT_TIMEOUT);
+    // The count is the controller's. It is not of this namespace unless a request here waited that long.
+    if polled > 0 && window.longest() >= timeout.min(STALL).times(0.5) {
         return found(1.0, Confidence::Proven, Evidence::PolledCompletions(polled));
     }
-    let timeout = window.device.io_timeout_ns.unwrap_or(DEFAULT_TIMEOUT);
     let at_timeout = timeout.times(1.0 - BUCKET_ERROR)..=(timeout + TIMER_SLACK).times(1.0 + BUCKET_ERROR);
     if window.device.transport != Transport::Pcie || !window.failed.is_empty() {
         return None;
@@ -67,7 +69,10 @@ fn wakeup(against: &AgainstBaseline, lost: f64) -> Option<Hypothesis> {
 
 fn steal(against: &AgainstBaseline) -> Option<Hypothesis> {
     let change = against.metric(Metric::Steal).filter(|_| against.increase(Metric::Steal) >= STOLEN)?;
-    Some(Hypothesis::inferred(Cause::HostCompletion, Basis::Counter, 1.0, vec![Evidence::Steal(change)]))
+    Some(
+        Hypothesis::inferred(Cause::HostCompletion, Basis::Counter, 1.0, vec![Evidence::Steal(change)])
+            .reaching(Reach::Host),
+    )
 }
 
 pub fn late_completion(case: &Case) -> Option<Hypothesis> {

@@ -3,8 +3,10 @@
 use enum_map::EnumMap;
 use nvmelag_core::model::{Cause, Confidence, Stage};
 
+use super::contrary::Reach;
 use crate::finding::{Evidence, Shares};
 use crate::params::attribute::ENOUGH;
+use crate::params::finding::LEAST_SHARE;
 
 /// What a hypothesis rests on, from the most to the least direct. Each kind can bring about the signs of the
 /// kinds below it, so those explain only the time that it leaves.
@@ -41,6 +43,7 @@ pub struct Hypothesis {
     pub explains: f64,
     pub confidence: Confidence,
     pub evidence: Vec<Evidence>,
+    pub reach: Reach,
 }
 
 impl Hypothesis {
@@ -52,7 +55,7 @@ impl Hypothesis {
         confidence: Confidence,
         evidence: Vec<Evidence>,
     ) -> Self {
-        Self { cause, basis, stages: &[Stage::Device], explains, confidence, evidence }
+        Self { cause, basis, stages: &[Stage::Device], explains, confidence, evidence, reach: Reach::Device }
     }
 
     /// An inference. It is only possible if it cannot account for most of the time.
@@ -71,12 +74,16 @@ impl Hypothesis {
     pub fn in_stages(self, stages: &'static [Stage]) -> Self {
         Self { stages, ..self }
     }
+
+    pub fn reaching(self, reach: Reach) -> Self {
+        Self { reach, ..self }
+    }
 }
 
 /// The lost time, divided among hypotheses.
 pub struct Attribution {
     pub shares: Shares,
-    /// Of the hypotheses that got a share.
+    /// Of the hypotheses that got a share worth naming, and of all failures.
     pub evidence: Vec<Evidence>,
     /// The share of each stage that no hypothesis explains.
     pub left: EnumMap<Stage, f64>,
@@ -101,6 +108,8 @@ impl Attribution {
                 let share: f64 = each.stages.iter().map(part).sum();
                 if share > 0.0 {
                     attribution.shares.add(each.cause, share, each.confidence);
+                }
+                if share >= LEAST_SHARE || share > 0.0 && each.basis <= Basis::Failure {
                     attribution.evidence.extend(each.evidence.iter().cloned());
                 }
             }

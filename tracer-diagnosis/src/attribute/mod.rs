@@ -1,5 +1,6 @@
 //! Why a device was in trouble, as far as its own measurements go. `causes` has each cause's properties and
-//! its rule. `peers`, `queues`, `waits` and `limits` find what is wrong all the time, and so has no episode.
+//! its rule. `contrary` holds each hypothesis against the other evidence. `peers`, `queues`, `power`, `waits`
+//! and `limits` find what is wrong all the time, and so has no episode.
 
 mod acknowledgements;
 mod added_wait;
@@ -8,6 +9,7 @@ mod against_baseline;
 mod both_ends;
 mod case;
 mod causes;
+mod contrary;
 mod episode;
 mod fabric;
 mod faults;
@@ -17,7 +19,9 @@ mod limits;
 mod lost_paths;
 mod neighbours;
 mod peers;
+mod power;
 mod queues;
+mod remainder;
 mod saturation;
 mod service_time;
 mod symptom;
@@ -32,5 +36,6 @@ pub use self::episode::assess;
 pub use self::limits::Limits;
 pub use self::lost_paths::LostPaths;
 pub use self::peers::slower_than_peers;
+pub use self::power::slow_after_idle;
 pub use self::queues::{full_queue, slow_queue};
 pub use self::waits::StandingWaits;

@@ -10,7 +10,7 @@ use nvmelag_core::model::{Confidence, Device, Nanos, Severity, Stage, Transport}
 
 use super::episode::{beyond_the_driver, cause_in};
 use crate::baseline::Reference;
-use crate::detect::{Tracker, leeway};
+use crate::detect::{Tracker, is_of_idle_drive, leeway};
 use crate::finding::{Change, Evidence, HealthyPeers, HostFinding, PeerGroup, Shares, Symptom};
 use crate::measure::Series;
 use crate::params::attribute::{
@@ -71,7 +71,10 @@ fn compare<'a>(
     let mut like: Vec<(f64, &Reference, &Member)> = Vec::new();
     for &other in others {
         if let Some(normal) = other.normals.get(&series) {
-            like.extend(excess(series, group, own, normal).map(|excess| (excess, normal, other)));
+            // An idle drive may be asleep, while a busy one never is.
+            if group != PeerGroup::DrivesOfModel || !is_of_idle_drive(own) || is_of_idle_drive(normal) {
+                like.extend(excess(series, group, own, normal).map(|excess| (excess, normal, other)));
+            }
         }
     }
     like.sort_by(|a, b| a.0.total_cmp(&b.0));

@@ -8,8 +8,8 @@ use super::peers::by_stage;
 use crate::detect::{QueueSums, Tracker};
 use crate::finding::{Change, Evidence, HostFinding, Shares, Symptom};
 use crate::params::attribute::{
-    DOUBT_OF_ONE, LEAST_DIFFERENCE, LEAST_FULL, LEAST_LENGTH, LEAST_PEER_REQUESTS, LIKE_A_SERIES, MIXED,
-    MOST_TROUBLED, QUICKEST_SHARE, SERIES_COUNT_SLACK, UNEVEN_TIMES,
+    BEYOND_UNLIKE, DOUBT_OF_ONE, LEAST_DIFFERENCE, LEAST_FULL, LEAST_LENGTH, LEAST_PEER_REQUESTS,
+    MOST_TROUBLED, QUICKEST_SHARE,
 };
 
 /// The slowest queue, if neither its load, nor its mix of requests, nor their times explain it.
@@ -28,17 +28,12 @@ pub fn slow_queue(tracker: &Tracker, now: Timestamp) -> Option<HostFinding> {
     let fewest = slowest.count.min(middle.count);
     let change = slowest.load().against(&middle.load(), fewest as u64);
     let excess = slowest.typical() - middle.typical() - change.allowance() - DOUBT_OF_ONE / fewest.sqrt();
-    let is_another_series = tracker.baseline.main_references().any(|(_, normal)| {
-        normal.load.others_share() > MIXED
-            && (normal.typical - slowest.typical()).abs() < LIKE_A_SERIES
-            && slowest.count <= SERIES_COUNT_SLACK * normal.requests as f64
-    });
     // A queue that only carries more of the slow requests is as quick as the others with its quick ones.
     let is_another_mix =
         slowest.quickest(QUICKEST_SHARE) - middle.quickest(QUICKEST_SHARE) < LEAST_DIFFERENCE / 2.0;
-    let over_time = totals.spread_over_time(slowest.count, middle.count);
-    let is_other_times = over_time >= UNEVEN_TIMES && excess < over_time + LEAST_DIFFERENCE;
-    if excess < LEAST_DIFFERENCE || is_another_series || is_another_mix || is_other_times {
+    // It may have carried just the slowest kinds of request, in just the slowest seconds.
+    let is_unlike = slowest.typical() - totals.slowest_by_kind_and_time(slowest.count)? < BEYOND_UNLIKE;
+    if excess < LEAST_DIFFERENCE || is_another_mix || is_unlike {
         return None;
     }
 
@@ -72,7 +67,8 @@ pub fn full_queue(tracker: &Tracker, now: Timestamp) -> Option<HostFinding> {
     let end = spans.last().unwrap_or(first).end;
     let capacity = tracker.device.queue_capacity?;
     let mut shares = Shares::default();
-    shares.add(Cause::HostQueueing, 1.0, Confidence::Proven);
+    // The depth was measured, but not the wait that it causes.
+    shares.add(Cause::HostQueueing, 1.0, Confidence::Likely);
     Some(HostFinding {
         ongoing: Nanos::between(end, now) < LEAST_FULL,
         evidence: vec![Evidence::QueueDepth { depth: tracker.deepest_queue, capacity }],

@@ -6,9 +6,9 @@ use super::added_wait::AddedWait;
 use super::against_baseline::{AgainstBaseline, Loss};
 use crate::detect::errors;
 use crate::finding::{Change, Evidence, Percentile, Rise, Symptom};
-use crate::measure::{DeviceWindow, Metric};
+use crate::measure::{DeviceWindow, Metric, is_stall};
 use crate::params::attribute::{
-    CLEARLY_MORE, LEAST_ALIKE, LEAST_BEYOND, LEAST_RISE, NEARLY_ALL, NOTABLE_SOFTIRQ,
+    CLEARLY_MORE, LEAST_ALIKE, LEAST_BEYOND, LEAST_RISE, NEARLY_ALL, NOTABLE_SOFTIRQ, SLIGHT,
 };
 
 fn rise(window: &DeviceWindow, loss: &Loss) -> Option<Rise> {
@@ -33,20 +33,33 @@ fn rise(window: &DeviceWindow, loss: &Loss) -> Option<Rise> {
     best.filter(|rise| rise.value >= rise.normal.times(LEAST_RISE))
 }
 
-/// The affected series. When more was asked of one and another slowed with it, that is the other.
+/// The loss that stands for the episode. When more was asked of one series and another slowed with it, that
+/// is the other, unless its harm is slight beside the worst.
 fn victim<'a>(against: &'a AgainstBaseline) -> Option<&'a Loss> {
-    against.losses.iter().find(|loss| !loss.has_more_demand).or(against.losses.first())
+    let risen: Vec<(&Loss, Rise)> =
+        against.losses.iter().filter_map(|loss| Some((loss, rise(against.window, loss)?))).collect();
+    let worst = risen.iter().map(|(_, rise)| rise.value).max().unwrap_or_default();
+    let is_notable = |(loss, rise): &&(&Loss, Rise)| {
+        rise.value >= worst.times(SLIGHT) || loss.seconds >= SLIGHT * against.lost_time()
+    };
+    let mut notable = risen.iter().filter(is_notable).map(|&(loss, _)| loss);
+    let victim = notable.clone().find(|loss| !loss.has_more_demand);
+    victim.or(notable.next()).or(against.losses.first())
 }
 
-fn stall(against: &AgainstBaseline) -> Symptom {
+/// A stall only if the longest request was one.
+fn of_longest(against: &AgainstBaseline) -> Symptom {
     let window = against.window;
-    let is_unfinished = against.is_unfinished();
+    let (longest, is_unfinished) = (window.longest(), against.is_unfinished());
+    if !is_stall(longest) {
+        return Symptom::SlowRequests { longest };
+    }
     let slowest = window.series.iter().max_by_key(|(_, times)| times.slowest(1)).map(|(series, _)| series.op);
     let op = if is_unfinished { window.oldest.and_then(|waiting| waiting.op) } else { slowest };
-    Symptom::Stall { longest: window.longest(), op, is_unfinished }
+    Symptom::Stall { longest, op, is_unfinished }
 }
 
-/// `cause` is the likeliest.
+/// The worst thing that happened. `cause` is the likeliest.
 pub fn of(against: &AgainstBaseline, cause: Cause, wait: Option<AddedWait>) -> Symptom {
     let window = against.window;
     if window.is_pathless {
@@ -59,11 +72,12 @@ pub fn of(against: &AgainstBaseline, cause: Cause, wait: Option<AddedWait>) -> S
             is_gone: false,
         };
     }
-    if cause == Cause::IoErrors {
-        return Symptom::Errors { errors: errors(window), retries: window.count(IoCount::Retries) };
-    }
     if against.is_stalled() {
-        return stall(against);
+        return of_longest(against);
+    }
+    let (errors, retries) = (errors(window), window.count(IoCount::Retries));
+    if errors > 0 || cause == Cause::IoErrors {
+        return Symptom::Errors { errors, retries };
     }
     if against.is_cut_off() {
         return Symptom::CutOff;
@@ -74,7 +88,8 @@ pub fn of(against: &AgainstBaseline, cause: Cause, wait: Option<AddedWait>) -> S
     if let Some(wait) = wait.filter(|wait| wait.seconds > against.lost_time()) {
         return wait.symptom();
     }
-    victim(against).and_then(|loss| rise(window, loss)).map_or_else(|| stall(against), Symptom::Slower)
+    let rise = victim(against).and_then(|loss| rise(window, loss));
+    rise.map(Symptom::Slower).or(wait.map(|wait| wait.symptom())).unwrap_or_else(|| of_longest(against))
 }
 
 /// The latency and rate of what was degraded.
@@ -92,8 +107,7 @@ pub fn measurements(against: &AgainstBaseline) -> Vec<Evidence> {
     if against.is_slow() && window.longest() > Nanos::ZERO {
         evidence.push(Evidence::Longest(window.longest()));
     }
-    let staged: f64 = window.ops.values().map(|latency| latency.staged() as f64).sum();
-    let share = staged / window.requests().max(1) as f64;
+    let share = against.staged_share();
     if share > 0.0 && share < NEARLY_ALL {
         evidence.push(Evidence::StagesSampled(share));
     }

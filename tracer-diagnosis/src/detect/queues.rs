@@ -111,7 +111,7 @@ impl QueueSums {
 #[derive(Clone, Default)]
 pub struct QueueTotals {
     pub queues: BTreeMap<Queue, QueueSums>,
-    /// The device's requests, by the typical latency of their intervals in steps of [`LEVEL_STEP`].
+    /// The device's requests, by the typical latency of their series in their interval, in steps of [`LEVEL_STEP`].
     levels: BTreeMap<i32, f64>,
     pub length: Nanos,
     /// How much of it the device spent in an episode.
@@ -125,27 +125,23 @@ impl QueueTotals {
         }
     }
 
-    /// The logarithm of how much slower `slow` requests could be than `quick` others only because they came
-    /// at other times.
-    pub fn spread_over_time(&self, slow: f64, quick: f64) -> f64 {
-        let mean = |mut wanted: f64, levels: &mut dyn Iterator<Item = (&i32, &f64)>| {
-            let (mut sum, mut count) = (0.0, 0.0);
-            for (&level, &requests) in levels {
-                let taken = requests.min(wanted);
-                (sum, count, wanted) = (sum + f64::from(level) * taken, count + taken, wanted - taken);
-            }
-            LEVEL_STEP * sum / count.max(1.0)
-        };
-        mean(slow, &mut self.levels.iter().rev()) - mean(quick, &mut self.levels.iter())
+    /// The logarithm of the highest typical latency that `requests` of the device's requests could have, if
+    /// they were chosen only by their series and their interval. Queues are not recorded by either.
+    pub fn slowest_by_kind_and_time(&self, requests: f64) -> Option<f64> {
+        let (mut sum, mut count) = (0.0, 0.0);
+        for (&level, &at_level) in self.levels.iter().rev() {
+            let taken = at_level.min(requests - count);
+            (sum, count) = (sum + f64::from(level) * taken, count + taken);
+        }
+        (count > 0.0).then(|| LEVEL_STEP * sum / count)
     }
 
     pub fn pass(&mut self, window: &DeviceWindow, is_troubled: bool) {
-        let (length, requests) = (window.length, window.requests() as f64);
-        if requests > 0.0 {
-            let logs: f64 =
-                window.series.values().map(|times| log_typical(times) * times.count() as f64).sum();
-            *self.levels.entry((logs / requests / LEVEL_STEP).round() as i32).or_default() += requests;
+        for times in window.series.values() {
+            let level = (log_typical(times) / LEVEL_STEP).round() as i32;
+            *self.levels.entry(level).or_default() += times.count() as f64;
         }
+        let length = window.length;
         self.length = self.length + length;
         if is_troubled {
             self.troubled = self.troubled + length;

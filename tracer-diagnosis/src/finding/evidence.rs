@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use nvmelag_core::audit::congestion::Marking;
 use nvmelag_core::model::{
-    Backing, Device, Lane, Nanos, Neighbour, NvmeStatus, ObjectiveMiss, Op, Pause, Queue, Severity, Stage,
-    Tally,
+    Backing, Cause, Device, Lane, Nanos, Neighbour, NvmeStatus, ObjectiveMiss, Op, Pause, Queue, Severity, Stage, Tally,
 };
 
 use super::culprit::Culprit;
@@ -23,6 +22,12 @@ pub struct Change<T> {
 impl Change<f64> {
     pub(crate) fn in_nanos(self) -> Change<Nanos> {
         Change { value: Nanos(self.value as u64), normal: self.normal.map(|normal| Nanos(normal as u64)) }
+    }
+}
+
+impl Change<Nanos> {
+    pub(crate) fn in_seconds(self) -> Change<f64> {
+        Change { value: self.value.seconds(), normal: self.normal.map(Nanos::seconds) }
     }
 }
 
@@ -109,7 +114,7 @@ pub enum Symptom {
         errors: u64,
         retries: u64,
     },
-    /// One or a few requests took far too long.
+    /// One or a few requests took a second or more.
     Stall {
         longest: Nanos,
         op: Option<Op>,
@@ -117,6 +122,10 @@ pub enum Symptom {
         is_unfinished: bool,
     },
     Slower(Rise),
+    /// A few requests were slow, but too few to move a percentile, and none of them stalled.
+    SlowRequests {
+        longest: Nanos,
+    },
     MissedObjective(ObjectiveMiss),
     QueueFull,
     /// The wait before the requests' start rose.
@@ -151,6 +160,12 @@ pub enum Symptom {
         typical: Nanos,
         others: Nanos,
     },
+    /// Only the requests that follow an idle time are slow.
+    SlowAfterIdle {
+        series: Series,
+        typical: Nanos,
+        awake: Nanos,
+    },
 }
 
 impl Symptom {
@@ -164,6 +179,8 @@ impl Symptom {
             | Self::MissedObjective(_)
             | Self::SlowerThanPeers { .. } => Severity::Warning,
             Self::Slower(_)
+            | Self::SlowRequests { .. }
+            | Self::SlowAfterIdle { .. }
             | Self::QueueFull
             | Self::Waited { .. }
             | Self::AlwaysWaits { .. }
@@ -174,7 +191,7 @@ impl Symptom {
 
     /// Whether it is how the device always is, and has no start.
     pub fn is_standing(&self) -> bool {
-        matches!(self, Self::SlowerThanPeers { .. } | Self::SlowQueue { .. })
+        matches!(self, Self::SlowerThanPeers { .. } | Self::SlowQueue { .. } | Self::SlowAfterIdle { .. })
     }
 
     /// Whether it comes of how the host is set up and loaded, while the device is as quick as ever.
@@ -344,6 +361,19 @@ pub enum Evidence {
         relation: Relation,
         count: usize,
         example: Arc<Device>,
+    },
+    /// This device stayed quick, though that cause would have slowed it too.
+    Contrary {
+        cause: Cause,
+        unaffected: Arc<Device>,
+    },
+    /// The device stage includes a wait for this host's CPU, which was not timed.
+    HostNotTimed,
+    /// The latency after about this much idle time. Its normal is that of the busy drive.
+    AfterIdle {
+        series: Series,
+        idle: Nanos,
+        latency: Change<Nanos>,
     },
     Recurrence(Recurrence),
     /// The device delivered this much, and more requests in flight brought no more.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use nvmelag_core::model::{Backing, Cause, Confidence, Device, Nanos, Severity};
 
 use super::culprit::Culprit;
-use super::evidence::{BackingLayer, Evidence, Recurrence, Symptom};
+use super::evidence::{BackingLayer, Evidence, Recurrence, Relation, Symptom};
 use super::far_end::{TargetEndpoint, Unjoined};
 use super::healthy_peers::HealthyPeers;
 use super::shares::CauseShare;
@@ -102,6 +102,11 @@ impl HostFinding {
     /// Whether it is an initiator's path to a target.
     pub fn is_path(&self) -> bool {
         self.device.transport.is_fabric() && !self.is_target
+    }
+
+    /// Whether another path of its namespace was seen to serve it well meanwhile.
+    pub fn has_healthy_other_path(&self) -> bool {
+        self.symptom != Symptom::Outage && self.healthy_peers.has(Relation::OtherPath)
     }
 
     pub fn is_reported(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use nvmelag_core::model::{Cause, Confidence};
 
-use crate::params::finding::{DOUBT, LEAST_SHARE};
+use crate::params::finding::{DOUBT, LEAST_SHARE, LIKELY_PART, PROVEN_PART};
 
 /// A cause, and the share of the lost time that it explains.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,20 +19,14 @@ impl CauseShare {
     }
 }
 
-/// Shares that are being added up.
+/// Shares that are being added up. A cause has a part for each confidence.
 #[derive(Default)]
 pub struct Shares(Vec<CauseShare>);
 
 impl Shares {
-    /// A cause that is added again keeps the confidence of its greater part.
     pub fn add(&mut self, cause: Cause, share: f64, confidence: Confidence) {
-        match self.0.iter_mut().find(|known| known.cause == cause) {
-            Some(known) => {
-                if share > known.share {
-                    known.confidence = confidence;
-                }
-                known.share += share;
-            }
+        match self.0.iter_mut().find(|known| (known.cause, known.confidence) == (cause, confidence)) {
+            Some(known) => known.share += share,
             None => self.0.push(CauseShare { cause, share, confidence }),
         }
     }
@@ -66,11 +60,29 @@ impl Shares {
         }
     }
 
+    /// All the parts of a cause. A measured part does not prove one that was inferred.
+    fn total(&self, cause: Cause) -> CauseShare {
+        let at_least = |confidence| {
+            let parts = self.0.iter().filter(|part| part.cause == cause && part.confidence >= confidence);
+            parts.map(|part| part.share).sum::<f64>()
+        };
+        let share = at_least(Confidence::Possible);
+        let levels = [(Confidence::Proven, PROVEN_PART), (Confidence::Likely, LIKELY_PART)];
+        let reached = levels.into_iter().find(|&(level, least)| at_least(level) > least * share);
+        CauseShare { cause, share, confidence: reached.map_or(Confidence::Possible, |(level, _)| level) }
+    }
+
     /// The greatest first, and never none. Failed requests matter however little time they took.
-    pub fn ranked(mut self) -> Vec<CauseShare> {
-        self.0.sort_by(|a, b| b.share.total_cmp(&a.share));
+    pub fn ranked(self) -> Vec<CauseShare> {
+        let mut totals: Vec<CauseShare> = Vec::new();
+        for part in &self.0 {
+            if totals.iter().all(|total| total.cause != part.cause) {
+                totals.push(self.total(part.cause));
+            }
+        }
+        totals.sort_by(|a, b| b.share.total_cmp(&a.share));
         let mut ranked: Vec<CauseShare> = Vec::new();
-        for each in self.0 {
+        for each in totals {
             if ranked.is_empty() || each.share >= LEAST_SHARE || each.cause == Cause::IoErrors {
                 ranked.push(CauseShare { share: (each.share * 1000.0).round() / 1000.0, ..each });
             }

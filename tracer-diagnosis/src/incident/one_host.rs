@@ -137,8 +137,11 @@ fn of_group(topology: &Topology, members: Vec<HostFinding>) -> Option<Incident> 
     } else {
         AffectedDevices { topology, findings: &findings, suspects: &suspects }.culprit(cause)
     };
-    let evidence =
-        worst.healthy_peers.evidence().take(PEERS_SHOWN).filter(|_| !worst.symptom.is_standing()).collect();
+    // A device may have been quick for most of the time, and affected for the rest.
+    let is_affected = |peer: &Evidence| matches!(peer, Evidence::HealthyPeers { example, .. } if affected.iter().any(|each| each.device.name == example.name));
+    let peers =
+        worst.healthy_peers.evidence().filter(|peer| !worst.symptom.is_standing() && !is_affected(peer));
+    let evidence = peers.take(PEERS_SHOWN).collect();
     Some(Incident { culprit, evidence, ..Incident::new(causes, affected, Vec::new())? })
 }
 
