@@ -1,13 +1,19 @@
 //! What to do next about an incident. The first sentence is the step to take, and is short enough to be
 //! pasted into a chat. Reasons and further steps follow it.
 
+mod device;
+mod other_io;
+#[cfg(test)]
+mod tests;
+
 use nvmelag_core::analysis::report::CulpritKind;
-use nvmelag_core::model::{Cause, Confidence, Direction, Op, Transport};
-use nvmelag_core::text;
+use nvmelag_core::model::{Cause, Confidence, Direction, Stage, Transport};
+use nvmelag_core::text::{self, shell_word};
 use nvmelag_diagnosis::finding::{BackingLayer, Caveat, Evidence, SwitchFault, Symptom, Unjoined};
 use nvmelag_diagnosis::incident::Incident;
 use nvmelag_diagnosis::topology::HostId;
 
+use super::summary::may_be_this_host;
 use super::{Wording, names, switch_advice};
 
 const SETTLE: &str = "Run `nvmelag report --host INITIATOR --host TARGET`, if nvmelag runs on both hosts.";
@@ -60,12 +66,17 @@ impl Case<'_> {
         match self.incident.storm_source() {
             Some(source) => {
                 let port = &source.port;
-                let more = if self.lead.storms.iter().any(|storm| storm.quarantined) {
-                    "nvmelag has quarantined the priority, so the port can drop packets until the release."
-                } else {
-                    "`nvmelag quarantine` stops the pause, but interrupts the port."
+                let more = match source.lane.priority {
+                    _ if self.lead.storms.iter().any(|storm| storm.quarantined) => {
+                        " nvmelag has quarantined the priority, so the port can drop packets until the release.".into()
+                    }
+                    Some(priority) if source.ongoing => {
+                        format!(" `nvmelag quarantine {} {priority}` stops the pause, but interrupts the port.", shell_word(port))
+                    }
+                    // A quarantine is of one priority, and does nothing for a storm that is over.
+                    _ => String::new(),
                 };
-                let step = format!("Drain this host, and look for NIC, PCIe or firmware errors in dmesg. It is the source: {port} has stopped taking packets, and its pause spreads through the fabric. {more}");
+                let step = format!("Drain this host, and look for NIC, PCIe or firmware errors in dmesg. It is the source: {port} has stopped taking packets, and its pause spreads through the fabric.{more}");
                 self.on(source.host, &step)
             }
             None if self.has(|each| matches!(each, Evidence::PausedSwitchPort { .. })) => {
@@ -91,7 +102,8 @@ impl Case<'_> {
         let has_sent =
             self.has(|each| matches!(each, Evidence::Pause { lane, .. } if lane.direction == Direction::Tx));
         if has_sent || host != self.lead.host() {
-            self.on(host, &format!("Check the PCIe link, NUMA placement and CPU load of {port} with `nvmelag check`. It cannot take packets as fast as they come."))
+            let link = device::link_command("net", port);
+            self.on(host, &format!("Compare the PCIe link of {port} with its maximum ({link}), and run `nvmelag check`. The port cannot take packets as fast as they come, so look at the CPU load too."))
         } else {
             self.here(&format!("Look for an oversubscribed link or a slow receiver beyond the switch of {port}. The fabric is holding that port back."))
         }
@@ -102,6 +114,11 @@ impl Case<'_> {
             ("Run `nvmelag check`, and look for errors and discards on", "Packets are being lost")
         } else {
             ("Look at the queues and links of", "The time is spent")
+        };
+        let what = match (self.incident.cause(), self.incident.confidence()) {
+            (Cause::Fabric, Confidence::Possible) => "The time may be spent",
+            (Cause::Fabric, _) if self.untimed_host().is_some() => "The time is probably spent",
+            _ => what,
         };
         let culprit = self.incident.culprit.as_ref();
         let is_at_target = culprit.is_some_and(|culprit| {
@@ -121,6 +138,10 @@ impl Case<'_> {
             }
             _ => self.here(&format!("{look} this host's ports, and the switches that they share. {what} between it and its targets, through several ports.")),
         }
+    }
+
+    fn is_all_proven(&self) -> bool {
+        self.incident.causes.len() == 1 && self.incident.confidence() == Confidence::Proven
     }
 
     fn is_served(&self) -> bool {
@@ -143,24 +164,9 @@ impl Case<'_> {
         let otherwise = if self.is_served() {
             ""
         } else {
-            " Otherwise ask the target for its service time: if that is normal, it is the fabric."
+            " Otherwise ask the target for its service time: if that is normal, it is not the target's disks."
         };
         format!("{SETTLE}{otherwise} {doubt}")
-    }
-
-    fn interference(&self) -> String {
-        const NO_FAULT: &str = "Its I/O is in the way, and nothing shows a fault of the device.";
-        match self.incident.culprit.as_ref().map(|culprit| (culprit.kind, &*culprit.name, culprit.host)) {
-            Some((CulpritKind::Tenant, "", _)) => self.here("Run `nvmelag report`, which names the tenant whose I/O is in the way."),
-            Some((CulpritKind::Tenant, cgroup, _)) => {
-                self.here(&format!("Give {cgroup} an io.max or a lower io.weight, or move its I/O to another disk or time. {NO_FAULT}"))
-            }
-            Some((CulpritKind::Host, hostnqn, host)) => format!(
-                "Find the job on {} with `nvmelag trace --by cgroup`, and limit it. Or move that host's namespace to other disks. {NO_FAULT}",
-                host.map_or(hostnqn, |host| self.wording.name(host))
-            ),
-            _ => self.here("Limit or move the other I/O: a cgroup's io.max, smaller requests, or another disk. It is in the way, and nothing shows a fault of the device."),
-        }
     }
 
     fn throttled(&self) -> String {
@@ -191,13 +197,12 @@ impl Case<'_> {
         });
         let step = match (own.map(|(backing, layer)| (&backing.path, layer)), inside) {
             (Some((_, BackingLayer::Disk(disk))), _) => {
-                format!(
-                    "Look at the health of {} (`nvme smart-log`) and at dmesg. The target waits for that disk.",
-                    disk.name
-                )
+                format!("Look at {}, and at dmesg. The target waits for that disk.", device::health(disk))
             }
             (Some((path, BackingLayer::AboveDisks)), _) => format!(
-                "Look at the device-mapper, md or file system layers of {path} (`lsblk -s`, `dmsetup info`, /proc/mdstat), and then at the CPUs. The disks are quick, and the time is spent above them."
+                "Look at the layers under {path} (`{} {}`), and then at the CPUs. The disks are quick, and the time is spent above them.",
+                if path.starts_with("/dev/") { "lsblk -s" } else { "findmnt -T" },
+                shell_word(path)
             ),
             (Some((path, BackingLayer::NotDisks)), _) => format!(
                 "Look at this host's CPU load and interrupts. {path} is quick, so the target itself is slow."
@@ -209,30 +214,38 @@ impl Case<'_> {
             (None, None) => format!("Look at {backing}, the layers above it and the CPUs."),
         };
         match culprit.and_then(|culprit| culprit.host) {
-            Some(host) if measured.is_some() => self.on(host, &format!("{step} The fabric is not at fault.")),
+            Some(host) if measured.is_some() && self.is_all_proven() => self.on(host, &format!("{step} The fabric is not at fault.")),
             Some(host) => self.on(host, &step),
             None => "Look at that target: its backing disks and its CPU, and then its own link. If it runs Linux, `nvmelag trace` there gives its service time.".into(),
         }
     }
 
-    fn local_device(&self) -> &'static str {
-        match self.symptom {
-            _ if self.has(|evidence| matches!(evidence, Evidence::Heat { is_throttled: true, .. })) => {
-                "Check the drive's cooling. It throttled itself because of heat."
-            }
-            Some(Symptom::Stall { op: Some(Op::Discard), .. }) => {
-                "Trim in a quiet hour instead of mounting with `discard`, or lower queue/discard_max_bytes. The device is slow to discard."
-            }
-            Some(Symptom::SlowerThanPeers { .. }) => {
-                "Compare its firmware, PCIe link, wear and temperature (`nvme smart-log`) with its peers'. A drive can stay like this for months without failing."
-            }
-            Some(Symptom::PathDown { .. } | Symptom::Outage) => {
-                "Look at dmesg for why the controller was reset, and at the drive's health (`nvme smart-log`)."
-            }
-            _ => {
-                "Look at the device's health (`nvme smart-log`) and at dmesg. The device itself is slow; a virtual disk may be rate-limited."
-            }
+    fn late_completion(&self) -> &'static str {
+        let is_timed = |each: &Evidence| {
+            matches!(each, Evidence::Wakeup(_) | Evidence::Stage { stage: Stage::Completion, .. })
+        };
+        if self.has(|each| matches!(each, Evidence::Steal(_))) {
+            "Give this virtual machine CPUs of its own, or move it. The hypervisor takes them away, so completions wait."
+        } else if self.has(is_timed) || self.symptom == Some(&Symptom::Reported) {
+            "Check interrupt placement with `nvmelag check`, and look at softirq load and CPU steal. Completions wait for a CPU."
+        } else {
+            "Look at this host's CPU load, and check interrupt placement with `nvmelag check`. Unrelated disks slowed at once, which points to the host."
         }
+    }
+
+    /// The step that tells this host's own wait for a CPU from the wire, where nothing has timed it.
+    fn untimed_host(&self) -> Option<String> {
+        let device =
+            &self.lead.affected.first().filter(|worst| may_be_this_host(self.incident, worst))?.device;
+        let round_trip = device.target_ip().filter(|_| device.transport == Transport::Tcp).map(|target| {
+            let target = if target.is_ipv6() { format!("'[{target}]'") } else { target.to_string() };
+            format!(" A normal rtt in `ss -ti dst {target}` speaks against the wire.")
+        });
+        Some(self.here(&format!(
+            "Look in `top` for a busy CPU or a real-time task, which would hold up this host's {}.{}",
+            names::host_layer(device.transport),
+            round_trip.unwrap_or_default()
+        )))
     }
 
     /// `None` unless an admin command may be all that there is to it.
@@ -252,29 +265,10 @@ impl Case<'_> {
         })
     }
 
-    fn failover(&self) -> String {
-        let port = self.port();
-        match self.symptom {
-            Some(Symptom::PathDown { is_gone: true, .. }) => format!(
-                "Repair the link of {port} or the target's port, and run `nvme connect` again; `--ctrl-loss-tmo=-1` keeps a path trying. \
-                 The namespace has one path fewer, and this one will not come back by itself."
-            ),
-            _ if self
-                .has(|evidence| matches!(evidence, Evidence::Reconnects(2..) | Evidence::Recurrence(_))) =>
-            {
-                format!(
-                    "Look at dmesg, at the link of {port} and at the target, and disconnect the path until it is stable. It is flapping."
-                )
-            }
-            _ => format!(
-                "Look at dmesg and `nvme list-subsys` for why the path failed, then at the link of {port} and the target's port."
-            ),
-        }
-    }
-
     fn first_step(&self) -> String {
-        let is_local =
-            self.lead.affected.first().is_some_and(|worst| worst.device.transport == Transport::Pcie);
+        // A subsystem that the host serves is no device of its own.
+        let worst = self.lead.affected.iter().find(|each| !each.is_target).or(self.lead.affected.first());
+        let device = &*worst.map(|worst| worst.device.clone()).unwrap_or_default();
         if let Some(step) = self.admin_command() {
             return self.here(step);
         }
@@ -290,25 +284,24 @@ impl Case<'_> {
             Cause::Fabric | Cause::FabricLoss => self.wire(),
             Cause::Target => self.target(),
             Cause::FabricOrTarget => self.fabric_or_target(),
-            Cause::LocalDevice => self.here(self.local_device()),
-            Cause::HostQueueing => self.here(
-                "Lower the depth, spread the work over more CPUs or devices, or check the I/O scheduler. Requests wait behind one \
-                 another, and once a queue is full, senders also wait for a tag, before the total begins.",
-            ),
-            Cause::HostDriver => self.here("Look at IOMMU mapping costs and at CPU contention. The driver is slow to hand requests over."),
-            Cause::HostCompletion => self.here("Check interrupt placement with `nvmelag check`, and look at softirq load and CPU steal. Completions wait for a CPU."),
-            Cause::PathFailover => self.here(&self.failover()),
-            Cause::IoErrors if is_local => self.here("Look at dmesg and at the drive's `nvme error-log` and `nvme smart-log`, and make sure that its data has another copy."),
-            Cause::IoErrors => self.here("Look at dmesg for the failed requests, and then at the log of what serves this device."),
+            Cause::LocalDevice => self.here(&self.local_device(device)),
+            Cause::HostQueueing => self.here(&Self::queueing(device)),
+            Cause::HostDriver => self.here(Self::driver(device)),
+            Cause::HostCompletion => self.here(self.late_completion()),
+            Cause::PathFailover => self.here(&self.failover(device)),
+            Cause::IoErrors => self.here(&Self::io_errors(device)),
             Cause::Throttled => self.here(&self.throttled()),
-            Cause::Interference => self.interference(),
+            Cause::Interference => self.interference(device),
             Cause::LostInterrupt => self.here(
                 "Look for \"completion polled\" in dmesg, and at MSI-X, interrupt remapping and the firmware of the drive and the board. \
                  The drive had answered, but its interrupt did not arrive.",
             ),
-            Cause::Saturated => self.here("Spread the work over more devices, or lower its depth. The device delivers all that it can, so more requests only wait longer."),
-            Cause::PowerState => self.here("If the first read after a pause matters, keep the drive out of its deep power states. The drive takes time to wake."),
-            Cause::Unknown => self.here("Record a longer trace with all stages, and compare the queues with `--by queue`. Nothing that was traced explains it."),
+            Cause::Saturated => self.here(&self.saturated(device)),
+            Cause::PowerState => self.here(&Self::power_state(device)),
+            Cause::Unknown => self.here(&format!(
+                "Run `nvmelag trace -d {} --detail full` until it comes again. Nothing that was timed shows where the time went.",
+                shell_word(&device.name)
+            )),
         }
     }
 }
@@ -331,9 +324,11 @@ pub fn of(wording: Wording, incident: &Incident) -> String {
     let mut steps = vec![case.first_step()];
     let is_open = matches!(incident.cause(), Cause::Fabric | Cause::Target)
         && incident.confidence() == Confidence::Possible;
-    if is_open && !case.is_served() && lead.measurement().is_none() {
+    let is_timed = lead.measurement().is_some() || case.has(|each| matches!(each, Evidence::TargetTime(_)));
+    if is_open && !case.is_served() && !is_timed {
         steps.push(format!("The other side is not ruled out. {SETTLE}"));
     }
+    steps.extend(case.untimed_host());
     let is_lead_at_fault = incident
         .culprit
         .as_ref()

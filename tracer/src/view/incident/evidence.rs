@@ -1,5 +1,7 @@
 //! Each piece of evidence as a line of text, and as a figure for scripts. `docs/formats.md` lists the kinds.
 
+mod order;
+
 use nvmelag_core::analysis::report::EvidenceReport;
 use nvmelag_core::model::{Device, Lane, Nanos, Pause};
 use nvmelag_core::text::{self, counted, grouped, percent};
@@ -7,6 +9,7 @@ use nvmelag_diagnosis::finding::{
     BackingLayer, Change, Evidence, LimitUnit, Party, Recurrence, Relation, Storm, User,
 };
 
+pub use self::order::rank;
 use super::names;
 
 /// A line with the figure that it is about.
@@ -118,10 +121,18 @@ fn fault_line(evidence: &Evidence) -> Option<Line> {
                 format!("the drive {}", text::join(degrees.into_iter().chain(throttled), " and ")),
             )
         }
+        Evidence::Contrary { cause, unaffected } => {
+            let text = format!("{} stayed quick, though {cause} should have slowed it too", unaffected.name);
+            line("contrary", None, text)
+        }
+        Evidence::AfterIdle { series, idle, latency } => {
+            let lead =
+                format!("{} after about {} of idle time", names::series(*series), names::length(*idle));
+            timed("after_idle_ns", &lead, *latency)
+        }
         Evidence::Recurrence(Recurrence { count, period: Some(period) }) => {
-            let text = format!(
-                "it came {count} times, about {period} apart, which hints at a periodic task such as garbage collection; the figures are of the worst"
-            );
+            let period = names::length(*period);
+            let text = format!("it came {count} times, about {period} apart; the figures are of the worst");
             line("recurrences", *count as f64, text)
         }
         Evidence::Recurrence(Recurrence { count, period: None }) => {
@@ -325,7 +336,9 @@ pub fn report(evidence: &Evidence, device: &Device) -> Option<EvidenceReport> {
     let Line { kind, value, normal, text } = line_of(evidence, device)?;
     let subject = match evidence {
         Evidence::Pause { port, .. } | Evidence::SwitchPort { port, .. } => port,
-        Evidence::BusyNeighbour(other) | Evidence::HealthyPeers { example: other, .. } => &other.name,
+        Evidence::BusyNeighbour(other)
+        | Evidence::HealthyPeers { example: other, .. }
+        | Evidence::Contrary { unaffected: other, .. } => &other.name,
         _ => &device.name,
     };
     let user = match evidence {

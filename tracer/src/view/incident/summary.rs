@@ -1,10 +1,12 @@
 //! An incident in a sentence or two: what happened, where the time went, and what happened meanwhile.
 
-use nvmelag_diagnosis::finding::{BackingLayer, Evidence, HostFinding, Relation, Symptom};
+mod harm;
+
+use nvmelag_diagnosis::finding::{BackingLayer, Evidence, HostFinding, Recurrence, Relation, Symptom};
 use nvmelag_diagnosis::incident::Incident;
 use std::collections::BTreeSet;
 
-use nvmelag_core::model::{Cause, Direction, Lane, Nanos, Op};
+use nvmelag_core::model::{Cause, Confidence, Direction, Lane, Nanos, Op, Transport};
 use nvmelag_core::text::{self, counted, percent};
 
 use super::{Wording, names};
@@ -14,33 +16,26 @@ const HEADLINE_LENGTH: usize = 180;
 
 /// `for 5.00 s`, or `for 5.00 s so far`.
 fn duration(length: Nanos, ongoing: bool) -> String {
-    let whole_seconds = std::time::Duration::from_secs(length.seconds().round() as u64);
-    let length = if length < Nanos::secs(120) {
-        length.to_string()
-    } else {
-        humantime::format_duration(whole_seconds).to_string()
-    };
-    format!("for {length}{}", if ongoing { " so far" } else { "" })
-}
-
-fn recurrence(affected: &HostFinding) -> Option<usize> {
-    affected.evidence.iter().find_map(|evidence| match evidence {
-        Evidence::Recurrence(recurrence) => Some(recurrence.count),
-        _ => None,
-    })
+    format!("for {}{}", names::length(length), if ongoing { " so far" } else { "" })
 }
 
 /// What happened to `name`, as the start of a sentence. A headline stands beside its times, and so has none.
 fn happening(affected: &HostFinding, name: &str, has_times: bool) -> String {
     let [start, end] = [affected.start, affected.end].map(text::clock_time);
     let at = if has_times { format!(" at {start}") } else { String::new() };
-    let when = match (recurrence(affected), has_times) {
-        (Some(count), true) => format!(" {count} times from {start} to {end}"),
-        (Some(count), false) => format!(" on {count} occasions"),
+    let apart = |period: Option<Nanos>| {
+        period.map(|period| format!(", about {} apart", names::length(period))).unwrap_or_default()
+    };
+    let when = match (affected.recurrence(), has_times) {
+        (Some(Recurrence { count, period }), true) => {
+            format!(" on {count} occasions from {start} to {end}{}", apart(period))
+        }
+        (Some(Recurrence { count, period }), false) => format!(" on {count} occasions{}", apart(period)),
         (None, true) => format!("{at}, {}", duration(affected.length(), affected.is_seen_now())),
         (None, false) => String::new(),
     };
     let comma = if when.is_empty() { "" } else { "," };
+    let slowest = harm::slowest(affected, None);
     match &affected.symptom {
         Symptom::Reported => format!("I/O on {name} was in trouble{when}"),
         Symptom::Outage => format!("I/O on {name} stopped{when}: the namespace had no usable path"),
@@ -54,12 +49,14 @@ fn happening(affected: &HostFinding, name: &str, has_times: bool) -> String {
             } else {
                 String::new()
             };
-            format!("{name} {how}{when}{moved}{gone}")
+            format!("{name} {how}{when}{slowest}{moved}{gone}")
         }
         Symptom::Errors { errors: 0, retries } => {
-            format!("{name} needed {}{when}", counted(*retries, "retry"))
+            format!("{name} needed {}{when}{slowest}", counted(*retries, "retry"))
         }
-        Symptom::Errors { errors, .. } => format!("{} failed on {name}{when}", counted(*errors, "request")),
+        Symptom::Errors { errors, .. } => {
+            format!("{} failed on {name}{when}{slowest}", counted(*errors, "request"))
+        }
         Symptom::Stall { longest, op, is_unfinished } => {
             let what = match op {
                 Some(op @ (Op::Flush | Op::Discard)) => format!("a {op}"),
@@ -67,20 +64,16 @@ fn happening(affected: &HostFinding, name: &str, has_times: bool) -> String {
             };
             let verb = if *is_unfinished { "waited" } else { "took" };
             let is_one_stall =
-                recurrence(affected).is_none() && affected.length() <= *longest + Nanos::secs(2);
+                affected.recurrence().is_none() && affected.length() <= *longest + Nanos::secs(2);
+            let failures = harm::failures(affected);
             if is_one_stall {
-                format!("I/O on {name} stalled{at}: {what} {verb} {longest}")
+                format!("I/O on {name} stalled{at}: {what} {verb} {longest}{failures}")
             } else {
-                format!("I/O on {name} stalled{when}: {what} {verb} up to {longest}")
+                format!("I/O on {name} stalled{when}: {what} {verb} up to {longest}{failures}")
             }
         }
-        Symptom::Slower(rise) => {
-            let requests = names::requests(rise.series.op);
-            format!(
-                "{} of {requests} on {name} rose from {} to {}{when}",
-                rise.percentile, rise.normal, rise.value
-            )
-        }
+        Symptom::Slower(rise) => harm::slower(affected, *rise, name, &when),
+        Symptom::SlowRequests { longest } => format!("A few requests on {name} took up to {longest}{when}"),
         Symptom::MissedObjective(miss) => format!("{}{comma}{when}", super::objective::missed(miss, name)),
         Symptom::QueueFull => format!("A queue of {name} was full{when}"),
         Symptom::Waited { op, mean, longest, reason } => {
@@ -117,6 +110,10 @@ fn happening(affected: &HostFinding, name: &str, has_times: bool) -> String {
         Symptom::SlowQueue { queue, typical, others } => format!(
             "Queue {} of {name} is always slower than its other queues: requests typically take {typical}, against {others}",
             queue.0
+        ),
+        Symptom::SlowAfterIdle { series, typical, awake } => format!(
+            "On {name}, {} take {typical} after an idle time, against {awake} while the drive is busy",
+            names::requests(series.op)
         ),
     }
 }
@@ -170,7 +167,10 @@ fn clause(cause: Cause, evidence: &Evidence) -> Option<String> {
         (Cause::Target, Evidence::Backing { backing, layer, .. }) => match layer {
             BackingLayer::Disk(disk) => format!("and the time went to its backing disk {}", disk.name),
             BackingLayer::AboveDisks => {
-                format!("and the time went to {}, above disks that stayed quick", backing.path)
+                format!(
+                    "and the time went to {} or the target itself, above disks that stayed quick",
+                    backing.path
+                )
             }
             BackingLayer::NotDisks => format!("while its backing disk {} stayed quick", backing.path),
             BackingLayer::Unknown => format!("on {}", backing.path),
@@ -227,6 +227,11 @@ fn clause(cause: Cause, evidence: &Evidence) -> Option<String> {
         (Cause::LocalDevice | Cause::Unknown, Evidence::AdminCommand { is_own }) => {
             format!("and it began just after {}", names::admin_command(*is_own))
         }
+        (Cause::Saturated, Evidence::Saturation { requests_per_second, bytes_per_second, .. }) => format!(
+            "while it delivered {} a second ({}/s)",
+            counted(requests_per_second.round() as u64, "request"),
+            text::bytes(*bytes_per_second as u64)
+        ),
         (Cause::HostCompletion, Evidence::Steal(steal)) => {
             format!("while the hypervisor took {} of the CPU", percent(steal.value))
         }
@@ -251,7 +256,37 @@ pub fn of_device(incident: &Incident, affected: &HostFinding) -> String {
         ""
     };
     let happening = happening(affected, &names::subject(affected), true);
-    format!("{happening}{}{}.{}{idle}", stages(affected), why(incident, affected), affected_users(affected))
+    let (why, scope) = (why(incident, affected), scope(incident, affected));
+    format!("{happening}{}{why}.{scope}{}{idle}", stages(affected), affected_users(affected))
+}
+
+/// Whether the time that is put down to the wire or the target may have been a wait for this host's CPU.
+pub(super) fn may_be_this_host(incident: &Incident, affected: &HostFinding) -> bool {
+    let is_open = match incident.cause() {
+        Cause::Fabric | Cause::FabricOrTarget => true,
+        Cause::Target => {
+            incident.confidence() == Confidence::Possible && affected.device.transport == Transport::Tcp
+        }
+        _ => false,
+    };
+    is_open && incident.hosts().len() == 1 && affected.evidence.contains(&Evidence::HostNotTimed)
+}
+
+/// A sentence about what the cause does not say.
+fn scope(incident: &Incident, affected: &HostFinding) -> String {
+    match incident.cause() {
+        _ if may_be_this_host(incident, affected) => {
+            format!(
+                " The device stage covers this host's {}, the wire and the target.",
+                names::host_layer(affected.device.transport)
+            )
+        }
+        Cause::Saturated if incident.confidence() == Confidence::Possible => {
+            " That may be all that it can deliver.".into()
+        }
+        Cause::Saturated => " That is all that it can deliver. Nothing shows a fault.".into(),
+        _ => String::new(),
+    }
 }
 
 /// A sentence about the affected tenants or initiators, unless the one at its limit is the only one.
