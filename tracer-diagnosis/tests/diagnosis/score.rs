@@ -12,6 +12,15 @@ use crate::label::{Fault, Told};
 const SLACK_SECONDS: f64 = 3.0;
 const SLACK_SHARE: f64 = 0.1;
 
+/// The share of its verdicts that must be right at each confidence.
+pub fn promised(level: Confidence) -> f64 {
+    match level {
+        Confidence::Proven => 0.99,
+        Confidence::Likely => 0.9,
+        Confidence::Possible => 0.6,
+    }
+}
+
 fn seconds(from: Timestamp, to: Timestamp) -> f64 {
     to.duration_since(from).as_secs_f64()
 }
@@ -111,6 +120,9 @@ pub struct KindScore {
 pub struct Score {
     pub causes: BTreeMap<Cause, CauseScore>,
     pub kinds: BTreeMap<String, KindScore>,
+    /// Of the incidents that name one cause with this confidence, those that were right. `unknown` and
+    /// `fabric_or_target` are left out, since they are true too easily.
+    pub levels: BTreeMap<Confidence, Ratio>,
     /// Of the cases without a fault.
     pub healthy_device_seconds: f64,
     pub false_while_healthy: u32,
@@ -199,12 +211,16 @@ impl Score {
     ) -> Option<&'static str> {
         let kind = self.kinds.entry(kind.into()).or_default();
         let near: Vec<&Fault> = faults.iter().filter(|fault| overlap(fault, told).is_some()).collect();
-        if !is_paired && near.iter().any(|fault| is_a_cause(fault, told.cause)) {
+        let has_right_cause = near.iter().any(|fault| is_a_cause(fault, told.cause));
+        let is_vague = near.iter().any(|fault| is_vague(fault, told.cause));
+        if !matches!(told.cause, Cause::Unknown | Cause::FabricOrTarget) {
+            self.levels.entry(told.confidence).or_default().count(has_right_cause || is_vague);
+        }
+        if !is_paired && has_right_cause {
             kind.duplicates += 1;
             return Some("duplicate");
         }
         self.causes.entry(told.cause).or_default().precision.count(is_paired);
-        let is_vague = near.iter().any(|fault| is_vague(fault, told.cause));
         let is_confidently_wrong = !is_paired && !is_vague && told.confidence >= Confidence::Likely;
         kind.confidently_wrong.count(is_confidently_wrong);
         if is_paired {
@@ -242,6 +258,11 @@ impl Score {
                 if ratio.share().is_some_and(|share| share < LEAST_RIGHT) {
                     shortfalls.push(format!("{name} of {cause} is {ratio}"));
                 }
+            }
+        }
+        for (level, ratio) in &self.levels {
+            if ratio.share().is_some_and(|share| share < promised(*level)) {
+                shortfalls.push(format!("{level} is right in {ratio}"));
             }
         }
         for (name, kind) in &self.kinds {
@@ -303,6 +324,31 @@ mod tests {
         assert_eq!(flaws(&target, &[told(Cause::FabricOrTarget, 100, 110)]), "missed vague");
         assert_eq!(flaws(&target, &[told(Cause::Fabric, 100, 110)]), "missed confidently-wrong");
         assert_eq!(flaws(&target, &[told(Cause::Target, 10, 20)]), "missed false");
+    }
+
+    #[test]
+    fn each_confidence_is_held_to_its_own_rate() {
+        let falls_short = |confidence: Confidence, wrong: usize| {
+            let mut score = Score::default();
+            for case in 0..20 {
+                let cause = if case < wrong { Cause::Fabric } else { Cause::Target };
+                score.add(
+                    "kind",
+                    1.0,
+                    &[fault(Cause::Target)],
+                    &[Told { confidence, ..told(cause, 100, 110) }],
+                );
+            }
+            score.shortfalls().iter().any(|each| each.starts_with(&confidence.to_string()))
+        };
+        for (level, allowed) in [(Confidence::Proven, 0), (Confidence::Likely, 2), (Confidence::Possible, 8)]
+        {
+            assert_eq!(
+                [falls_short(level, allowed), falls_short(level, allowed + 1)],
+                [false, true],
+                "{level}"
+            );
+        }
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 
 use crate::label::{Fault, Told};
-use crate::score::{Ratio, Score};
+use crate::score::{Ratio, Score, promised};
 
 /// A miss's line names this many incidents, and this many disks of each.
 const MOST_NAMED: usize = 4;
@@ -52,6 +52,10 @@ impl fmt::Display for Score {
         writeln!(f, "\n{:<20}{:>20}{:>20}", "cause", "precision", "recall")?;
         for (cause, score) in &self.causes {
             writeln!(f, "{:<20}{:>20}{:>20}", cause.to_string(), score.precision, score.recall)?;
+        }
+        writeln!(f, "\n{:<20}{:>20}{:>20}", "confidence", "right", "target")?;
+        for (level, ratio) in self.levels.iter().rev() {
+            writeln!(f, "{:<20}{ratio:>20}{:>19.0}%", level.to_string(), promised(*level) * 100.0)?;
         }
         writeln!(f, "\nfaults found       {}", self.overall(|kind| kind.found))?;
         writeln!(f, "confidently wrong  {}", self.overall(|kind| kind.confidently_wrong))?;
