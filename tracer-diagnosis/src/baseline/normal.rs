@@ -189,8 +189,10 @@ impl Normal {
         let typical = self.typical.value().min(self.recent_typical.value() + LN_2);
         let recent_p99 = self.times.exceeded_by(0.01);
         let long_p99 = self.p99.get().map_or(recent_p99, |log| Nanos((log + LN_2).exp() as u64));
-        // What has crept into the pooled times is taken out of their median.
+        // What has crept into the pooled times is taken out of their median. It may not have reached the median
+        // yet, so that is lowered no further than to the typical latency.
         let crept = (typical - self.recent_typical.value()).min(0.0);
+        let median = self.times.exceeded_by(0.5);
         Reference {
             load: self.load(),
             other_writes: self.other_writes.get(),
@@ -198,7 +200,7 @@ impl Normal {
             sigma: self.deviation.value() * DEVIATION_TO_SIGMA,
             rate_sigma: self.rate_deviation.value() * DEVIATION_TO_SIGMA,
             keeps_depth: self.keeps_depth(),
-            p50: self.times.exceeded_by(0.5).times(crept.exp()),
+            p50: median.times(crept.exp()).max(median.min(Nanos(typical.exp() as u64))),
             p99: recent_p99.min(long_p99),
             p999: self.times.exceeded_by(0.001),
             stages: EnumMap::from_array(self.stages.map(|average| average.get().map(f64::exp))),
