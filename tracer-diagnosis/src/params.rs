@@ -396,6 +396,30 @@ pub mod detect {
     /// A delay of most requests would show from this share of its median.
     pub const VISIBLE_SHIFT: f64 = 0.5;
 
+    // wake_ups.rs
+    /// Linux lets an NVMe drive sleep after 100 ms, and more deeply after 2 s. Beyond the second, all are alike.
+    pub const LEAST_IDLE: Nanos = Nanos::millis(100);
+    pub const LONGEST_IDLE: Nanos = Nanos::secs(4);
+    /// With more requests in flight than this, they may be few only because each is slow.
+    pub const MOST_IDLE_DEPTH: f64 = 0.12;
+    /// A wake-up takes at least this long, and this many times as long as a request to the busy drive.
+    pub const LEAST_WAKE_UP: Nanos = Nanos::micros(500);
+    pub const WAKE_UP_TIMES: f64 = 5.0;
+    /// And this many times as long as the last requests to the busy drive, however slow those were.
+    pub const BEYOND_BUSY: f64 = 3.0;
+    /// Linux uses no power state that takes over 100 ms to enter and leave, and a bucket is up to 3% off.
+    pub const LONGEST_WAKE_UP: Nanos = Nanos::millis(105);
+    /// A drive sleeps if this share of the intervals after an idle time were slow, and at least this many. The
+    /// same share and number of quick ones show that it does not.
+    pub const MOST_WAKE: f64 = 0.75;
+    pub const LEAST_WAKE_UPS: usize = 5;
+    /// So many intervals are remembered for each length of idle time.
+    pub const IDLE_KEPT: usize = 64;
+    /// The logarithm of the busy drive's quickest latency rises by this much an interval: a doubling in two hours.
+    pub const AWAKE_DRIFT: f64 = 1e-4;
+    /// The busy drive's tail is a mean over this many intervals.
+    pub const TAIL_MEMORY: f64 = 10.0;
+
     // warm_up.rs
     /// A level is the median of this many intervals in a row.
     pub const RUN: usize = 3;
@@ -416,6 +440,9 @@ pub mod finding {
     pub const LEAST_SHARE: f64 = 0.1;
     /// The share that the runner-up keeps when the choice between two causes is only possible.
     pub const DOUBT: f64 = 0.4;
+    /// A cause is proven if more than this much of its share was measured, and likely from the second.
+    pub const PROVEN_PART: f64 = 0.75;
+    pub const LIKELY_PART: f64 = 0.5;
 }
 
 pub mod attribute {
@@ -471,6 +498,12 @@ pub mod attribute {
     // case.rs
     /// With the target on this host, up to this share at either end is within the error of comparing means.
     pub const TARGET_NOISE: f64 = 0.25;
+
+    // contrary.rs
+    /// A hypothesis with evidence against it keeps this share, which leaves it behind a cause that is in doubt.
+    pub const CONTRADICTED: f64 = 0.25;
+    /// A quick device counts against a cause if that would have slowed this many of its requests a second.
+    pub const SLOW_EACH_SECOND: f64 = 3.0;
 
     // episode.rs
     /// A stage with less than this share of the lost time is not worth a line.
@@ -571,20 +604,20 @@ pub mod attribute {
     pub const LEAST_LENGTH: Nanos = Nanos::secs(2);
     /// The doubt about the typical latency of one request, as a logarithm. It shrinks with their number.
     pub const DOUBT_OF_ONE: f64 = 2.0;
-    /// A queue whose latency is within this (a logarithm) of that of a slower series may just carry that series.
-    pub const LIKE_A_SERIES: f64 = 0.2;
+    /// A queue must be this much slower (a logarithm) than any choice of series and intervals could make it.
+    pub const BEYOND_UNLIKE: f64 = 0.12;
     /// A slow queue delays even this share of its requests, the quickest.
     pub const QUICKEST_SHARE: f64 = 0.05;
-    /// From this logarithm on (three times), a device's latency has changed over time by more than its noise.
-    pub const UNEVEN_TIMES: f64 = 1.1;
     /// A queue that is full for this long is worth telling.
     pub const LEAST_FULL: Nanos = Nanos::millis(2900);
     /// Queues are not compared if episodes took more than this share of the time.
     pub const MOST_TROUBLED: f64 = 0.25;
-    /// A queue may just carry one series, if others have this share of the requests.
-    pub const MIXED: f64 = 0.05;
-    /// It may then have up to this many times that series' requests.
-    pub const SERIES_COUNT_SLACK: f64 = 1.5;
+
+    // remainder.rs
+    /// A sample of the stages proves where the time went if it has this share of the requests.
+    pub const MOSTLY_STAGED: f64 = 0.5;
+    /// A delay is a steady one if even the quickest requests had this share of it.
+    pub const COMMON_TO_ALL: f64 = 0.5;
 
     // service_time.rs
     /// The disks are to blame from this share of the lost time. A command may need two requests in turn.
@@ -603,6 +636,8 @@ pub mod attribute {
     pub const LEAST_RISE: f64 = 1.25;
     /// From this many slow requests on, they are a slow time and not a few that stalled.
     pub const LEAST_ALIKE: u64 = 5;
+    /// A series is too slight to head an incident below this share of both the worst latency and the lost time.
+    pub const SLIGHT: f64 = 0.1;
     /// A rise of softirq time by less than this share of all CPU time is not worth a line.
     pub const NOTABLE_SOFTIRQ: f64 = 0.05;
     /// Stages and totals are read a moment apart, so their counts may differ by this much without any sampling.

@@ -1,6 +1,8 @@
 //! Verdicts on recordings of real faults in a noisy emulated guest, made by the first release and cut down.
 //! The verdicts are model-labelled.
 
+mod claims;
+
 use nvmelag_tests::{ROOT, Value, items, run, sh};
 
 fn command(recording: &str, options: &str) -> String {

@@ -15,6 +15,7 @@ mod storms;
 mod switches;
 mod tenant_slowdown;
 mod tracker;
+mod wake_ups;
 mod warm_up;
 
 pub use self::detector::leeway;
@@ -25,4 +26,5 @@ pub use self::queues::QueueSums;
 pub use self::storms::{Storm, Storms};
 pub use self::switches::{SwitchCounters, SwitchFault, SwitchFinding, SwitchLane};
 pub use self::tracker::Tracker;
+pub use self::wake_ups::is_of_idle_drive;
 pub use self::warm_up::look_ahead;

@@ -16,6 +16,7 @@ use super::queues::QueueTotals;
 use super::recovery::Recovery;
 use super::saturation::{SaturationTest, utilization};
 use super::step::StepFinder;
+use super::wake_ups::WakeUps;
 use crate::baseline::{Baseline, Identity, Reference};
 use crate::measure::{DeviceWindow, Metric, Series, is_stall};
 use crate::params::detect::{
@@ -43,6 +44,7 @@ pub struct Tracker {
     /// The share of its learned maximum that it delivered in the last interval.
     pub utilization: Option<f64>,
     pub queues: QueueTotals,
+    pub wake_ups: WakeUps,
     /// From its first to its last interval with requests.
     pub busy: Option<(Timestamp, Timestamp)>,
     /// Some series has been measured against its normal.
@@ -74,6 +76,7 @@ impl Tracker {
             fine: RecentSpans::default(),
             full: RecentSpans::default(),
             queues: QueueTotals::default(),
+            wake_ups: WakeUps::default(),
             busy: None,
             is_judged: false,
             was_reachable: false,
@@ -116,6 +119,9 @@ impl Tracker {
         // Commands that do not arrive leave no other trace.
         let was_busy = self.episode.is_some() || silence.is_some_and(|silence| silence <= CUT_OFF_WITHIN);
         faults.is_stopped |= self.is_target && was_busy && window.is_in_storm() && window.series.is_empty();
+        if !faults.any() {
+            self.wake_ups.set_aside(&mut window, &mut self.baseline);
+        }
         let mut judged = judged(&window, &self.baseline);
         let so_far = self.episode.as_ref().and_then(Episode::saturated_series);
         let saturated = self.saturation.observe(&judged, &self.baseline, so_far);

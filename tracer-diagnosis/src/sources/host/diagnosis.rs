@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use nvmelag_core::model::{Interval, Nanos, Neighbour, Reason, Severity};
 
-use crate::attribute::{Limits, LostPaths, StandingWaits, assess, full_queue, slow_queue, slower_than_peers};
+use crate::attribute::{
+    Limits, LostPaths, StandingWaits, assess, full_queue, slow_after_idle, slow_queue, slower_than_peers,
+};
 use crate::baseline::{Baselines, Identity};
 use crate::detect::{Episode, Objectives, Storm, Storms, SwitchCounters, Tracker, look_ahead};
 use crate::finding::{HostFinding, Rise, Symptom};
@@ -323,6 +325,7 @@ impl Diagnosis {
         all.extend(self.limits.ongoing());
         all.extend(slower_than_peers(self.trackers.values(), self.now));
         all.extend(self.trackers.values().filter_map(|tracker| slow_queue(tracker, self.now)));
+        all.extend(self.trackers.values().filter_map(|tracker| slow_after_idle(tracker, self.now)));
         all
     }
 }

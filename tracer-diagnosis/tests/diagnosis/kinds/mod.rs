@@ -12,6 +12,7 @@ mod drive;
 mod fabric;
 mod harmless;
 mod host;
+mod look_alikes;
 mod outage;
 mod pause;
 pub mod saturation;
@@ -53,6 +54,7 @@ pub fn all() -> impl Iterator<Item = &'static Kind> {
         outage::KINDS,
         target::KINDS,
         tenants::KINDS,
+        look_alikes::KINDS,
         harmless::KINDS,
     ]
     .into_iter()

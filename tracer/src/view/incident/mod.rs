@@ -48,7 +48,7 @@ impl<'a> Wording<'a> {
         }
     }
 
-    /// One host's evidence. What speaks for the cause comes first, then who stayed healthy, and then the figures.
+    /// One host's evidence. What changed comes first.
     fn own_evidence(self, own: &Incident) -> Vec<EvidenceReport> {
         let worst = own.affected.first();
         // A storm's lanes are listed for the whole incident.
@@ -56,16 +56,7 @@ impl<'a> Wording<'a> {
         let of_worst =
             of_worst.filter(|each| own.storms.is_empty() || !matches!(each, Evidence::Pause { .. }));
         let mut all: Vec<&Evidence> = of_worst.chain(&own.evidence).collect();
-        all.sort_by_key(|each| {
-            matches!(
-                each,
-                Evidence::Stage { .. }
-                    | Evidence::Latency(_)
-                    | Evidence::Rate(..)
-                    | Evidence::Longest(_)
-                    | Evidence::StagesSampled(_)
-            )
-        });
+        all.sort_by_cached_key(|each| evidence::rank(each));
         let device = worst.map_or_else(|| Device::default().into(), |worst| worst.device.clone());
         let lines = all
             .into_iter()

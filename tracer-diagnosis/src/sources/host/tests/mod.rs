@@ -2,10 +2,12 @@
 //! `tests/diagnosis` covers the breadth.
 
 mod admin;
+mod claims;
 mod clock;
 mod ids;
 mod learning;
 mod objectives;
+mod power;
 mod recovery;
 mod replacement;
 mod sharing;
@@ -218,7 +220,7 @@ fn a_target_on_this_host_separates_wire_from_target() {
     };
     assert_eq!(
         [with(2050), with(60)],
-        [(Cause::Target, Confidence::Proven), (Cause::Fabric, Confidence::Proven)]
+        [(Cause::Target, Confidence::Proven), (Cause::Fabric, Confidence::Likely)]
     );
 }
 
