@@ -25,6 +25,7 @@ pub enum Counter {
     /// Those of the port's discards that pause should have prevented.
     LosslessDiscards,
     CrcErrors,
+    /// On Fibre Channel, invalid transmission words.
     SymbolErrors,
     /// The times that a port's link went down.
     LinkDowns,
@@ -52,6 +53,25 @@ pub enum Counter {
     /// The same for data that waited because the target had shut its receive window: the wire works, and
     /// the target's program does not read.
     TcpWindowLimitedMillis,
+    /// Commands that the driver gave up waiting for. On a fabric, a keep-alive is an admin command.
+    IoTimeouts,
+    AdminTimeouts,
+    /// The times that the driver reset the controller because of one of those.
+    TimeoutResets,
+    /// What AER counted at either end of a drive's or a NIC's links.
+    PcieCorrectableErrors,
+    PcieUncorrectableErrors,
+    /// This and the rest are from a drive's OCP logs, between two reads in one incident.
+    HostBytesWritten,
+    MediaBytesWritten,
+    XorRecoveries,
+    SoftEccErrors,
+    Refreshes,
+    UnalignedIo,
+    PcieRetrainings,
+    PowerStateChanges,
+    /// Commands over the lowest threshold of the drive's latency monitor.
+    SlowCommands,
 }
 
 impl Counter {
@@ -90,6 +110,8 @@ pub struct Controller {
     pub counters: Tally<Counter>,
     /// When last read.
     pub temperature_celsius: Option<i16>,
+    /// Whether the drive then warned of its temperature, or its OCP log said that it was throttling.
+    pub heat_alarm: Option<bool>,
 }
 
 impl Controller {
@@ -110,6 +132,7 @@ impl Merge for Controller {
         }
         self.counters.merge_from(&later.counters);
         self.temperature_celsius = later.temperature_celsius.or(self.temperature_celsius);
+        self.heat_alarm = later.heat_alarm.or(self.heat_alarm);
     }
 }
 
@@ -121,6 +144,8 @@ pub struct Context {
     /// By device and port number, as in `mlx5_0/1`.
     pub rdma_ports: BTreeMap<String, RdmaPort>,
     pub controllers: BTreeMap<String, Controller>,
+    /// Fibre Channel ports, by names such as `host3`.
+    pub fc_hosts: BTreeMap<String, Tally<Counter>>,
     /// RDMA connection-manager events, by name.
     pub connection_events: Tally<String>,
 }
@@ -131,6 +156,7 @@ impl Merge for Context {
         self.interfaces.merge_from(&later.interfaces);
         self.rdma_ports.merge_from(&later.rdma_ports);
         self.controllers.merge_from(&later.controllers);
+        self.fc_hosts.merge_from(&later.fc_hosts);
         self.connection_events.merge_from(&later.connection_events);
     }
 }

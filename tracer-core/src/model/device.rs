@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
-use super::{Nanos, Priority, Volume};
+use super::{Nanos, PcieLink, Priority, Volume};
 use crate::text;
 
 /// The kernel's sequence number for a disk. Unlike a name, it is never used again.
@@ -37,6 +37,60 @@ impl Transport {
     /// Whether the device stage is a wire and a target.
     pub fn is_fabric(self) -> bool {
         matches!(self, Self::Rdma | Self::Tcp | Self::Fc)
+    }
+}
+
+/// How well a path reaches its namespace, as the target says and in the kernel's words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum AnaState {
+    Optimized,
+    NonOptimized,
+    Inaccessible,
+    PersistentLoss,
+    Change,
+}
+
+/// How a local NVMe drive may sleep when it is idle.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PowerSaving {
+    /// Whether the drive can change its power state by itself.
+    pub has_apst: bool,
+    /// The most that such a state may add to a request. Zero turns APST off, and `None` sets no limit.
+    pub apst_max_latency_ns: Option<Nanos>,
+    /// Whether the kernel suspends the idle device.
+    pub runtime_suspend: bool,
+}
+
+impl PowerSaving {
+    fn uses_apst(&self) -> bool {
+        self.has_apst && self.apst_max_latency_ns != Some(Nanos::ZERO)
+    }
+
+    pub fn may_sleep(&self) -> bool {
+        self.uses_apst() || self.runtime_suspend
+    }
+
+    /// A clause for a drive that may sleep.
+    pub fn describe(&self) -> String {
+        let time = self.apst_max_latency_ns.map_or("any time".into(), |most| format!("up to {most}"));
+        let apst = self.uses_apst().then(|| format!("APST lets it enter states that take {time} to leave"));
+        text::join(
+            apst.into_iter().chain(self.runtime_suspend.then(|| "the kernel suspends it".into())),
+            ", and ",
+        )
+    }
+
+    /// `None` unless it may sleep.
+    pub fn command_to_turn_off(&self, controller: &str) -> Option<String> {
+        let write = |value, file| {
+            format!("echo {value} > {}", text::shell_word(&format!("/sys/class/nvme/{controller}/{file}")))
+        };
+        let apst = self.uses_apst().then(|| write("0", "power/pm_qos_latency_tolerance_us"));
+        let runtime = self.runtime_suspend.then(|| write("on", "device/power/control"));
+        self.may_sleep().then(|| text::join(apst.into_iter().chain(runtime), " && "))
     }
 }
 
@@ -101,6 +155,15 @@ pub struct Device {
     pub members: Vec<String>,
     /// After this long the kernel gives up on a request, or looks for a lost interrupt.
     pub io_timeout_ns: Option<Nanos>,
+    /// `None` unless its controller reports ANA.
+    pub ana_state: Option<AnaState>,
+    /// It takes I/O, and no path of its namespace that does, traced or not, is optimized.
+    pub lacks_optimized_path: bool,
+    /// That of a local drive, or of a fabric path's NIC.
+    pub pcie_link: Option<PcieLink>,
+    pub power_saving: Option<PowerSaving>,
+    /// This host's Fibre Channel port, such as `host3`.
+    pub fc_host: Option<String>,
     /// Set by the daemon, whose baselines outlast a boot. A fabric path has none.
     #[serde(skip)]
     pub hardware_id: Option<HardwareId>,

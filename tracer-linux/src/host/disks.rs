@@ -1,15 +1,15 @@
 //! The blk-mq disks that exist now.
 
 use std::cell::LazyCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::mounts::Mounts;
-use super::{net, stack, sysfs};
+use super::{fibre_channel, net, pcie, stack, sysfs};
 use crate::clock;
-use nvmelag_core::model::{Controller, Device, DiskId, Moment, Nanos, Transport, Unusable};
+use nvmelag_core::model::{AnaState, Controller, Device, DiskId, Moment, Nanos, Transport, Unusable};
 use nvmelag_core::settings::TraceConfig;
 
 /// Routes, mounts, schedulers and queue sizes can change under a disk, but seldom do.
@@ -87,11 +87,14 @@ fn describe(name: &str, mounts: &BTreeMap<String, Vec<String>>, paths: &mut net:
         device.cntlid = cntlid(name);
         device.hostnqn = sysfs::text(disk.join("device/hostnqn"));
         device.firmware = sysfs::text(disk.join("device/firmware_rev"));
+        device.power_saving =
+            (device.transport == Transport::Pcie).then(|| pcie::power_saving(&disk.join("device")));
         paths.place(&mut device);
         if device.transport == Transport::Rdma && device.source_ip().is_none() {
             device.rdma_source = paths.rdma_source(&device);
         }
     }
+    device.fc_host = fibre_channel::host_of(Path::new(fibre_channel::CLASS), &device, &disk);
     device.mounts = mounts.get(&device.namespace).cloned().unwrap_or_default();
     device.volumes = stack::volumes_on(&device.namespace);
     device
@@ -102,10 +105,10 @@ fn nvme_text(name: &str, file: &str) -> Option<String> {
     if name.starts_with("nvme") { sysfs::text(folder(name).join(file)) } else { None }
 }
 
-fn why_unusable(name: &str) -> Option<Unusable> {
+fn why_unusable(name: &str, ana_state: Option<&str>) -> Option<Unusable> {
     match nvme_text(name, "device/state") {
         Some(state) if state != Controller::LIVE => Some(Unusable::Controller(state)),
-        _ => nvme_text(name, "ana_state").filter(|state| !state.ends_with("optimized")).map(Unusable::Ana),
+        _ => ana_state.filter(|state| !state.ends_with("optimized")).map(|state| Unusable::Ana(state.into())),
     }
 }
 
@@ -161,6 +164,19 @@ fn link_multipath(disks: &mut BTreeMap<DiskId, Disk>, has_dm: bool) {
     }
 }
 
+/// Marks the paths that take I/O only for want of an optimized one.
+fn mark_detours(disks: &mut BTreeMap<DiskId, Disk>) {
+    let serves_as = |disk: &Disk, state| disk.unusable.is_none() && disk.device.ana_state == Some(state);
+    let optimized = disks.values().filter(|disk| serves_as(disk, AnaState::Optimized));
+    let well_served: BTreeSet<String> = optimized.map(|disk| disk.device.head().to_owned()).collect();
+    for disk in disks.values_mut() {
+        let lacks = serves_as(disk, AnaState::NonOptimized) && !well_served.contains(disk.device.head());
+        if lacks != disk.device.lacks_optimized_path {
+            Arc::make_mut(&mut disk.device).lacks_optimized_path = lacks;
+        }
+    }
+}
+
 /// Every disk, newly described.
 pub fn all() -> BTreeMap<DiskId, Disk> {
     scan(&BTreeMap::new(), clock::moment())
@@ -182,10 +198,11 @@ pub fn scan(known: &BTreeMap<DiskId, Disk>, now: Moment) -> BTreeMap<DiskId, Dis
         let inode = || folder.metadata().ok().map(|found| found.ino());
         let Some(sequence) = sysfs::parse::<u64>(folder.join("diskseq")).or_else(inode) else { continue };
         let id = DiskId(sequence as u32);
-        let unusable = why_unusable(&name);
+        let ana_state = nvme_text(&name, "ana_state");
+        let unusable = why_unusable(&name, ana_state.as_deref());
         // A controller that is down has no connection to tell its source address.
         let is_down = matches!(unusable, Some(Unusable::Controller(_)));
-        let (device, described) = match known.get(&id) {
+        let (mut device, described) = match known.get(&id) {
             Some(known)
                 if is_down || (now - known.described < DESCRIPTION_LASTS && !has_reconnected(known)) =>
             {
@@ -194,10 +211,15 @@ pub fn scan(known: &BTreeMap<DiskId, Disk>, now: Moment) -> BTreeMap<DiskId, Dis
             Some(known) => (Arc::new(renew(describe(&name, &mounts, &mut paths), &known.device)), now),
             None => (Arc::new(describe(&name, &mounts, &mut paths)), now),
         };
+        let ana_state = ana_state.and_then(|state| state.parse().ok());
+        if ana_state != device.ana_state {
+            Arc::make_mut(&mut device).ana_state = ana_state;
+        }
         let is_empty = sysfs::parse::<u64>(folder.join("size")) == Some(0);
         disks.insert(id, Disk { device, is_empty, unusable, described });
     }
     link_multipath(&mut disks, has_dm);
+    mark_detours(&mut disks);
     disks
 }
 

@@ -3,22 +3,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::smart;
+use super::smart::HealthReader;
 use crate::clock;
 use crate::timed_task::TimedWorker;
-use nvmelag_core::guard::drive_health::{DriveHealth, Health};
+use nvmelag_core::guard::drive_health::{DriveHealth, Health, HealthRead};
 use nvmelag_core::model::Activity;
 
 /// Makes the reads that [`DriveHealth`] asks for. None of its methods waits for a drive.
 pub struct Drives {
     health: DriveHealth,
-    reader: TimedWorker<Vec<String>, BTreeMap<String, Health>>,
+    reader: TimedWorker<Vec<HealthRead>, BTreeMap<String, Health>>,
 }
 
 impl Drives {
     pub fn start() -> Self {
-        let read = |controllers: &Vec<String>| {
-            controllers.iter().filter_map(|name| Some((name.clone(), smart::read(name)?))).collect()
+        let read = |reads: &Vec<HealthRead>| {
+            let mut reader = HealthReader::default();
+            reads.iter().filter_map(|read| Some((read.controller.clone(), reader.read(read)?))).collect()
         };
         Self { health: DriveHealth::default(), reader: TimedWorker::start("drive-health", read) }
     }
@@ -38,7 +39,7 @@ impl Drives {
         }
     }
 
-    /// Adds what is known of the drives' heat to an interval that has its disks and controllers.
+    /// Adds what is known of the drives' health to an interval that has its disks and controllers.
     pub fn describe(&mut self, activity: &mut Activity) {
         let readings = self.reader.answer().unwrap_or_default();
         let now = clock::moment();

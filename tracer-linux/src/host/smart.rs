@@ -1,18 +1,15 @@
-//! A local NVMe drive's temperature and thermal throttling.
+//! Asks a local NVMe drive for its health, in the fullest way that this process may.
 
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
-use super::sysfs;
-use nvmelag_core::guard::drive_health::{Health, Throttling};
+use super::log_service::LogService;
+use super::{controllers, sysfs};
+use nvmelag_core::guard::drive_health::{Health, HealthRead, LogPage, Page};
 
 const NVME_IOCTL_ADMIN_CMD: libc::Ioctl = 0xc048_4e41;
-
-// Where the SMART log counts throttling: a word for the light kind, and then one for the heavy.
-const THROTTLE_EVENTS_AT: usize = 216;
-const THROTTLE_SECONDS_AT: usize = 224;
 
 /// `struct nvme_passthru_cmd`.
 #[repr(C)]
@@ -30,23 +27,11 @@ struct Command {
     result: u32,
 }
 
-fn parse(log: &[u8; 512]) -> Health {
-    let word = |offset: usize| u64::from(u32::from_le_bytes(std::array::from_fn(|byte| log[offset + byte])));
-    let both_kinds = |offset: usize| word(offset) + word(offset + 4);
-    let kelvin = i16::from_le_bytes([log[1], log[2]]);
-    Health {
-        celsius: (kelvin > 0).then(|| kelvin - 273),
-        throttling: Some(Throttling {
-            events: both_kinds(THROTTLE_EVENTS_AT),
-            seconds: both_kinds(THROTTLE_SECONDS_AT),
-        }),
-    }
-}
+const _: () = assert!(size_of::<Command>() == 72);
 
-/// Reads the SMART log, and holds the controller open for no longer than that.
-pub fn read_log(controller: &str) -> io::Result<[u8; 512]> {
+/// Sends one admin command, and holds the controller open for no longer than that.
+pub fn read_page(controller: &str, page: LogPage) -> io::Result<Page> {
     const GET_LOG_PAGE: u8 = 0x02;
-    const SMART: u32 = 0x02;
     /// Leaves a pending health event for whoever waits for it.
     const RETAIN_EVENT: u32 = 1 << 15;
     let file = File::open(Path::new("/dev").join(controller))?;
@@ -56,7 +41,7 @@ pub fn read_log(controller: &str) -> io::Result<[u8; 512]> {
         nsid: u32::MAX,
         data: log.as_mut_ptr() as u64,
         data_length: 512,
-        dwords: [127 << 16 | RETAIN_EVENT | SMART, 0, 0, 0, 0, 0],
+        dwords: [127 << 16 | RETAIN_EVENT | page as u32, 0, 0, 0, 0, 0],
         ..Command::default()
     };
     // SAFETY: `command` has the layout that this ioctl expects, and points to 512 writable bytes.
@@ -68,40 +53,51 @@ pub fn read_log(controller: &str) -> io::Result<[u8; 512]> {
     }
 }
 
-/// The kernel sends the same admin command for each read of the sensor. `None` if there is no sensor.
-fn read_hwmon(controller: &str) -> Option<Health> {
-    let folder = Path::new("/sys/class/nvme").join(controller);
-    let sensor = sysfs::list(&folder).into_iter().find(|name| name.starts_with("hwmon"))?;
-    let millidegrees: Option<i32> = sysfs::parse(folder.join(sensor).join("temp1_input"));
-    Some(Health {
-        celsius: millidegrees.map(|milli| (milli + 500).div_euclid(1000) as i16),
-        throttling: None,
-    })
+/// Whether an error of [`read_page`] is for want of `CAP_SYS_ADMIN` or of `/dev`, so that no command was sent.
+pub fn is_refusal(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound)
 }
 
-/// Sends one admin command, or gives `None` if it cannot. The log needs `CAP_SYS_ADMIN` and `/dev`.
-/// Without those, hwmon still gives the temperature.
-pub fn read(controller: &str) -> Option<Health> {
-    match read_log(controller) {
-        Ok(log) => Some(parse(&log)),
-        Err(error) if matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::NotFound) => {
-            read_hwmon(controller)
-        }
-        Err(_) => Some(Health::default()),
+/// The kernel reads the SMART log for each file, so only one is read. `None` if there is no sensor.
+fn read_hwmon(read: &HealthRead) -> Option<Health> {
+    let folder = Path::new(controllers::CLASS).join(&read.controller);
+    let sensor = folder.join(sysfs::list(&folder).into_iter().find(|name| name.starts_with("hwmon"))?);
+    let mut health = Health::default();
+    if read.prefers_alarm {
+        health.heat_alarm = sysfs::parse::<u8>(sensor.join("temp1_alarm")).map(|alarm| alarm != 0);
+    } else {
+        let millidegrees = sysfs::parse::<i32>(sensor.join("temp1_input"));
+        health.celsius = millidegrees.map(|milli| (milli + 500).div_euclid(1000) as i16);
     }
+    Some(health)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// Makes some reads that are due together.
+#[derive(Default)]
+pub struct HealthReader {
+    service: Option<LogService>,
+}
 
-    #[test]
-    fn both_throttling_levels_count() {
-        let mut log = [0; 512];
-        log[1..3].copy_from_slice(&351_u16.to_le_bytes());
-        (log[216], log[220], log[224], log[229]) = (2, 1, 30, 1);
-        let throttling = Some(Throttling { events: 3, seconds: 286 });
-        assert_eq!(parse(&log), Health { celsius: Some(78), throttling });
-        assert_eq!(size_of::<Command>(), 72);
+impl HealthReader {
+    /// An error if the drive could not be asked, and `None` if it did not give the page.
+    fn page(&mut self, controller: &str, page: LogPage) -> io::Result<Option<Page>> {
+        match read_page(controller, page) {
+            Err(error) if is_refusal(&error) => {
+                self.service = self.service.take().or_else(LogService::connect);
+                self.service.as_mut().ok_or(error)?.read_page(controller, page)
+            }
+            answer => Ok(answer.ok()),
+        }
+    }
+
+    /// `None` if no command could be sent.
+    pub fn read(&mut self, read: &HealthRead) -> Option<Health> {
+        match self.page(&read.controller, LogPage::Smart) {
+            Ok(Some(smart)) => Some(Health::from_pages(&smart, read.with_ocp, |page| {
+                self.page(&read.controller, page).ok()?
+            })),
+            Ok(None) => Some(Health::default()),
+            Err(_) => read_hwmon(read),
+        }
     }
 }

@@ -9,6 +9,8 @@ use crate::testing::{interval, path};
 struct Run {
     /// The seconds at which it was read.
     reads: Vec<u64>,
+    /// Those of them at which it was asked for its OCP logs.
+    ocp_reads: Vec<u64>,
     /// Its controller in each second's interval.
     seen: Vec<Controller>,
 }
@@ -19,6 +21,10 @@ struct State {
     is_in_incident: bool,
     is_hung: bool,
     throttled_seconds: u64,
+    /// `None` for a drive without OCP logs.
+    xor_recoveries: Option<u64>,
+    /// Set if only hwmon can be read.
+    hwmon_alarm: Option<bool>,
 }
 
 fn incident(is_in_incident: bool) -> State {
@@ -41,9 +47,17 @@ impl Run {
             health.report(now, &std::mem::take(&mut readings), &mut activity.context);
             run.seen.extend(activity.context.controllers.into_values());
             let in_incident = state.is_in_incident.then(|| "nvme1".to_owned()).into_iter().collect();
-            for name in health.begin_reads(now, &in_incident) {
+            for read in health.begin_reads(now, &in_incident) {
                 let throttling = Some(Throttling { events: 0, seconds: state.throttled_seconds });
-                readings.insert(name, Health { celsius: Some(70), throttling });
+                let ocp = state.xor_recoveries.map(|total| (Counter::XorRecoveries, total));
+                let ocp = read.with_ocp.then(|| ocp.into_iter().collect());
+                run.ocp_reads.extend(read.with_ocp.then_some(second));
+                let health = match state.hwmon_alarm {
+                    None => Health { celsius: Some(70), heat_alarm: Some(false), throttling, ocp },
+                    heat_alarm if read.prefers_alarm => Health { heat_alarm, ..Health::default() },
+                    Some(_) => Health { celsius: Some(70), ..Health::default() },
+                };
+                readings.insert(read.controller, health);
                 run.reads.push(second);
             }
         }
@@ -105,4 +119,29 @@ fn heat_is_found_without_an_earlier_reading() {
 fn an_old_temperature_is_absent() {
     let run = Run::of(true, 200, |_, _| State::default());
     assert_eq!([1, 90, 91].map(|second| run.seen[second].temperature_celsius), [Some(70), Some(70), None]);
+}
+
+#[test]
+fn hwmon_is_asked_for_the_alarm_in_an_incident_and_again_only_if_that_is_on() {
+    let with = |is_on| {
+        let run =
+            Run::of(true, 300, |second, _| State { hwmon_alarm: Some(is_on), ..incident(second >= 100) });
+        let heat =
+            [1, 120, 299].map(|second| (run.seen[second].temperature_celsius, run.seen[second].heat_alarm));
+        (run.reads, heat)
+    };
+    assert_eq!(with(false), (vec![0, 100], [(Some(70), None), (None, Some(false)), (None, None)]));
+    assert_eq!(with(true), (vec![0, 100, 110], [(Some(70), None), (Some(70), Some(true)), (None, None)]));
+}
+
+#[test]
+fn ocp_logs_count_only_within_an_incident_and_a_drive_without_them_is_asked_once() {
+    let with = |has_logs: bool| {
+        let run = Run::of(true, 1200, |second, _| State {
+            xor_recoveries: has_logs.then_some(second),
+            ..incident((100..200).contains(&(second % 1000)))
+        });
+        (run.total(Counter::XorRecoveries), run.ocp_reads)
+    };
+    assert_eq!([with(true), with(false)], [(20, vec![100, 110, 1100, 1110]), (0, vec![100])]);
 }

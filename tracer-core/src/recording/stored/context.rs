@@ -36,6 +36,7 @@ sparse! {
         counters: Counts<Counter>,
         more_counters: Counts<Counter>,
         temperature_celsius: Option<i16>,
+        heat_alarm: Option<bool>,
     }
 }
 
@@ -43,13 +44,14 @@ impl Shape for Controller {
     type Model = model::Controller;
 
     fn store(controller: model::Controller) -> Self {
-        let model::Controller { transport, state, counters, temperature_celsius } = controller;
+        let model::Controller { transport, state, counters, temperature_celsius, heat_alarm } = controller;
         Self {
             transport: Some(Name::Known(transport)),
             state,
             counters: Table(counters),
             more_counters: Table::default(),
             temperature_celsius,
+            heat_alarm,
         }
     }
 
@@ -59,6 +61,7 @@ impl Shape for Controller {
             state: self.state,
             counters: self.counters.join(self.more_counters),
             temperature_celsius: self.temperature_celsius,
+            heat_alarm: self.heat_alarm,
         }
     }
 }
@@ -72,6 +75,7 @@ sparse! {
         more_interfaces: BTreeMap<String, Counts<Counter>>,
         rdma_ports: BTreeMap<String, RdmaPort>,
         controllers: BTreeMap<String, Controller>,
+        fc_hosts: BTreeMap<String, Counts<Counter>>,
         connection_events: Tally<String>,
     }
 }
@@ -80,7 +84,8 @@ impl Shape for Context {
     type Model = model::Context;
 
     fn store(context: model::Context) -> Self {
-        let model::Context { host, interfaces, rdma_ports, controllers, connection_events } = context;
+        let model::Context { host, interfaces, rdma_ports, controllers, fc_hosts, connection_events } =
+            context;
         Self {
             host: Table(host),
             more_host: Table::default(),
@@ -88,6 +93,7 @@ impl Shape for Context {
             more_interfaces: BTreeMap::new(),
             rdma_ports: Shape::store(rdma_ports),
             controllers: Shape::store(controllers),
+            fc_hosts: fc_hosts.into_iter().map(|(name, counters)| (name, Table(counters))).collect(),
             connection_events,
         }
     }
@@ -102,6 +108,7 @@ impl Shape for Context {
             interfaces,
             rdma_ports: self.rdma_ports.load(unknown_fields),
             controllers: self.controllers.load(unknown_fields),
+            fc_hosts: self.fc_hosts.into_iter().map(|(name, counters)| (name, counters.0)).collect(),
             connection_events: self.connection_events,
         }
     }

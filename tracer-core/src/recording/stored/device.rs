@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::names::Name;
 use super::{Shape, UnknownFields};
-use crate::model::{self, HardwareId, Nanos, Priority, Transport, Volume};
+use crate::model::{self, AnaState, HardwareId, Nanos, PcieLink, PowerSaving, Priority, Transport, Volume};
 
 sparse! {
     pub struct Device for Arc<model::Device> {
@@ -32,6 +32,11 @@ sparse! {
         member_of: Option<String>,
         members: Vec<String>,
         io_timeout_ns: Option<Nanos>,
+        ana_state: Option<Name<AnaState>>,
+        lacks_optimized_path: bool,
+        pcie_link: Option<PcieLink>,
+        power_saving: Option<PowerSaving>,
+        fc_host: Option<String>,
         hardware_id: Option<HardwareId>,
     }
 }
