@@ -10,7 +10,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::model::{
-    Counter, Device, Nanos, NicSettings, Priority, PriorityMask, Sources, Tally, Transport, Unusable,
+    Counter, Device, Nanos, NicSettings, PcieLink, Priority, PriorityMask, Sources, Tally, Transport,
+    Unusable,
 };
 use crate::recording::stored;
 use crate::settings::Expect;
@@ -28,6 +29,12 @@ pub struct Host {
     /// The interrupts of local NVMe controllers.
     pub drives: BTreeMap<String, Interrupts>,
     pub paths: Vec<NvmePath>,
+    /// Local controllers, `ports`, and the ports of other paths.
+    pub pcie: BTreeMap<String, PcieDevice>,
+    /// The totals of each Fibre Channel port that has a link.
+    #[serde(deserialize_with = "known_counters")]
+    pub fc_hosts: BTreeMap<String, Tally<Counter>>,
+    pub uptime_ns: Nanos,
     pub tracing: Tracing,
 }
 
@@ -39,6 +46,16 @@ impl Host {
         rdma.flat_map(|path| path.device.interfaces())
             .any(|used| used == name || uppers.iter().any(|upper| upper == used))
     }
+}
+
+/// A drive or a NIC on PCIe.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PcieDevice {
+    pub link: Option<PcieLink>,
+    /// Since boot.
+    #[serde(deserialize_with = "stored::known_keys")]
+    pub errors: Tally<Counter>,
 }
 
 /// A physical port.
@@ -187,4 +204,13 @@ fn known_sources<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<So
     #[derive(Deserialize)]
     struct Known(#[serde(deserialize_with = "stored::known_keys")] Sources);
     Ok(Option::<Known>::deserialize(deserializer)?.map(|known| known.0))
+}
+
+fn known_counters<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<BTreeMap<String, Tally<Counter>>, D::Error> {
+    #[derive(Deserialize)]
+    struct Known(#[serde(deserialize_with = "stored::known_keys")] Tally<Counter>);
+    let all = BTreeMap::<String, Known>::deserialize(deserializer)?;
+    Ok(all.into_iter().map(|(name, known)| (name, known.0)).collect())
 }

@@ -5,11 +5,12 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::ports;
+use super::{links, ports};
+use crate::clock;
 use crate::host::{self, disks, sysfs};
 use crate::probe::preflight;
 use nvmelag_core::audit::description::{Host, Interrupt, Interrupts, NvmePath, Tracing};
-use nvmelag_core::model::{Sources, Transport};
+use nvmelag_core::model::{AnaState, Nanos, Sources, Transport};
 use nvmelag_core::settings::{Expect, Globs};
 
 /// Which part of the host to describe, and under which name.
@@ -58,7 +59,7 @@ fn paths() -> Vec<NvmePath> {
             io_policy: subsystem
                 .as_ref()
                 .and_then(|name| sysfs::text(subsystems.join(name).join("iopolicy"))),
-            is_optimized: sysfs::text(folder.join("ana_state")).is_none_or(|state| state == "optimized"),
+            is_optimized: disk.device.ana_state.is_none_or(|state| state == AnaState::Optimized),
             ctrl_loss_tmo: sysfs::text(folder.join("device/ctrl_loss_tmo"))
                 .and_then(|text| if text == "off" { Some(-1) } else { text.parse().ok() }),
             subsystem,
@@ -86,11 +87,17 @@ pub fn gather(scope: &Scope, sources: Option<Sources>) -> Result<Host> {
             interrupts(&folder.join("device/device"), Some(&folder.join("mq"))),
         ))
     });
+    let ports = ports::describe(scope, &paths)?;
+    let of_paths = paths.iter().flat_map(|path| &path.device.ports);
+    let of_paths = of_paths.filter(|name| scope.only.is_empty() && !scope.exclude.matches(name));
     Ok(Host {
+        pcie: links::pcie(&paths, ports.keys().chain(of_paths).cloned().collect()),
+        fc_hosts: links::fc_hosts(),
+        uptime_ns: Nanos(clock::moment().0),
         name: scope.host.to_owned(),
         kernel: host::kernel(),
         cpu_governors: (!governors.is_empty()).then(|| governors.into_iter().collect()),
-        ports: ports::describe(scope, &paths)?,
+        ports,
         drives: drives.collect(),
         tracing: Tracing {
             has_btf: Path::new("/sys/kernel/btf/vmlinux").exists(),

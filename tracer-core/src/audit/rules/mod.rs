@@ -3,6 +3,7 @@
 mod congestion;
 #[cfg(test)]
 mod fix_tests;
+mod hardware;
 mod host;
 mod lossless;
 mod marking;
@@ -225,6 +226,7 @@ pub fn judge_for(host: Host, intent: &Intent) -> Audit {
         checks.push(ruling.about(CheckId::ExpectedInterface, &format!("expect:{index}")));
     }
     checks.extend(host::judge(&host));
+    checks.extend(hardware::judge(&host));
     checks.extend(multipath::judge(&host.paths, expects));
     checks.extend(tracing::judge(&host.tracing));
     Audit { version: 1, host, checks }

@@ -6,6 +6,7 @@ use super::{Ruling, failure, ok, unknown, warning};
 use crate::audit::description::NvmePath;
 use crate::audit::fix::Caution;
 use crate::audit::{Check, CheckId};
+use crate::model::Degradation;
 use crate::settings::{Expect, expected_paths};
 use crate::text::{counted, join, shell_word};
 
@@ -96,6 +97,19 @@ fn dead_paths(paths: &[&NvmePath], expected: Option<u32>, all: &[NvmePath]) -> R
     }
 }
 
+/// Nothing for a namespace without ANA, or one that has no usable path at all.
+fn optimized_path(paths: &[&NvmePath]) -> Option<Ruling> {
+    let usable = || paths.iter().filter(|path| path.unusable.is_none() && path.device.ana_state.is_some());
+    usable().next()?;
+    Some(match usable().filter(|path| path.is_optimized).count() {
+        0 => warning(
+            "Every usable path is ANA non-optimized, so each request takes a detour inside the target.",
+        )
+        .by_hand(Degradation::NoOptimizedPath.remedy()),
+        count => ok(format!("Optimized paths: {count} of {}.", paths.len())),
+    })
+}
+
 /// With a lone path, failing I/O after a time is a choice. With several, one would go unnoticed.
 fn ctrl_loss_tmo(path: &NvmePath, controller: &str, is_redundant: bool) -> Ruling {
     let Some(seconds) = path.ctrl_loss_tmo else { return unknown("Its ctrl_loss_tmo cannot be read.") };
@@ -136,6 +150,7 @@ pub fn judge(all: &[NvmePath], expects: &[Expect]) -> Vec<Check> {
             redundant.extend(paths.iter().filter_map(|path| path.device.controller.as_ref()));
         }
         checks.push(dead_paths(&paths, expected, all).about(CheckId::DeadPaths, namespace));
+        checks.extend(optimized_path(&paths).map(|ruling| ruling.about(CheckId::OptimizedPath, namespace)));
     }
     let fabric = all.iter().filter(|path| path.device.transport.is_fabric());
     let controllers: BTreeMap<&String, &NvmePath> =

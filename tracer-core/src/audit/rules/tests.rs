@@ -5,6 +5,7 @@ use strum::IntoEnumIterator;
 
 use super::*;
 use crate::settings::Expect;
+use crate::testing::pcie_link;
 
 pub const EXPECT: &str = r#"
 [[expect]]
@@ -22,7 +23,8 @@ fn healthy() -> Value {
         {"number": 42, "cpus": [0], "count": 50},
     ]});
     let path = |name, controller| {
-        let device = json!({"name": name, "namespace": "nvme1n1", "controller": controller, "transport": "rdma", "scheduler": "none", "hardware_queues": 4, "ports": []});
+        let device = json!({"name": name, "namespace": "nvme1n1", "controller": controller, "transport": "rdma", "scheduler": "none", "hardware_queues": 4, "ports": [], "ana_state": "optimized",
+            "power_saving": {"has_apst": true, "apst_max_latency_ns": 100_000_000, "runtime_suspend": false}});
         json!({"device": device, "unusable": null, "tags": 127, "subsystem": "nvme-subsys1", "io_policy": "round-robin", "is_optimized": true, "ctrl_loss_tmo": -1})
     };
     let busy = [0, 0, 0, 5_000_000_000_u64, 0, 0, 0, 0];
@@ -39,7 +41,9 @@ fn healthy() -> Value {
         "interrupts": interrupts, "details": {},
     });
     json!({
-        "cpus": [0, 1, 2, 3], "cpu_governors": ["performance"], "ports": {"eth0": port}, "drives": {"nvme0": interrupts},
+        "cpus": [0, 1, 2, 3], "cpu_governors": ["performance"], "ports": {"eth0": port}, "drives": {"nvme1": interrupts},
+        "pcie": {"eth0": {"link": pcie_link((8000, 16), (16_000, 16), (8000, 16)), "errors": {"pcie_correctable_errors": 500, "pcie_uncorrectable_errors": 0}}},
+        "fc_hosts": {"host3": {"crc_errors": 2, "symbol_errors": 90_000}}, "uptime_ns": 86_400_000_000_000_u64,
         "paths": [path("nvme1c1n1", "nvme1"), path("nvme1c2n1", "nvme2")],
         "tracing": {"has_btf": true, "missing_capabilities": [], "lockdown": "none", "sources": {"block": null}},
     })
@@ -111,7 +115,19 @@ fn faults() -> Vec<Fault> {
         (Id::ExpectedInterface, Warning, vec![("uppers", json!([]))], ""),
         (Id::IrqNuma, Warning, vec![("interrupts/lines/0/cpus", json!([3]))], "for p in 40:0 41:1 42:0; do"),
         (Id::IrqSpread, Warning, vec![("interrupts/lines/1/cpus", json!([0]))], "for p in 40:0 41:1 42:0; do"),
-        (Id::IrqQueueCpus, Warning, vec![("/drives/nvme0/lines/0/cpus", json!([1]))], ""),
+        (Id::IrqQueueCpus, Warning, vec![("/drives/nvme1/lines/0/cpus", json!([1]))], ""),
+        (Id::PcieLink, Warning, vec![("/pcie/eth0/link/current/width", json!(8))], ""),
+        (Id::PcieLink, Warning, vec![("/pcie/eth0/link/port_speed_mbps", json!(200_000))], ""),
+        (Id::PcieLink, Warning, vec![("/pcie/eth0/link/current/speed_mts", json!(2500)), ("/pcie/eth0/link/under_load", json!(true))], ""),
+        (Id::PcieLink, Verdict::Unknown, vec![("/pcie/eth0/link/current/speed_mts", json!(2500))], ""),
+        (Id::PcieErrors, Warning, vec![("/pcie/eth0/errors/pcie_correctable_errors", json!(5000))], ""),
+        (Id::PcieErrors, Warning, vec![("/pcie/eth0/errors/pcie_uncorrectable_errors", json!(1))], ""),
+        (Id::PowerSaving, Warning, vec![("/paths/0/device/power_saving/apst_max_latency_ns", Value::Null)], "echo 0 > /sys/class/nvme/nvme1/power/pm_qos_latency_tolerance_us"),
+        (Id::PowerSaving, Warning, vec![("/paths/0/device/power_saving/runtime_suspend", json!(true))], "echo on > /sys/class/nvme/nvme1/device/power/control"),
+        (Id::FcErrors, Warning, vec![("/fc_hosts/host3/crc_errors", json!(700))], ""),
+        (Id::OptimizedPath, Warning, vec![("/paths/0/is_optimized", json!(false)), ("/paths/1/is_optimized", json!(false))], ""),
+        (Id::OptimizedPath, Warning, vec![("/paths/0/is_optimized", json!(false)), ("/paths/1/unusable", json!({"controller": "connecting"}))], ""),
+        (Id::OptimizedPath, Verdict::Ok, vec![("/paths/0/is_optimized", json!(false))], ""),
         (Id::QueueCount, Warning, vec![("/paths/0/device/hardware_queues", json!(1))], ""),
         (Id::QueueDepth, Warning, vec![("/paths/0/tags", json!(15))], ""),
         (Id::Scheduler, Warning, vec![("/paths/0/device/scheduler", json!("bfq"))], "echo none > /sys/block/nvme1c1n1/queue/scheduler"),
