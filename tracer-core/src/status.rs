@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::report::{IncidentReport, PortReport, PriorityReport};
+use crate::analysis::report::{DegradationReport, IncidentReport, PortReport, PriorityReport};
 use crate::model::{
     Event, EventKind, Nanos, ObjectiveStatus, PauseState, Priority, Sampled, Source, Sources, TraceDetail,
 };
@@ -89,6 +89,8 @@ pub struct Status {
     pub incidents: Vec<IncidentReport>,
     #[serde(default)]
     pub objectives: Vec<ObjectiveStatus>,
+    #[serde(default)]
+    pub degraded: Vec<DegradationReport>,
     pub quarantines: Vec<Holding>,
     pub recordings: Vec<SavedRecording>,
 }

@@ -9,7 +9,8 @@ use proptest::test_runner::RngSeed;
 
 use crate::model::{
     Activity, Cgroup, Detail, Device, DeviceActivity, DiskId, Event, Interval, Latency, Nanos, Now, Nsid, Op,
-    PauseStart, Place, Queue, QueueActivity, Stage, Target, TenantActivity, Transport, Usage,
+    PauseStart, PcieLink, PcieRate, Place, Queue, QueueActivity, Stage, Target, TenantActivity, Transport,
+    Usage,
 };
 
 /// The same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.
@@ -47,6 +48,19 @@ pub fn path(name: &str, transport: Transport) -> Device {
         ports: transport.is_fabric().then(|| "eth0".into()).into_iter().collect(),
         queue_capacity: Some(128),
         ..Device::named(name)
+    }
+}
+
+/// A link that was read while it was idle. Each rate is megatransfers a second and lanes.
+pub fn pcie_link(current: (u32, u8), device: (u32, u8), slot: (u32, u8)) -> PcieLink {
+    let rate = |(speed_mts, width)| PcieRate { speed_mts, width };
+    PcieLink {
+        address: "0000:03:00.0".into(),
+        current: rate(current),
+        device_max: rate(device),
+        slot_max: Some(rate(slot)),
+        under_load: false,
+        port_speed_mbps: None,
     }
 }
 

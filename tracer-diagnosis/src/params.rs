@@ -548,6 +548,15 @@ pub mod attribute {
     /// The kernel rounds its timer up to a whole second, and a bucket is up to 3% off.
     pub const TIMER_SLACK: Nanos = Nanos::millis(1100);
     pub const BUCKET_ERROR: f64 = 0.04;
+    /// A wire counts as dead if TCP left data unacknowledged for this share of the wait for a timeout. The
+    /// first part of each wait is not counted, and a hung disk behind a working wire adds nothing.
+    pub const DEAD_WIRE_SHARE: f64 = 0.25;
+    /// The same where acknowledgements are unknown. TCP backs off, so a dead wire makes only a few.
+    pub const DEAD_WIRE_RETRANSMITS: u64 = 3;
+    /// A drive that writes this many times what it is sent spends most of its writes on garbage collection.
+    pub const NOTABLE_AMPLIFICATION: f64 = 3.0;
+    /// With less, the drive's routine writes and the 512 kB steps of its count would decide that ratio.
+    pub const LEAST_BYTES_WRITTEN: u64 = 100_000_000;
     /// Nobody sets a shorter timeout than this.
     pub const LEAST_TIMEOUT: Nanos = Nanos::millis(1950);
     /// A guessed timeout leaves the drive itself as the runner-up.

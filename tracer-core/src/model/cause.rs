@@ -27,6 +27,7 @@ pub enum Cause {
     LostInterrupt,
     Saturated,
     PowerState,
+    ControllerReset,
     Unknown,
 }
 

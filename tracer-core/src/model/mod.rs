@@ -2,6 +2,7 @@
 
 mod cause;
 mod context;
+mod degradation;
 mod detail;
 mod device;
 mod event;
@@ -16,6 +17,7 @@ mod nic;
 mod nvme_status;
 mod objective;
 mod pause;
+mod pcie;
 mod selection;
 mod setup;
 mod source;
@@ -26,8 +28,9 @@ mod volume;
 
 pub use cause::{Cause, Confidence};
 pub use context::{Context, Controller, Counter, RdmaPort};
+pub use degradation::Degradation;
 pub use detail::{Sampled, TraceDetail};
-pub use device::{Device, DiskId, HardwareId, Transport, Unusable};
+pub use device::{AnaState, Device, DiskId, HardwareId, PowerSaving, Transport, Unusable};
 pub use event::{
     AWAIT_RECOVERY, Detail, DeviceEnd, Ending, Event, EventKind, PauseEnd, PauseEvidence, PauseStart, Place,
     Reason, Severity,
@@ -46,6 +49,7 @@ pub use nic::{Buffers, DcbxOwner, Driver, Dscp, Ets, NicSettings};
 pub use nvme_status::NvmeStatus;
 pub use objective::{Objective, ObjectiveMiss, ObjectiveState, ObjectiveStatus, PercentileRank};
 pub use pause::{Direction, Lane, Pause, PauseState, Priority, PriorityMask, Role};
+pub use pcie::{PcieFault, PcieLink, PcieRate};
 pub use selection::{Selection, Selector};
 pub use setup::{Setup, StoredBaselines};
 pub use source::{Source, Sources};

@@ -30,7 +30,8 @@ pub fn apply_far_end(finding: &mut HostFinding) {
     let Some(endpoint) = finding.endpoint() else { return };
     let (split, own) = (&endpoint.split, finding.cause());
     let side = if split.side == Side::Target { Cause::Target } else { Cause::Fabric };
-    let is_hung = own == Cause::PathFailover && split.side == Side::Target && split.service.value >= HUNG;
+    let is_hung =
+        location(own) == Location::Connection && split.side == Side::Target && split.service.value >= HUNG;
     if own == Cause::PfcStorm || !is_hung && !location(own).is_beyond_the_driver() {
         return;
     }

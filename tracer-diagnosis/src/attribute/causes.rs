@@ -4,7 +4,7 @@ use nvmelag_core::model::Cause;
 
 use super::case::Case;
 use super::hypothesis::Hypothesis;
-use super::{fabric, faults, host, neighbours, saturation, target, wait};
+use super::{fabric, faults, host, neighbours, reset, saturation, target, wait};
 
 /// Where a cause is, which decides what findings are grouped and what is blamed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,6 +48,7 @@ pub fn properties(cause: Cause) -> CauseProperties {
     let (location, precedence, rule): (_, _, Option<fn(&Case) -> _>) = match cause {
         Cause::PfcStorm => (Location::Wire, 7, Some(fabric::storm)),
         Cause::PathFailover => (Location::Connection, 6, Some(faults::lost_path)),
+        Cause::ControllerReset => (Location::Connection, 6, Some(reset::after_timeout)),
         Cause::Interference => (Location::Workload, 5, Some(neighbours::interference)),
         Cause::LostInterrupt => (Location::Drive, 4, Some(host::lost_interrupt)),
         Cause::Target => (Location::Target, 3, Some(target::on_this_host)),

@@ -9,7 +9,7 @@ use strum::IntoEnumIterator;
 use super::case::Case;
 use super::causes::properties;
 use super::hypothesis::Attribution;
-use super::{acknowledgements, contrary, fabric, neighbours, remainder, saturation, symptom};
+use super::{acknowledgements, contrary, fabric, hardware, neighbours, remainder, saturation, symptom};
 use crate::detect::{Episode, Tracker, errors};
 use crate::finding::{BackingLayer, Evidence, HealthyPeers, HostFinding, SideVerdict};
 use crate::params::attribute::{NOTABLE_STAGE, SECONDS_PER_ERROR, TAIL_SHARE};
@@ -114,6 +114,7 @@ pub fn assess<'a>(
     evidence.extend(episode.missed_objective.clone().map(Evidence::MissedObjective));
     evidence.extend(stage_evidence(&case));
     evidence.extend(of_hypotheses);
+    evidence.extend(hardware::evidence(window));
     let backing = case.backing.iter().filter(|_| window.is_target && !against.is_cut_off());
     evidence.extend(backing.map(|(_, each)| each.clone()));
     if episode.is_one_standstill() && case.may_be_the_wire() && (is_open || left[Stage::Device] > 0.0) {

@@ -14,6 +14,8 @@ use crate::params::finding::LEAST_SHARE;
 pub enum Basis {
     /// A storm stops the link, and so takes paths down and makes timers fire.
     StoppedLink,
+    /// A command that times out makes the driver take the path down.
+    Timeout,
     /// A path that goes down makes requests fail.
     LostPath,
     /// The kernel recorded that requests failed or timed out.

@@ -46,6 +46,7 @@ impl FaultDetector {
             is_stopped: is_stall(longest)
                 || window.has_lost_its_path()
                 || window.counter(Counter::LostInterrupts) > 0 && longest >= HELD
+                || window.counter(Counter::TimeoutResets) > 0 && (longest >= HELD || retries > 0)
                 || window.is_in_storm() && longest >= HELD,
             has_errors: errors(window) > 0 || retries > 0 && self.retries >= RETRIES_TO_ALARM,
             misses_objective: window.objectives.miss.is_some(),

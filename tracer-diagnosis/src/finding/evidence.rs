@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use nvmelag_core::audit::congestion::Marking;
 use nvmelag_core::model::{
-    Backing, Cause, Device, Lane, Nanos, Neighbour, NvmeStatus, ObjectiveMiss, Op, Pause, Queue, Severity, Stage, Tally,
+    Backing, Cause, Counter, Degradation, Device, Lane, Nanos, Neighbour, NvmeStatus, ObjectiveMiss, Op, Pause, PowerSaving, Queue,
+    Severity, Stage, Tally,
 };
 
 use super::culprit::Culprit;
@@ -342,6 +343,14 @@ pub enum Evidence {
     PolledCompletions(u64),
     /// Requests succeeded just when the kernel's timeout for them ran out.
     EndedAtTimeout(Nanos),
+    /// The driver took a request from the controller after this timeout. The kernel's log was not read.
+    GivenUpAtTimeout(Nanos),
+    /// What the kernel or the drive counted meanwhile, and does not count while all is well.
+    Counted(Counter, u64),
+    Degraded(Degradation),
+    /// The bytes that the drive wrote to its media, for each that it was sent.
+    WriteAmplification(f64),
+    PowerSaving(PowerSaving),
     /// The trouble began with an admin command to its controller, or just after one.
     AdminCommand {
         /// It was nvmelag's read of the drive's health.

@@ -93,7 +93,7 @@ impl AffectedPath<'_> {
             _ if own == Cause::Saturated && saturation(theirs).is_some() => has_subsystem || has_disk,
             (Location::Host | Location::Drive | Location::Device, ..) | (_, Cause::IoErrors, _) => false,
             (Location::Workload, ..) if own != Cause::Interference => false,
-            (_, _, Some(split)) if split.share > 0.0 && own != Cause::PathFailover => {
+            (_, _, Some(split)) if split.share > 0.0 && location(own) != Location::Connection => {
                 has_subsystem || has_disk
             }
             // A wire that fails also holds up the data of the target's writes.
@@ -120,7 +120,7 @@ impl AffectedPath<'_> {
         };
         let slack = topology.slack(finding.host, storm.host);
         let widened = storm.span.widened(slack);
-        let is_down = own == Cause::PathFailover;
+        let is_down = location(own) == Location::Connection;
         let begins_in_it = (widened.start..=widened.end).contains(&finding.start);
         let ends_with_it = is_down || finding.end <= AFTERMATH.after(widened.end);
         // A switch may give unmarked packets another priority than the one that they left with.

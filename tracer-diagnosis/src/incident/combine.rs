@@ -56,7 +56,11 @@ fn sort_by_authority(parts: &mut [Incident]) {
     let authority = |part: &Incident| {
         let cause = cause_for_initiators(part);
         (
-            (part.storm_source().is_some(), cause == Cause::PfcStorm, cause == Cause::PathFailover),
+            (
+                part.storm_source().is_some(),
+                cause == Cause::PfcStorm,
+                matches!(cause, Cause::PathFailover | Cause::ControllerReset),
+            ),
             if cause == Cause::Interference { interference_rank(part, initiator.as_ref()) } else { 0 },
             // A target knows where its errors came from, and whether it was only busy.
             (cause == Cause::IoErrors || is_saturated) && !part.has_paths(),

@@ -160,6 +160,9 @@ impl AffectedDevices<'_> {
     pub fn culprit(&self, cause: Cause) -> Option<Culprit> {
         match location(cause) {
             Location::Wire if matches!(cause, Cause::PfcStorm | Cause::PfcCongestion) => self.paused_port(),
+            Location::Connection if cause == Cause::ControllerReset && !self.findings[0].is_path() => {
+                Some(self.disk())
+            }
             Location::Wire | Location::Connection => self.part_of_wire(),
             Location::Target => self.backing().or_else(|| self.target()),
             Location::Workload => {

@@ -2,7 +2,7 @@
 
 use nvmelag_core::model::{Cause, Confidence, Device, Nanos, Severity};
 
-use crate::attribute::location;
+use crate::attribute::{Location, location};
 use crate::finding::{BackingLayer, HostFinding, Symptom, share_a_port};
 use crate::params::incident::{FAILOVER_SPREAD, SLACK};
 use crate::topology::target_address;
@@ -38,7 +38,8 @@ fn follows_failover(down: &HostFinding, other: &HostFinding) -> bool {
     let (a, b) = (&*down.device, &*other.device);
     let is_connected = share_a_target(a, b) || share_a_port(a, b);
     let shares = match other.cause() {
-        Cause::PathFailover => is_connected,
+        Cause::PathFailover | Cause::ControllerReset => is_connected,
+        Cause::LocalDevice => down.cause() == Cause::ControllerReset && share_a_controller(a, b),
         // Before its own timeout, a path on a dead link only stalls.
         Cause::FabricLoss | Cause::FabricOrTarget if matches!(other.symptom, Symptom::Stall { .. }) => {
             is_connected
@@ -153,10 +154,10 @@ pub fn are_one(a: &HostFinding, b: &HostFinding) -> bool {
     if is_served_from(a, b) || is_served_from(b, a) {
         return true;
     }
-    if a.cause() == Cause::PathFailover {
+    if location(a.cause()) == Location::Connection {
         return follows_failover(a, b);
     }
-    if b.cause() == Cause::PathFailover {
+    if location(b.cause()) == Location::Connection {
         return follows_failover(b, a);
     }
     come_together(a, b) && (share_a_cause(a, b) || share_a_cause(b, a))

@@ -35,7 +35,7 @@ pub use crate::attribute::Location;
 pub fn sort_by_importance<T>(all: &mut [T], incident: impl Fn(&T) -> &Incident) {
     let class = |incident: &Incident| match (incident.cause(), incident.affected.first()) {
         (Cause::PfcStorm, worst) if worst.is_some() || incident.parts.len() > 1 => 5,
-        (Cause::PathFailover, _) => 4,
+        (Cause::PathFailover | Cause::ControllerReset, _) => 4,
         (_, Some(worst)) if worst.symptom.limited().is_some() => 1,
         (_, Some(worst)) if worst.symptom.is_ceiling() => 0,
         (_, Some(_)) => 3,

@@ -117,7 +117,8 @@ fn of_group(topology: &Topology, members: Vec<HostFinding>) -> Option<Incident> 
     let cause = causes[0].cause;
     // Devices that only had the consequences do not say where the fault is, and are named last.
     let is_direct = |each: &HostFinding| {
-        let is_cause = each.cause() == cause || cause != Cause::PathFailover && cause != Cause::Target;
+        let is_cause =
+            each.cause() == cause || location(cause) != Location::Connection && cause != Cause::Target;
         is_cause && !each.device.is_dm_multipath()
     };
     let has_direct = affected.iter().any(|each| each.cause() == cause);

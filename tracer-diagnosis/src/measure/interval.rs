@@ -9,6 +9,7 @@ use nvmelag_core::model::{
 
 use super::backing::Disks;
 use super::exports::Exports;
+use super::links::add_links;
 use super::series;
 use super::series::{is_full, work};
 use super::subject::blank;
@@ -133,6 +134,7 @@ fn of_disk(
         window.behind = shared.backings.get(&key).map(|backing| disks.behind(backing));
     }
     add_network(&mut window, &interval.activity);
+    add_links(&mut window, &interval.activity.context);
     if device.is_dm_multipath() {
         match shared.members.get(&*device.name) {
             Some(&oldest) => leave_to_members(&mut window, oldest),

@@ -4,6 +4,7 @@ mod backing;
 mod clock;
 mod exports;
 mod interval;
+mod links;
 mod series;
 mod subject;
 mod users;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use nvmelag_core::model::{
-    Counter, Device, Histogram, IoCount, Lane, Latency, Merge, Nanos, NvmeStatus, ObjectiveMiss, Op, Pause,
+    Counter, Degradation, Device, Histogram, IoCount, Lane, Latency, Merge, Nanos, NvmeStatus, ObjectiveMiss, Op, Pause,
     PauseState, SizeClass, Tally, Waiting,
 };
 use serde::{Deserialize, Serialize};
@@ -135,6 +135,8 @@ pub struct DeviceWindow {
     pub pause: BTreeMap<PortLane, Pause>,
     pub counters: Tally<Counter>,
     pub temperature_celsius: Option<i16>,
+    /// The last of each kind.
+    pub degraded: BTreeMap<&'static str, Degradation>,
     /// Service times of the same subsystem, if this host is its target too.
     pub target: Times,
     pub wakeup: Times,
@@ -310,6 +312,7 @@ impl Merge for DeviceWindow {
         self.pause.merge_from(&later.pause);
         self.counters.merge_from(&later.counters);
         self.temperature_celsius = self.temperature_celsius.max(later.temperature_celsius);
+        self.degraded.extend(later.degraded.clone());
         self.target.merge_from(&later.target);
         self.wakeup.merge_from(&later.wakeup);
         if later.neighbour_work * f64::from(self.intervals) >= self.neighbour_work {

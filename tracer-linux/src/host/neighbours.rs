@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -13,7 +14,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 use std::{env, thread};
 
-use rustix::fs::{Access, access};
+use rustix::fs::{Access, Gid, access};
 
 use super::{net, sysfs};
 use crate::{program, threads};
@@ -26,12 +27,29 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// A neighbour takes about 1 KiB.
 const MOST_BYTES: u64 = 4 << 20;
 
+/// Where distributions put lldpd's socket.
+const SOCKETS: [&str; 2] = ["/run/lldpd.socket", "/run/lldpd/lldpd.socket"];
+
 type ByInterface = BTreeMap<String, Neighbour>;
 
 fn find_client() -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let folders = env::split_paths(&path).filter(|folder| folder.is_absolute());
     folders.chain(["/usr/sbin".into()]).map(|folder| folder.join("lldpcli")).find(|file| file.exists())
+}
+
+/// Has this thread alone join the groups of lldpcli and of lldpd's socket, if it has `CAP_SETGID`. A unit
+/// cannot name them: they differ between distributions, and it would not start without lldpd installed.
+fn join_groups(client: &Path) -> io::Result<()> {
+    let files = SOCKETS.iter().map(Path::new).chain([client]);
+    let mut groups = rustix::process::getgroups()?;
+    let wanted = files.filter_map(|file| Some(Gid::from_raw(file.metadata().ok()?.gid())));
+    let missing: Vec<Gid> = wanted.filter(|group| !groups.contains(group)).collect();
+    if !missing.is_empty() {
+        groups.extend(missing);
+        rustix::thread::set_thread_groups(&groups)?;
+    }
+    Ok(())
 }
 
 /// What lldpcli prints, and what it complains of.
@@ -62,6 +80,9 @@ fn run(client: &Path) -> io::Result<(Vec<u8>, String)> {
 /// Without lldpd there are none.
 fn ask() -> io::Result<ByInterface> {
     let Some(client) = find_client() else { return Ok(ByInterface::new()) };
+    if let Err(error) = join_groups(&client) {
+        log::debug!("cannot join the groups of lldpd: {error}");
+    }
     let (output, error_text) = run(&client)?;
     if error_text.contains("Permission denied") {
         return Err(ErrorKind::PermissionDenied.into());
@@ -102,8 +123,8 @@ impl Neighbours {
                     && !std::mem::replace(&mut has_warned, true)
                 {
                     log::warn!(
-                        "switch ports are not named, since lldpd may not be asked: that takes the groups of \
-                         lldpcli and of its socket (on Debian, SupplementaryGroups=adm _lldpd)"
+                        "switch ports are not named, since lldpd may not be asked: that takes CAP_SETGID, or the \
+                         groups of lldpcli and of its socket (on Debian, adm and _lldpd)"
                     );
                 }
                 thread::sleep(PERIOD);

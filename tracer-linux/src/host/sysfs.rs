@@ -43,3 +43,13 @@ pub fn list(path: impl AsRef<Path>) -> Vec<String> {
 pub fn link_name(path: impl AsRef<Path>) -> Option<String> {
     Some(fs::read_link(path).ok()?.file_name()?.to_string_lossy().into_owned())
 }
+
+/// Makes the files of a synthetic sysfs.
+#[cfg(test)]
+pub fn write_all(folder: &Path, files: &[(&str, &str)]) {
+    for (name, text) in files {
+        let file = folder.join(name);
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(file, text).unwrap();
+    }
+}

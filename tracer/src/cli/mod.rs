@@ -77,6 +77,9 @@ pub enum Command {
     /// For `bundle`: print one of its parts
     #[command(hide = true, subcommand)]
     Gather(Gather),
+    /// For `nvmelag-health@.service`: read drives' log pages for the daemon, which asks on stdin
+    #[command(hide = true)]
+    ServeDriveLogs,
     /// For packaging: write the man pages and shell completions
     #[command(hide = true)]
     Manuals { folder: PathBuf },

@@ -21,7 +21,8 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use nvmelag_linux::host::log_service;
 
 use crate::alert;
 use crate::cli::{Cli, Command};
@@ -74,6 +75,11 @@ pub fn run(cli: &Cli) -> Result<ExitCode> {
         Command::Check(options) => check::run(options, config_if_permitted(path)?),
         Command::Bundle(options) => bundle::run(options, path),
         Command::Gather(what) => bundle::gather::run(what, &config()?),
+        Command::ServeDriveLogs => {
+            log_service::serve(io::stdin().lock(), io::stdout().lock())
+                .context("cannot read a drive's log")?;
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Manuals { folder } => manuals::run(folder),
     }
 }

@@ -82,6 +82,7 @@ pub(super) fn of(daemon: &Daemon) -> Status {
         active: daemon.bus.active(),
         incidents: daemon.observations.read(|observed| observed.incidents.clone()),
         objectives: daemon.observations.read(|observed| observed.objectives.clone()),
+        degraded: daemon.observations.read(|observed| observed.totals.degraded.iter().cloned().collect()),
         quarantines: daemon.guard.quarantines.holding(),
         recordings,
     }

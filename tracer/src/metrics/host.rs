@@ -105,6 +105,7 @@ pub fn add(out: &mut Families, totals: &Totals) {
         "Temperature of a local drive, for 90 s after each read of its health",
         heat,
     );
+    super::hardware::add(out, totals);
     let events = context.connection_events.iter().map(|(event, &count)| (labels!(event = event), count));
     out.counter("rdma_connection_events", "RDMA connection-manager events of the whole host", events);
 }

@@ -3,6 +3,7 @@
 mod daemon;
 mod encode;
 mod family;
+mod hardware;
 mod host;
 mod incidents;
 mod io;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::probes::ProbeFacts;
 use super::tenants::TenantTotals;
 use nvmelag_core::analysis::controllers;
+use nvmelag_core::analysis::report::Degradations;
 use nvmelag_core::model::{
     Activity, Device, DeviceActivity, DiskId, Interval, Latency, Merge, Nanos, Op, Queue, Target,
 };
@@ -69,6 +70,8 @@ pub struct Totals {
     pub(super) tenants: TenantTotals,
     /// Of the disks that are present.
     pub latest: BTreeMap<DiskId, Latest>,
+    /// What is degraded now.
+    pub degraded: Degradations,
     /// Whether the probes are attached, and whether it is all of them.
     pub is_tracing: bool,
     pub is_complete: bool,
@@ -90,6 +93,8 @@ impl Totals {
         self.add_disks(interval, stall);
         let new = &interval.activity;
         self.add_targets(interval);
+        self.degraded.observe(interval);
+        self.degraded.forget_ended();
         self.tenants.add(&new.devices, interval.length, self.cgroups);
         self.activity.rdma.merge_from(&new.rdma);
         // A temperature that the interval lacks is no longer recent.

@@ -16,8 +16,8 @@ use nvmelag_core::guard::redundancy::Redundancy;
 use nvmelag_core::guard::sampling::Need;
 use nvmelag_core::guard::stall::Stalls;
 use nvmelag_core::model::{
-    Device, DeviceActivity, DiskId, Event, Interval, Merge, Nanos, NicSettings, Now, PathPriorities, Sampled,
-    Setup, SlowRequest, Source, Sources, Tenants, Transport,
+    Activity, Device, DeviceActivity, DiskId, Event, Interval, Merge, Nanos, NicSettings, Now,
+    PathPriorities, Sampled, Setup, SlowRequest, Source, Sources, Tenants, Transport,
 };
 use nvmelag_core::settings::TraceConfig;
 use nvmelag_linux::clock;
@@ -27,6 +27,7 @@ use nvmelag_linux::host::disks::{self, Disk};
 use nvmelag_linux::host::drives::Drives;
 use nvmelag_linux::host::failed_paths::FailedPaths;
 use nvmelag_linux::host::hardware_id;
+use nvmelag_linux::host::links::Links;
 use nvmelag_linux::host::neighbours::Neighbours;
 use nvmelag_linux::host::sampler::{Sampler, Wanted};
 use nvmelag_linux::host::tenants::TenantReader;
@@ -65,6 +66,7 @@ pub struct Observer {
     failed_paths: FailedPaths,
     sampler: Sampler,
     drives: Drives,
+    links: Links,
     tenants: TenantReader,
     neighbours: Neighbours,
     io: Option<IoObserver>,
@@ -90,6 +92,7 @@ impl Observer {
             failed_paths: FailedPaths::follow(),
             sampler: Sampler::start(),
             drives: Drives::start(),
+            links: Links::start(),
             tenants: TenantReader::start(),
             neighbours: Neighbours::follow(),
             io: None,
@@ -161,7 +164,7 @@ impl Observer {
         self.sampler.ask(&self.wanted());
         self.sampler.collect();
         self.update_priorities();
-        self.controllers.look();
+        self.controllers.look(&Activity::default());
         if let Some(watch) = &self.watch {
             watch.watchdog().take_window();
             watch.watchdog().take_losses();
@@ -206,7 +209,9 @@ impl Observer {
     /// Each source, and what is wrong with it.
     pub fn sources(&self) -> Sources {
         let mut sources = self.io.as_ref().map(IoObserver::sources).unwrap_or_default();
-        let stuck = self.sampler.is_stuck(STUCK_READ) || self.drives.is_stuck(STUCK_READ);
+        let stuck = self.sampler.is_stuck(STUCK_READ)
+            || self.drives.is_stuck(STUCK_READ)
+            || self.links.is_stuck(STUCK_READ);
         sources.insert(
             Source::Counters,
             stuck.then(|| "a read of RDMA, NIC or drive counters has not returned".into()),
@@ -352,7 +357,7 @@ impl Observer {
             selectors.note_tenants(activity);
         }
         activity.pause = self.watch.as_ref().map(|watch| watch.watchdog().take_window()).unwrap_or_default();
-        activity.context.controllers = self.controllers.look();
+        activity.context.controllers = self.controllers.look(activity);
         activity.context.merge_from(&self.sampler.collect());
         if let Some(watch) = &self.watch {
             watch.watchdog().move_losses_to(&mut activity.context);
@@ -362,6 +367,7 @@ impl Observer {
         self.drives.describe(activity);
         self.priorities.observe(activity);
         self.update_priorities();
+        self.links.describe(&mut interval);
         if let Some(io) = &mut self.io {
             io.add_admin_commands(&mut interval.activity.context.controllers);
             io.sample_after(&interval);

@@ -12,7 +12,7 @@ use super::page::{Page, or_dash};
 use super::table::Table;
 use super::verdict::{self, IncidentText};
 use super::{overview, pfc, severity, words};
-use nvmelag_core::analysis::report::IncidentReport;
+use nvmelag_core::analysis::report::{DegradationReport, IncidentReport};
 use nvmelag_core::model::{
     Detail, Event, EventKind, Nanos, ObjectiveState, ObjectiveStatus, PauseState, Sampled, Severity,
 };
@@ -88,6 +88,7 @@ fn troubles(status: &Status, ongoing: &[IncidentReport]) -> Vec<String> {
         (active(EventKind::IoStalled), "stall"),
         (status.quarantines.len(), "quarantine"),
         (active(EventKind::PathLost), "lost path"),
+        (status.degraded.len(), "degraded device"),
         (lanes(PauseState::Congested), "congested priority"),
     ];
     let mut troubles = Vec::new();
@@ -202,6 +203,7 @@ fn redundancy_line(event: &Event, names: &Names) -> Option<String> {
 
 fn under_way(page: &mut Page, status: &Status, names: &Names) {
     page.list("Redundancy lost", status.active.iter().filter_map(|event| redundancy_line(event, names)));
+    page.list("Degraded", status.degraded.iter().map(DegradationReport::line));
     let held = status.quarantines.iter().map(|held| {
         format!("{}, priority {}, until {}", held.interface, held.priority, text::clock_time(held.until))
     });

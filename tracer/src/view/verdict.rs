@@ -9,7 +9,7 @@ use super::names::{Names, first_few};
 use super::overview::has_trouble;
 use super::subsystems::{self, Subsystem};
 use super::{severity, words};
-use nvmelag_core::analysis::report::{DeviceReport, IncidentReport, Report};
+use nvmelag_core::analysis::report::{DegradationReport, DeviceReport, IncidentReport, Report};
 use nvmelag_core::model::{Cause, Nanos, PauseState};
 use nvmelag_core::recording::Coverage;
 use nvmelag_core::text::{self, counted, grouped};
@@ -128,6 +128,7 @@ fn caveats(report: &Report, names: &Names) -> Vec<String> {
     if let Some(disks) = those(is_partly_measured) {
         caveats.push(format!("Some requests went unmeasured on {disks}."));
     }
+    caveats.extend(report.degraded.iter().map(DegradationReport::line));
     if !severity::needs_action(&report.verdict.incidents) {
         if let Some(disks) = those(has_trouble) {
             caveats.push(format!("Requests failed, failed over or were stuck on {disks}."));

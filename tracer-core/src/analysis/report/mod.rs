@@ -1,5 +1,6 @@
 //! Sums intervals up into a report. A live trace and a recording take the same way through here.
 
+mod degraded;
 mod events;
 mod incident;
 mod notes;
@@ -16,6 +17,7 @@ use jiff::Timestamp;
 use nvmelag_common::slow::SLOWEST;
 use strum::IntoEnumIterator;
 
+pub use self::degraded::{DegradationReport, Degradations};
 use self::events::EventList;
 pub use self::events::ListedEvent;
 pub use self::incident::{
@@ -46,6 +48,7 @@ pub struct Builder {
     timeline: Timeline,
     slowest: Vec<SlowRequest>,
     events: EventList,
+    degraded: Degradations,
     /// The namespaces that at some time had no usable path.
     pathless: BTreeSet<String>,
 }
@@ -62,6 +65,7 @@ impl Builder {
             timeline: Timeline::default(),
             slowest: Vec::new(),
             events: EventList::default(),
+            degraded: Degradations::default(),
             pathless: BTreeSet::new(),
         }
     }
@@ -126,6 +130,7 @@ impl Builder {
         self.slowest.sort_by_key(|request| Reverse(request.total_ns));
         self.slowest.truncate(SLOWEST);
         self.events.extend(&interval.events);
+        self.degraded.observe(interval);
     }
 
     /// The figures so far, with what diagnosis made of them.
@@ -152,6 +157,7 @@ impl Builder {
             ports: self.ports(),
             slowest: self.slowest.clone(),
             verdict,
+            degraded: self.degraded.iter().cloned().collect(),
             context: totals.context.clone(),
             listed_events: events.iter().cloned().map(ListedEvent::Known).collect(),
             events,

@@ -41,6 +41,7 @@ pub struct Report {
     pub slowest: Vec<SlowRequest>,
     #[serde(flatten)]
     pub verdict: Verdict,
+    pub degraded: Vec<super::DegradationReport>,
     pub context: Context,
     /// In the order in which they happened. Past a limit, only the important ones.
     #[serde(skip)]

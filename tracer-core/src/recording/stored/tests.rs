@@ -17,6 +17,11 @@ fn full_interval() -> Interval {
         priority: "3".parse().ok(),
         mounts: vec!["/data".into()],
         io_timeout_ns: Some(Nanos::secs(30)),
+        ana_state: Some(model::AnaState::NonOptimized),
+        lacks_optimized_path: true,
+        pcie_link: Some(crate::testing::pcie_link((8000, 2), (8000, 4), (16_000, 4))),
+        power_saving: Some(model::PowerSaving { has_apst: true, ..model::PowerSaving::default() }),
+        fc_host: Some("host3".into()),
         ..path("nvme1c1n1", Transport::Rdma)
     };
     let latency = requests(&[(9, [1, 2, 100, 4])]);
@@ -37,6 +42,8 @@ fn full_interval() -> Interval {
     let counters = model::Tally::from([(Counter::Reconnects, 0), (Counter::LostInterrupts, 2)]);
     let context = &mut interval.activity.context;
     context.host.clone_from(&counters);
+    context.fc_hosts.insert("host3".into(), counters.clone());
+    context.controllers.entry("nvme1".into()).or_default().heat_alarm = Some(true);
     context.interfaces.insert("eth0".into(), counters.clone());
     context.rdma_ports.entry("mlx5_0/1".into()).or_default().counters.clone_from(&counters);
     context.controllers.entry("nvme1".into()).or_default().counters = counters;

@@ -326,6 +326,7 @@ impl Diagnosis {
         all.extend(slower_than_peers(self.trackers.values(), self.now));
         all.extend(self.trackers.values().filter_map(|tracker| slow_queue(tracker, self.now)));
         all.extend(self.trackers.values().filter_map(|tracker| slow_after_idle(tracker, self.now)));
+        all.iter_mut().for_each(crate::attribute::add_settings);
         all
     }
 }

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
+use nvmelag_core::guard::drive_health::LogPage;
 use nvmelag_core::model::{Controller, Nanos, Now};
 use nvmelag_core::settings::Globs;
 use nvmelag_linux::host::{net, rdma, smart, sysfs};
@@ -107,7 +108,7 @@ fn smart_log(controller: &str, config: &Config) -> Result<(String, String)> {
         Some(state) if state == Controller::LIVE => {}
         state => bail!("the controller is {}, so it was not asked", state.unwrap_or("gone".into())),
     }
-    match smart::read_log(controller) {
+    match smart::read_page(controller, LogPage::Smart) {
         Ok(log) => Ok(("the SMART log, in words and as bytes".into(), smart_text::render(&log))),
         Err(error) if error.kind() == ErrorKind::PermissionDenied => bail!("it needs root"),
         Err(error) => Err(error.into()),

@@ -14,7 +14,7 @@ use nvmelag_diagnosis::incident::Incident;
 use nvmelag_diagnosis::topology::HostId;
 
 use super::summary::may_be_this_host;
-use super::{Wording, names, switch_advice};
+use super::{Wording, hardware, names, switch_advice};
 
 const SETTLE: &str = "Run `nvmelag report --host INITIATOR --host TARGET`, if nvmelag runs on both hosts.";
 
@@ -289,6 +289,7 @@ impl Case<'_> {
             Cause::HostDriver => self.here(Self::driver(device)),
             Cause::HostCompletion => self.here(self.late_completion()),
             Cause::PathFailover => self.here(&self.failover(device)),
+            Cause::ControllerReset => self.here(&self.lead.affected.first().map(|worst| hardware::after_reset(&worst.device)).unwrap_or_default()),
             Cause::IoErrors => self.here(&Self::io_errors(device)),
             Cause::Throttled => self.here(&self.throttled()),
             Cause::Interference => self.interference(device),
@@ -321,7 +322,13 @@ pub fn of(wording: Wording, incident: &Incident) -> String {
         symptom: worst.map(|worst| &worst.symptom),
         evidence: evidence.collect(),
     };
-    let mut steps = vec![case.first_step()];
+    let of_hardware = worst.and_then(|worst| {
+        worst.evidence.iter().find_map(|each| hardware::step(incident.cause(), each, &worst.device))
+    });
+    let of_cause = case.first_step();
+    let mut steps =
+        Vec::from_iter(of_hardware.filter(|step| !of_cause.contains(step)).map(|step| case.here(&step)));
+    steps.push(of_cause);
     let is_open = matches!(incident.cause(), Cause::Fabric | Cause::Target)
         && incident.confidence() == Confidence::Possible;
     let is_timed = lead.measurement().is_some() || case.has(|each| matches!(each, Evidence::TargetTime(_)));

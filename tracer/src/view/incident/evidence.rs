@@ -10,7 +10,7 @@ use nvmelag_diagnosis::finding::{
 };
 
 pub use self::order::rank;
-use super::names;
+use super::{hardware, names};
 
 /// A line with the figure that it is about.
 struct Line {
@@ -240,6 +240,9 @@ fn users_line(evidence: &Evidence) -> Option<Line> {
 }
 
 fn line_of(evidence: &Evidence, device: &Device) -> Option<Line> {
+    if let Some((kind, value, text)) = hardware::line(evidence, device) {
+        return Some(line(kind, value, text));
+    }
     Some(match evidence {
         Evidence::Latency(rise) => {
             let lead = format!("{} of {}", rise.percentile, names::series(rise.series));

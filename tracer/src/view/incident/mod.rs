@@ -3,6 +3,7 @@
 
 mod advice;
 mod evidence;
+mod hardware;
 mod hosts;
 pub mod names;
 mod objective;

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use nvmelag_core::model::{Cause, Confidence, Direction, Lane, Nanos, Op, Transport};
 use nvmelag_core::text::{self, counted, percent};
 
-use super::{Wording, names};
+use super::{Wording, hardware, names};
 
 /// A headline has the fact that names the cause only if it stays within this many characters: two lines.
 const HEADLINE_LENGTH: usize = 180;
@@ -235,7 +235,7 @@ fn clause(cause: Cause, evidence: &Evidence) -> Option<String> {
         (Cause::HostCompletion, Evidence::Steal(steal)) => {
             format!("while the hypervisor took {} of the CPU", percent(steal.value))
         }
-        _ => return None,
+        _ => return hardware::clause(cause, evidence),
     })
 }
 

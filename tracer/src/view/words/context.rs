@@ -45,6 +45,9 @@ pub fn context_lines(context: &Context) -> Vec<String> {
     for (name, counters) in &context.interfaces {
         add(name, moved(counters));
     }
+    for (name, counters) in &context.fc_hosts {
+        add(&format!("Fibre Channel {name}"), moved(counters));
+    }
     for (name, port) in &context.rdma_ports {
         add(name, moved(&port.counters));
     }

@@ -4,7 +4,7 @@ use super::tenant::tenants_line;
 use crate::view::names::first_few;
 use crate::view::overview::DeviceRow;
 use nvmelag_core::analysis::report::{DeviceReport, Report};
-use nvmelag_core::model::{Device, Nanos, Transport};
+use nvmelag_core::model::{AnaState, Device, Nanos, Transport};
 use nvmelag_core::text::{self, counted, grouped};
 
 /// A request in flight is worth a word from this age on.
@@ -64,6 +64,11 @@ fn identity(device: &Device) -> String {
         } else {
             format!("via {interface} ({ports})")
         });
+    }
+    parts.extend(device.fc_host.as_ref().map(|host| format!("via Fibre Channel {host}")));
+    parts.extend(device.pcie_link.as_ref().map(|link| format!("PCIe link {}", link.current)));
+    if let Some(state) = device.ana_state.filter(|&state| state != AnaState::Optimized) {
+        parts.push(format!("ANA {state}"));
     }
     if let Some(priority) = device.priority {
         parts.push(format!("priority {priority}"));

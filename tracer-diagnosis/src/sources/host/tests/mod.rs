@@ -10,6 +10,7 @@ mod objectives;
 mod power;
 mod recovery;
 mod replacement;
+mod resets;
 mod sharing;
 
 use jiff::Timestamp;
