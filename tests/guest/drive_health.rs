@@ -56,10 +56,11 @@ fn a_drive_is_read_once_for_an_incident_and_never_if_that_is_turned_off() {
     let report = tracer.stop();
     let drive = &report["context"]["controllers"]["nvme0"];
     assert_eq!([&drive["counters"]["health_reads"], &drive["temperature_celsius"]].map(number), [1.0, 50.0]);
-    assert_eq!(commands.count(), 1);
+    // The SMART log, and an OCP log that this drive turns out to lack.
+    assert_eq!(commands.count(), 2);
 }
 
-/// Without `CAP_SYS_ADMIN`, as under the shipped unit, the temperature comes from hwmon.
+/// Without `CAP_SYS_ADMIN` or the unit that has it, as in the DaemonSet, the temperature comes from hwmon.
 #[test]
 fn the_daemon_reads_an_idle_drive_once_at_its_start() {
     let _lab = Lab::with("");

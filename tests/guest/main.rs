@@ -11,6 +11,7 @@ mod dashboard;
 mod drive_health;
 mod fault_matrix;
 mod findings;
+mod hardware;
 mod hosts;
 mod hotplug;
 mod in_flight;

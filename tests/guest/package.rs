@@ -3,18 +3,19 @@
 use nvmelag_tests::{Background, Value, device, fio, items, run, sh, wait_until};
 
 use crate::Lab;
+use crate::hardware::{HeatAlarm, has, time_out_the_local_drive};
 use crate::neighbours::Lldpd;
 use crate::wire::assert_round_trips;
 
-/// systemd as process 1 of a namespace. It knows only nvmelag's unit, so it starts nothing else.
+/// systemd as process 1 of a namespace. It knows only nvmelag's units, so it starts nothing else.
 struct Systemd(Background);
 
 impl Systemd {
     fn boot() -> Self {
-        sh("mkdir -p /run/units/nvmelag.service.d; cd /run/units; ln -s /usr/lib/systemd/system/nvmelag.service .
+        sh("mkdir -p /run/units/nvmelag{,-health@}.service.d; cd /run/units; ln -s /usr/lib/systemd/system/nvmelag* .
             for name in sysinit basic; do echo -e '[Unit]\\nDefaultDependencies=no' > $name.target; done
             echo -e '[Service]\\nStandardOutput=append:/run/units/log' > nvmelag.service.d/no-journal.conf
-            echo -e '[Service]\\nSupplementaryGroups=adm _lldpd' > nvmelag.service.d/lldpd.conf");
+            echo -e '[Service]\\nStandardError=append:/run/units/log' > nvmelag-health@.service.d/no-journal.conf");
         let systemd = Self(Background::start(
             "env container=test SYSTEMD_UNIT_PATH=/run/units SYSTEMD_GENERATOR_PATH=/none \
              unshare --pid --uts --kill-child --mount-proc /lib/systemd/systemd --unit=basic.target",
@@ -63,6 +64,7 @@ fn the_installed_deb_traces_nvme_over_rdma_and_handles_a_storm_under_systemd() {
     let _lldpd = Lldpd::start();
     Lldpd::hear_switch(1, "leaf-1", "swp1");
     declare_clock_in_step();
+    let _heat = HeatAlarm::on();
     let systemd = Systemd::boot();
     let inside = |command: &str| run(systemd.inside(command));
     inside("systemctl start nvmelag").exits(0);
@@ -86,6 +88,16 @@ fn the_installed_deb_traces_nvme_over_rdma_and_handles_a_storm_under_systemd() {
         let report = inside("nvmelag report --json").json();
         report["ports"][0]["neighbour"]["port"] == "swp1"
             && report["clock_error_ns"].as_u64() >= Some(5_000_000)
+    });
+
+    let resets = time_out_the_local_drive();
+    wait_until("the kernel's log and the drive's SMART log", || {
+        let report = inside("nvmelag report --json").json();
+        let counters = &report["context"]["controllers"]["nvme0"]["counters"];
+        [&counters["lost_interrupts"], &counters["throttle_events"]].iter().all(|count| count.is_u64())
+            && counters["timeout_resets"].as_f64() == Some(resets)
+            && has(&report["incidents"], "cause", "controller_reset")
+            && has(&report["degraded"], "kind", "heat_alarm")
     });
 
     sh("echo 'quarantin = 1' > /etc/nvmelag/config.toml");

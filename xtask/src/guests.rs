@@ -23,6 +23,7 @@ const ON_EVERY_KERNEL: &[&str] = &[
     "target::",
     "in_flight::a_missed_",
     "sampling::",
+    "hardware::",
     "without_bpf::",
 ];
 /// The tests of a kernel that is too old to trace on. No other test runs there, and these run nowhere else.

@@ -68,13 +68,15 @@ fn stage(arch: Arch, binary: &Path, native: &Path, work: &Path) -> Result<PathBu
     // A webhook's URL in it is a secret.
     install(&root().join("deploy/config.toml"), &stage.join("etc/nvmelag/config.toml"), 0o600)?;
     let mut files = vec![
-        (root().join("deploy/systemd/nvmelag.service"), "usr/lib/systemd/system/nvmelag.service".to_owned()),
-        (root().join("deploy/prometheus/rules.yml"), "usr/share/nvmelag/rules.yml".into()),
+        (root().join("deploy/prometheus/rules.yml"), "usr/share/nvmelag/rules.yml".to_owned()),
         (root().join("deploy/grafana/dashboard.json"), "usr/share/nvmelag/dashboard.json".into()),
         (manuals.join("nvmelag.bash"), "usr/share/bash-completion/completions/nvmelag".into()),
         (manuals.join("nvmelag.fish"), "usr/share/fish/vendor_completions.d/nvmelag.fish".into()),
         (manuals.join("_nvmelag"), "usr/share/zsh/vendor-completions/_nvmelag".into()),
     ];
+    for unit in ["nvmelag.service", "nvmelag-health.socket", "nvmelag-health@.service"] {
+        files.push((root().join("deploy/systemd").join(unit), format!("usr/lib/systemd/system/{unit}")));
+    }
     let names = |folder: &Path| -> Result<Vec<String>> {
         fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().display().to_string())).collect()
     };
