@@ -52,8 +52,9 @@ spec:
             capabilities:
               drop: [ALL]
               # IPC_LOCK keeps the daemon in RAM, for when a storm stalls the node's own disk.
+              # SYSLOG reads timeouts, resets and lost interrupts from the kernel's log.
               # Add NET_ADMIN for quarantine or nic_stall_timeout.
-              add: [BPF, PERFMON, IPC_LOCK]
+              add: [BPF, PERFMON, IPC_LOCK, SYSLOG]
           resources:
             requests:
               cpu: 20m

@@ -343,3 +343,19 @@ tests:
       - expr: count by (instance) (ALERTS{alertname="NvmelagObjectiveMissed",alertstate="firing"})
         eval_time: 3m
         exp_samples: [{ labels: '{instance="brief"}', value: 1 }, { labels: '{instance="lasting"}', value: 1 }]
+
+  - name: a reset and a hot drive alert at once, and a path that is non-optimized only if it stays so
+    interval: 1m
+    input_series:
+      - { series: 'nvmelag_controller_timeout_resets_total{instance="reset",controller="nvme0"}', values: 0x35 1x5 }
+      - { series: 'nvmelag_controller_timeout_resets_total{instance="well",controller="nvme0"}', values: 0x40 }
+      - { series: 'nvmelag_degraded{instance="hot",kind="heat_alarm",subject="nvme0"}', values: 1 stale }
+      - { series: 'nvmelag_degraded{instance="lasting",kind="no_optimized_path",subject="nvme1n1"}', values: 1x40 }
+      - { series: 'nvmelag_degraded{instance="brief",kind="no_optimized_path",subject="nvme1n1"}', values: _x35 1x5 }
+    promql_expr_test:
+      - expr: count by (instance, alertname) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - { labels: '{alertname="NvmelagControllerReset",instance="reset"}', value: 1 }
+          - { labels: '{alertname="NvmelagDegraded",instance="hot"}', value: 1 }
+          - { labels: '{alertname="NvmelagDegraded",instance="lasting"}', value: 1 }

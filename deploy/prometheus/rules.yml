@@ -105,6 +105,19 @@ groups:
         annotations:
           summary: "{{ $labels.namespace_device }} of {{ $labels.instance }} has fewer paths than it should. Run nvmelag status there."
 
+      - alert: NvmelagControllerReset
+        expr: increase(nvmelag_controller_timeout_resets_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.controller }} of {{ $labels.instance }} was reset after a timeout. Run nvmelag report --since 30m there."
+
+      # Paths are non-optimized for a while when an array is upgraded. A heat alarm is shown for 90 s after each read.
+      - alert: NvmelagDegraded
+        expr: nvmelag_degraded and nvmelag_degraded offset 30m or max_over_time(nvmelag_degraded{kind="heat_alarm"}[65m])
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.subject }} of {{ $labels.instance }} is degraded ({{ $labels.kind }}). Run nvmelag report there."
+
       - alert: NvmelagIoErrors
         expr: increase(nvmelag_io_errors_total[10m]) > 0
         labels: { severity: warning }

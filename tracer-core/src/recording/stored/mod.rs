@@ -115,7 +115,7 @@ pub trait Shape {
 unchanged! {
     bool, u16, u32, u64, f64, String, IpAddr, SocketAddr,
     Arc<model::Backing>, model::Buffers, model::Driver, (model::Dscp, model::Priority), model::Ets,
-    model::HardwareId, model::LinkSpeed, model::Nanos, model::Nsid, model::Priority,
+    model::HardwareId, model::LinkSpeed, model::Nanos, model::Nsid, model::PcieLink, model::PowerSaving, model::Priority,
     model::PriorityMask, model::Queue, model::Volume,
 }
 

@@ -9,7 +9,7 @@ use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Shape, UnknownFields};
-use crate::model::{DcbxOwner, Op, Tally, Transport};
+use crate::model::{AnaState, DcbxOwner, Op, Tally, Transport};
 
 /// The value that a name stands for, if this release knows it.
 pub fn lookup<T: DeserializeOwned>(name: &str) -> Option<T> {
@@ -46,7 +46,7 @@ macro_rules! named {
     ($($type:ty: $key:literal),*) => { $(impl Named for $type { const KEY: &str = $key; })* };
 }
 
-named!(DcbxOwner: "dcbx_owner", Op: "ops", Transport: "transport");
+named!(AnaState: "ana_state", DcbxOwner: "dcbx_owner", Op: "ops", Transport: "transport");
 
 impl<T: Named> Shape for Option<Name<T>> {
     type Model = Option<T>;
