@@ -32,6 +32,7 @@ mod target;
 mod tenants;
 mod tracing;
 mod vendor;
+mod volumes;
 mod waits;
 mod watchdog;
 mod wire;

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::report::{DegradationReport, IncidentReport, PortReport, PriorityReport};
+use crate::analysis::report::{DegradationReport, ApplicationReport, IncidentReport, PortReport, PriorityReport, VolumeReport};
 use crate::model::{
     Event, EventKind, Nanos, ObjectiveStatus, PauseState, Priority, Sampled, Source, Sources, TraceDetail,
 };
@@ -77,6 +77,14 @@ pub struct Status {
     #[serde(default)]
     pub sampled: BTreeSet<Sampled>,
     pub devices: Vec<DeviceStatus>,
+    #[serde(default)]
+    pub volumes: Vec<VolumeReport>,
+    /// Over the last 10 to 20 seconds.
+    #[serde(default)]
+    pub applications: Vec<ApplicationReport>,
+    /// The layers of which the daemon's silence says nothing.
+    #[serde(default)]
+    pub not_measured: Vec<String>,
     /// Those that have had a command in the last ten minutes.
     #[serde(default)]
     pub targets: Vec<TargetStatus>,

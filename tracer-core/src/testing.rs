@@ -10,7 +10,8 @@ use proptest::test_runner::RngSeed;
 use crate::model::{
     Activity, Cgroup, Detail, Device, DeviceActivity, DiskId, Event, Interval, Latency, Nanos, Now, Nsid, Op,
     PauseStart, PcieLink, PcieRate, Place, Queue, QueueActivity, Stage, Target, TenantActivity, Transport,
-    Usage,
+    Usage, Volume,
+    VolumeActivity, VolumeDescription, VolumeIo, VolumeState,
 };
 
 /// The same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.
@@ -91,6 +92,33 @@ pub fn interval(second: u64, device: &Device, latency: Latency) -> Interval {
         activity,
         ..Interval::default()
     }
+}
+
+/// Adds an active volume on `member` and the interval's disks, which read 4 KiB so many times, each in so many
+/// microseconds.
+pub fn add_volume<'a>(
+    interval: &'a mut Interval,
+    name: &str,
+    kind: &str,
+    member: &str,
+    (count, micros): (u64, u64),
+) -> &'a mut VolumeActivity {
+    let description = VolumeDescription {
+        volume: Volume { name: name.into(), label: None },
+        kind: Some(kind.into()),
+        mounts: Vec::new(),
+        members: vec![member.into()],
+        disks: interval.activity.devices.values().map(|disk| disk.device.namespace.clone()).collect(),
+    };
+    let reads = VolumeIo { count, bytes: 4096 * count, time: Nanos::micros(count * micros) };
+    let volume = VolumeActivity {
+        description: description.into(),
+        ops: (count > 0).then_some((Op::Read, reads)).into_iter().collect(),
+        in_flight: Some(0),
+        states: [VolumeState::Active].into(),
+        ..VolumeActivity::default()
+    };
+    interval.activity.volumes.get_or_insert_default().entry(name.into()).or_insert(volume)
 }
 
 /// A tenant that read 4 KiB so many times, each in so many microseconds.

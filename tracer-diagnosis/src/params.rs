@@ -697,6 +697,58 @@ pub mod attribute {
     pub const AS_MUCH: f64 = 0.9;
 }
 
+pub mod volumes {
+    use nvmelag_core::model::Nanos;
+
+    // mod.rs
+    /// As for a disk, a stall is over after this long a calm.
+    pub const STALL_OVER_AFTER: Nanos = Nanos::secs(3);
+    /// A volume that no interval has had for this long is forgotten, with its normal.
+    pub const FORGOTTEN_AFTER: Nanos = Nanos::secs(24 * 3600);
+
+    // slowdown.rs
+    /// An interval is slow from this many times the normal mean. The means of healthy writes move twofold.
+    pub const SLOWER: f64 = 3.0;
+    /// The kernel times a volume's requests in ticks of up to 10 ms, so less lost time than this is rounding.
+    pub const LEAST_LOST: Nanos = Nanos::millis(40);
+    /// For the same reason, no normal is taken to be less than this.
+    pub const LEAST_NORMAL: Nanos = Nanos::micros(100);
+    /// No healthy layer adds this much without a queue, so it needs no normal to be slow.
+    pub const NEVER_NORMAL: Nanos = Nanos::millis(20);
+    /// The layers below may have taken this share of a slow mean. A write to RAID 5 or to a snapshot takes
+    /// two or three of their requests in turn.
+    pub const BELOW_SHARE: f64 = 0.25;
+    /// So many intervals make a normal, a slowdown and a recovery.
+    pub const LEAST_INTERVALS: u32 = 3;
+    /// Each burst of write-back saturates dm-crypt for a few seconds.
+    pub const LEAST_SATURATED: u32 = 15;
+    /// A normal is the average of about this many intervals.
+    pub const LEARNED_OVER: u32 = 600;
+    /// A slowdown is a warning from so many times the normal, with so much time of its own, for so long.
+    pub const WARNINGS: [(f64, Nanos, Nanos); 2] =
+        [(8.0, Nanos::ZERO, Nanos::secs(100)), (100.0, Nanos::millis(100), Nanos::secs(20))];
+    /// A volume is saturated if it has this many requests in flight, and does `MORE_WORK` times its usual work,
+    /// or `AS_MUCH` of it and at least `BUSY_WORK` requests a second.
+    pub const BUSY_DEPTH: f64 = 4.0;
+    pub const MORE_WORK: f64 = 2.0;
+    pub const AS_MUCH: f64 = 0.7;
+    pub const BUSY_WORK: f64 = 200.0;
+    /// So many bytes are as much work as one more request.
+    pub const BYTES_PER_REQUEST: f64 = 16_384.0;
+    /// The requests that a stall has held end within this, and are no slowdown.
+    pub const AFTER_HOLD: Nanos = Nanos::millis(2500);
+    /// A slow volume has fallen idle after this long without such requests.
+    pub const IDLE_AFTER: Nanos = Nanos::secs(10);
+    pub const NEW_NORMAL_AFTER: Nanos = Nanos::secs(24 * 3600);
+
+    // explain.rs
+    /// An array's work explains a finding if it covers this share of it.
+    pub const DURING_WORK: f64 = 0.5;
+    /// A drive that slows within this of the work's start is slow because of it. md speeds up over some seconds.
+    pub const BEGINS_WITH_WORK: Nanos = Nanos::secs(10);
+    pub const MOST_WORK_KEPT: usize = 256;
+}
+
 pub mod localize {
     /// What one path adds to a component's score, or takes from it. A host may miss a mild fault, so a path
     /// with no incident counts for half of an affected one. One that was measured to be quick counts for two.

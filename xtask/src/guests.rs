@@ -18,6 +18,7 @@ use crate::{cross, package, panics};
 const ON_EVERY_KERNEL: &[&str] = &[
     "tracing::",
     "tenants::",
+    "volumes::",
     "waits::",
     "wire::",
     "target::",

@@ -12,6 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::model::{
     Counter, Device, Nanos, NicSettings, PcieLink, Priority, PriorityMask, Sources, Tally, Transport,
     Unusable,
+    VolumeState,
 };
 use crate::recording::stored;
 use crate::settings::Expect;
@@ -35,6 +36,9 @@ pub struct Host {
     #[serde(deserialize_with = "known_counters")]
     pub fc_hosts: BTreeMap<String, Tally<Counter>>,
     pub uptime_ns: Nanos,
+    /// Hosts are not compared by these, so they are not stored.
+    #[serde(skip_serializing)]
+    pub volumes: Vec<VolumeCondition>,
     pub tracing: Tracing,
 }
 
@@ -186,6 +190,17 @@ pub struct NvmePath {
     pub is_optimized: bool,
     /// For how many seconds a fabric controller tries to reconnect before it is deleted. Negative is for ever.
     pub ctrl_loss_tmo: Option<i64>,
+}
+
+/// An array, a thin pool, or another volume that is not active.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct VolumeCondition {
+    pub name: String,
+    pub label: Option<String>,
+    pub state: Option<VolumeState>,
+    /// These two are a thin pool's.
+    pub data_used_ratio: Option<f64>,
+    pub metadata_used_ratio: Option<f64>,
 }
 
 /// What the kernel lets the probes do.

@@ -56,6 +56,8 @@ pub enum CheckId {
     DeadPaths,
     OptimizedPath,
     CtrlLossTmo,
+    VolumeState,
+    ThinPoolSpace,
     TracingBtf,
     TracingCapabilities,
     TracingLockdown,

@@ -28,6 +28,7 @@ pub enum Cause {
     Saturated,
     PowerState,
     ControllerReset,
+    Volume,
     Unknown,
 }
 

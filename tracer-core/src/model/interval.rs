@@ -1,13 +1,14 @@
 //! All that was observed over a stretch of time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter};
 
 use super::{
-    Context, DeviceActivity, DiskId, Event, Histogram, Lane, Merge, Nanos, Pause, SlowRequest, Tally, Target,
+    Context, DeviceActivity, DiskId, Event, Histogram, Lane, Merge, Nanos, Pause, Pressures, SlowRequest,
+    Tally, Target, VolumeActivity, Volumes,
 };
 
 /// Where a completion queue is polled: initiators use `Softirq`, and targets `Workqueue`.
@@ -59,6 +60,9 @@ pub enum Blindness {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Activity {
     pub devices: BTreeMap<DiskId, DeviceActivity>,
+    /// Those on the traced disks. `None` if volumes were not looked at.
+    pub volumes: Option<Volumes>,
+    pub pressure: Pressures,
     /// By [`Activity::target_key`].
     pub targets: BTreeMap<String, Target>,
     pub rdma: BTreeMap<String, BTreeMap<Vector, BTreeMap<PollContext, Polling>>>,
@@ -70,6 +74,18 @@ pub struct Activity {
 }
 
 impl Activity {
+    pub fn each_volume(&self) -> impl Iterator<Item = &VolumeActivity> {
+        self.volumes.iter().flat_map(Volumes::values)
+    }
+
+    /// Leaves out the volumes that lie on none of its disks.
+    pub fn narrow_volumes(&mut self) {
+        if let Some(volumes) = self.volumes.as_mut().filter(|volumes| !volumes.is_empty()) {
+            let disks: BTreeSet<&String> = self.devices.values().map(|disk| &disk.device.namespace).collect();
+            volumes.retain(|_, volume| volume.description.disks.iter().any(|name| disks.contains(name)));
+        }
+    }
+
     /// The kernel gives a controller's number to the next initiator, so the key names the initiator too.
     fn target_key(target: &Target) -> String {
         let mut words = vec![target.nqn.clone(), format!("{:05}", target.controller)];
@@ -96,6 +112,8 @@ impl Activity {
 impl Merge for Activity {
     fn merge_from(&mut self, later: &Self) {
         self.devices.merge_from(&later.devices);
+        self.volumes.merge_from(&later.volumes);
+        self.pressure.merge_from(&later.pressure);
         self.targets.merge_from(&later.targets);
         self.rdma.merge_from(&later.rdma);
         self.pause.merge_from(&later.pause);

@@ -269,6 +269,7 @@ impl Selection {
         let devices = &mut interval.activity.devices;
         devices.retain(|_, activity| self.contains(&activity.device));
         interval.slowest.retain(|request| devices.contains_key(&request.disk));
+        interval.activity.narrow_volumes();
     }
 
     /// Leaves out what is about other disks, and the targets that it does not name.

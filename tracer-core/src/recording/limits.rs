@@ -90,7 +90,15 @@ pub struct TotalsSize {
 impl TotalsSize {
     /// Takes in one interval's activity.
     pub fn add(&mut self, activity: &Activity) -> Result<(), TooLarge> {
-        let Activity { devices, targets, rdma, pause, context, blindness: _ } = activity;
+        let Activity { devices, volumes, pressure: _, targets, rdma, pause, context, blindness: _ } =
+            activity;
+        for (name, volume) in volumes.iter().flatten() {
+            let about = &*volume.description;
+            self.add_entry(("volume", name), name.len() + size_of_node::<crate::model::VolumeIo>());
+            let lists = [&about.mounts, &about.members, &about.disks];
+            let strings: usize = lists.iter().map(|list| list.len() * size_of::<String>()).sum();
+            self.add_text(("volume", name), strings + size_as_text(&(&about.volume, &about.kind, lists)));
+        }
         for (&id, device) in devices {
             self.add_device(id, device);
         }

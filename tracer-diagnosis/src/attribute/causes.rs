@@ -62,7 +62,7 @@ pub fn properties(cause: Cause) -> CauseProperties {
         Cause::IoErrors => (Location::Device, 0, Some(faults::failures)),
         Cause::Throttled => (Location::Workload, 0, Some(wait::throttling)),
         Cause::Saturated => (Location::Workload, 0, Some(saturation::saturated)),
-        Cause::PowerState => (Location::Drive, 0, None),
+        Cause::PowerState | Cause::Volume => (Location::Drive, 0, None),
         Cause::Unknown => (Location::Unknown, 0, None),
     };
     CauseProperties { location, precedence, rule }

@@ -9,6 +9,7 @@ use nvmelag_core::model::{
 };
 
 use super::culprit::Culprit;
+use super::volume::VolumeFact;
 use crate::detect::SwitchFinding;
 use crate::measure::{Party, Series, User, WaitFor};
 use crate::topology::HostId;
@@ -156,6 +157,8 @@ pub enum Symptom {
         peers: Nanos,
         group: PeerGroup,
     },
+    /// A dm or md layer was slow, or in a state that is a fault.
+    Volume(VolumeFact),
     SlowQueue {
         queue: Queue,
         typical: Nanos,
@@ -186,6 +189,7 @@ impl Symptom {
             | Self::Waited { .. }
             | Self::AlwaysWaits { .. }
             | Self::AtLimit { .. }
+            | Self::Volume(_)
             | Self::SlowQueue { .. } => Severity::Info,
         }
     }
@@ -385,6 +389,7 @@ pub enum Evidence {
         latency: Change<Nanos>,
     },
     Recurrence(Recurrence),
+    Volume(VolumeFact),
     /// The device delivered this much, and more requests in flight brought no more.
     Saturation {
         requests_per_second: f64,

@@ -6,6 +6,7 @@ mod far_end;
 mod healthy_peers;
 mod host_finding;
 mod shares;
+mod volume;
 
 pub use self::culprit::Culprit;
 pub use self::evidence::{
@@ -18,5 +19,6 @@ pub use self::host_finding::HostFinding;
 pub(crate) use self::host_finding::SideVerdict;
 pub use self::shares::CauseShare;
 pub(crate) use self::shares::Shares;
+pub use self::volume::{VolumeFact, VolumeSign};
 pub use crate::detect::{Storm, SwitchFault, SwitchFinding};
 pub use crate::measure::{Party, Series, User, WaitFor};

@@ -4,7 +4,7 @@ use nvmelag_core::analysis::report::CulpritKind;
 use nvmelag_core::model::Cause;
 
 use crate::attribute::{Location, location};
-use crate::finding::{BackingLayer, Culprit, Evidence, HostFinding, TargetSignal};
+use crate::finding::{BackingLayer, Culprit, Evidence, HostFinding, Symptom, TargetSignal};
 use crate::localize::Suspects;
 use crate::measure::User;
 use crate::topology::{Component, HostId, Server, Topology};
@@ -158,6 +158,13 @@ impl AffectedDevices<'_> {
 
     /// For the findings of one host.
     pub fn culprit(&self, cause: Cause) -> Option<Culprit> {
+        let is_about_volume = |each: &&&HostFinding| {
+            each.cause() == cause && (cause == Cause::Volume || matches!(each.symptom, Symptom::Volume(_)))
+        };
+        if let Some(name) = self.findings.iter().filter(is_about_volume).find_map(|each| each.blamed_volume())
+        {
+            return Some(self.here(CulpritKind::Volume, name));
+        }
         match location(cause) {
             Location::Wire if matches!(cause, Cause::PfcStorm | Cause::PfcCongestion) => self.paused_port(),
             Location::Connection if cause == Cause::ControllerReset && !self.findings[0].is_path() => {

@@ -127,6 +127,9 @@ pub fn are_one(a: &HostFinding, b: &HostFinding) -> bool {
     if a.is_reported() || b.is_reported() {
         return a.span() == b.span() && a.causes == b.causes && a.reported_culprit == b.reported_culprit;
     }
+    if a.cause() == Cause::Volume && b.cause() == Cause::Volume {
+        return a.blamed_volume() == b.blamed_volume() && overlap(a, b);
+    }
     // The initiator that gets in the others' way has filled the queue of their disk.
     let fills =
         |served: &HostFinding, disk| served.cause() == Cause::Interference && is_served_from(served, disk);

@@ -15,6 +15,7 @@ pub use self::backing::DiskTimes;
 pub use self::clock::MonotonicClock;
 pub use self::exports::Exports;
 pub use self::interval::windows;
+pub use self::series::is_full;
 pub use self::series::{LOG_OF_BUCKET, Series, class_of_mean, is_stall, log_typical, work};
 pub use self::subject::Subject;
 pub use self::users::{Flow, Party, Use, User, Users};

@@ -107,5 +107,6 @@ pub fn gather(scope: &Scope, sources: Option<Sources>) -> Result<Host> {
         },
         cpus,
         paths,
+        volumes: super::volumes::conditions(),
     })
 }

@@ -3,6 +3,7 @@
 mod gather;
 mod links;
 mod ports;
+mod volumes;
 mod window;
 
 pub use gather::{Scope, gather};

@@ -17,6 +17,7 @@ mod mounts;
 pub mod neighbours;
 pub mod net;
 pub mod pcie;
+mod pressure;
 pub mod rdma;
 pub mod sampler;
 pub mod select;
@@ -27,6 +28,7 @@ pub mod sysfs;
 mod tcp_waits;
 pub mod tenants;
 mod udev;
+pub mod volumes;
 
 /// The host name.
 pub fn name() -> String {

@@ -70,7 +70,7 @@ fn array_label(name: &str) -> Option<String> {
 }
 
 /// `None` unless it is a dm or md device.
-fn volume(name: &str) -> Option<Volume> {
+pub(crate) fn volume(name: &str) -> Option<Volume> {
     let label = if name.starts_with("dm-") {
         sysfs::text(disks::folder(name).join("dm/name"))
     } else if name.starts_with("md") {

@@ -77,6 +77,9 @@ impl TenantReader {
                 each.tenant = Tenant::of(cgroup, &self.names).map(Into::into);
             }
         }
+        for (cgroup, each) in &mut activity.pressure.0 {
+            each.tenant = Tenant::of(cgroup, &self.names).map(Into::into);
+        }
         if has_tenants && let Some(root) = self.cgroup_root() {
             add_limits(root, activity);
         }
@@ -89,7 +92,8 @@ impl TenantReader {
         }
     }
 
-    fn cgroup_root(&mut self) -> Option<&Path> {
+    /// Where the host's cgroups are mounted.
+    pub fn cgroup_root(&mut self) -> Option<&Path> {
         if !self.cgroup_root.as_deref().is_some_and(is_cgroup_root) {
             self.cgroup_root =
                 Mounts::read().points_of("cgroup2").map(PathBuf::from).find(|point| is_cgroup_root(point));

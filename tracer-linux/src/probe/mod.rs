@@ -39,6 +39,7 @@ use self::hooks::Hooks;
 pub use self::hooks::{Fentry, Runs};
 use self::inflight::InFlight;
 pub use self::inflight::Oldest;
+use self::modules::DeviceMapper;
 pub use self::modules::Modules;
 use self::object::Object;
 use self::rows::Rows;
@@ -47,6 +48,7 @@ pub use self::subsystem::Subsystem;
 use self::tags::Tags;
 pub use self::tenants::Held;
 use self::tenants::{Tenants, cells};
+use crate::host::volumes::DmState;
 use crate::{clock, memory};
 use nvmelag_core::model::{Activity, DiskId, Moment, Nanos, Now, Op, SlowRequest, Tally, TraceDetail};
 
@@ -85,6 +87,7 @@ pub struct Probes {
     cpus: usize,
     hooks: Hooks,
     modules: Modules,
+    device_mapper: DeviceMapper,
     rules: Shared,
     rows: Rows,
     inflight: InFlight,
@@ -140,6 +143,7 @@ impl Probes {
                     .into()
             }),
             cpus,
+            device_mapper: DeviceMapper::new(Shared::named(&ebpf, "COPIED_WORDS")?),
             modules: Modules::new(&mut ebpf)?,
             rules: Shared::named(&ebpf, "DISKS")?,
             rows: Rows::new(&mut ebpf)?,
@@ -216,6 +220,11 @@ impl Probes {
 
     pub fn modules(&self) -> &Modules {
         &self.modules
+    }
+
+    /// See [`DeviceMapper::state`].
+    pub(crate) fn dm_state(&mut self, name: &str, is_new: bool) -> Option<DmState<'_>> {
+        self.device_mapper.state(&mut self.hooks, name, is_new)
     }
 
     /// `None` if only totals are traced.

@@ -8,6 +8,7 @@ mod host;
 mod incidents;
 mod io;
 mod limits;
+mod layers;
 mod pause;
 mod probes;
 mod targets;
@@ -39,6 +40,7 @@ pub fn of_totals(totals: &Totals) -> Vec<Family> {
     io::add(&mut families, totals);
     probes::add(&mut families, totals.probes.as_ref());
     tenants::add(&mut families, totals);
+    layers::add(&mut families, totals);
     targets::add(&mut families, totals);
     host::add(&mut families, totals);
     families.0

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::layers::LayerTotals;
 use super::probes::ProbeFacts;
 use super::tenants::TenantTotals;
 use nvmelag_core::analysis::controllers;
@@ -68,6 +69,7 @@ pub struct Totals {
     /// By NQN and number.
     pub targets: BTreeMap<(String, u16), Controller>,
     pub(super) tenants: TenantTotals,
+    pub layers: LayerTotals,
     /// Of the disks that are present.
     pub latest: BTreeMap<DiskId, Latest>,
     /// What is degraded now.
@@ -95,6 +97,7 @@ impl Totals {
         self.add_targets(interval);
         self.degraded.observe(interval);
         self.degraded.forget_ended();
+        self.layers.add(interval);
         self.tenants.add(&new.devices, interval.length, self.cgroups);
         self.activity.rdma.merge_from(&new.rdma);
         // A temperature that the interval lacks is no longer recent.

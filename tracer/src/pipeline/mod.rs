@@ -6,6 +6,7 @@ mod poller;
 mod requests;
 mod selectors;
 mod serving;
+mod volumes;
 mod watch;
 
 use std::sync::Arc;

@@ -10,6 +10,7 @@ use super::Watch;
 use super::requests::IoObserver;
 use super::selectors::Selectors;
 use super::serving::Serving;
+use super::volumes::VolumeObserver;
 use crate::config::Live;
 use nvmelag_core::guard::namespace::PathState;
 use nvmelag_core::guard::redundancy::Redundancy;
@@ -73,6 +74,7 @@ pub struct Observer {
     watch: Option<Watch>,
     stalls: Stalls,
     serving: Serving,
+    volumes: VolumeObserver,
     pub redundancy: Redundancy,
     priorities: PathPriorities,
     began: Now,
@@ -99,6 +101,7 @@ impl Observer {
             watch,
             stalls: Stalls::default(),
             serving: Serving::default(),
+            volumes: VolumeObserver::default(),
             redundancy: Redundancy::default(),
             priorities: PathPriorities::default(),
             began: clock::now(),
@@ -165,11 +168,13 @@ impl Observer {
         self.sampler.collect();
         self.update_priorities();
         self.controllers.look(&Activity::default());
+        self.read_pressure(&mut Activity::default());
         if let Some(watch) = &self.watch {
             watch.watchdog().take_window();
             watch.watchdog().take_losses();
         }
         if let Some(io) = &mut self.io {
+            self.volumes.read(clock::now(), io);
             io.discard(&self.disks, &self.trace)?;
         }
         self.began = clock::now();
@@ -282,6 +287,7 @@ impl Observer {
         let now = clock::now();
         poll.events.extend(self.stalls.stop(now));
         poll.events.extend(self.serving.stop(now));
+        poll.events.extend(self.volumes.stalls.stop(now));
         poll.events.extend(self.redundancy.stop(now));
         Ok(poll)
     }
@@ -324,11 +330,19 @@ impl Observer {
         }
     }
 
+    fn read_pressure(&mut self, activity: &mut Activity) {
+        if self.io.is_some()
+            && let Some(root) = self.tenants.cgroup_root()
+        {
+            activity.pressure = self.sampler.pressure(root, activity);
+        }
+    }
+
     fn close(&mut self, last: bool) -> Result<Poll> {
         let present = disks::scan(&self.disks, clock::moment());
         let before = std::mem::replace(&mut self.disks, present);
         self.update_selectors();
-        let poll = self.poll_requests(last);
+        let mut poll = self.poll_requests(last);
         self.sampler.ask(&self.wanted());
         let now = clock::now();
         let length = now.moment - self.began.moment;
@@ -336,7 +350,9 @@ impl Observer {
         self.began = now;
         self.polls_done = 0;
         if let Some(io) = &mut self.io {
+            let volumes = self.volumes.read(now, io);
             io.close(&mut interval, &before, &self.disks, &self.trace)?;
+            interval.activity.volumes = volumes;
         }
         self.stalls.note_interval(&interval, self.trace.stall);
         let activity = &mut interval.activity;
@@ -352,6 +368,7 @@ impl Observer {
             selectors.note_targets(&self.trace, activity);
         }
         Tenants::bound_interval(activity);
+        self.read_pressure(activity);
         self.tenants.describe(activity);
         if let Some(selectors) = &mut self.selectors {
             selectors.note_tenants(activity);
@@ -368,6 +385,7 @@ impl Observer {
         self.priorities.observe(activity);
         self.update_priorities();
         self.links.describe(&mut interval);
+        poll.events.extend(self.volumes.close(now, self.trace.stall, &mut interval));
         if let Some(io) = &mut self.io {
             io.add_admin_commands(&mut interval.activity.context.controllers);
             io.sample_after(&interval);

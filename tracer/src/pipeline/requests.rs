@@ -138,6 +138,10 @@ impl IoObserver {
         &self.probes
     }
 
+    pub fn probes_mut(&mut self) -> &mut Probes {
+        &mut self.probes
+    }
+
     /// Has the stage probes attached now, if they are not.
     pub fn need_stages(&mut self, need: Need) {
         self.sampling.need(need);

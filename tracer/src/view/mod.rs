@@ -8,6 +8,7 @@ pub mod hlog;
 mod html;
 pub mod incident;
 pub mod joint;
+mod layers;
 pub mod names;
 mod overview;
 pub mod page;

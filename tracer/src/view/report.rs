@@ -10,7 +10,7 @@ use super::names::{DiskName, Names};
 use super::overview::{self, DeviceRow, Involvement};
 use super::subsystems::{self, Subsystem};
 use super::verdict::{Headline, IncidentText};
-use super::{html, pfc, text, words};
+use super::{html, layers, pfc, text, words};
 use nvmelag_core::analysis::report::{DeviceReport, Report};
 use nvmelag_core::model::{Histogram, Nanos};
 use nvmelag_core::text::{counted, grouped};
@@ -30,6 +30,8 @@ const DEVICES: (usize, usize) = (usize::MAX, 1000);
 const IDLE_DEVICES: (usize, usize) = (24, 300);
 const QUEUES: (usize, usize) = (usize::MAX, 128);
 const TENANTS: (usize, usize) = (20, 50);
+const VOLUMES: (usize, usize) = (16, 300);
+const APPLICATIONS: (usize, usize) = (8, 50);
 const INITIATORS: (usize, usize) = (16, 100);
 const NAMESPACES: (usize, usize) = (16, 100);
 const NEIGHBOURS: (usize, usize) = (8, 300);
@@ -189,7 +191,16 @@ pub fn document(report: &Report, layout: Layout) -> Document<'_> {
         }
         (device, _) => device.map(|device| charts.device_at_a_glance(device)),
     });
+    // These lines qualify an all-clear. Where there are incidents, those come first.
+    let mut remarks = layers::shortage_lines(&report.applications);
+    remarks.extend(layers::not_measured_line(&report.not_measured));
     let mut blocks = Blocks::default();
+    lines.append(above_the_disks(report, layout));
+    if incidents.is_empty() {
+        blocks.notes(remarks);
+    } else {
+        details.list("Above the disks", remarks, usize::MAX);
+    }
     blocks.incidents(&incidents, worst, lines, layout);
     blocks.append(details);
     blocks.append(surroundings(report, &names, charts, layout));
@@ -202,6 +213,27 @@ pub fn render(report: &Report, layout: Layout) -> String {
 
 pub fn html(report: &Report) -> String {
     html::render(&document(report, Layout::HTML))
+}
+
+/// The tables of volumes and of what tenants waited for.
+fn above_the_disks<'a>(report: &Report, layout: Layout) -> Blocks<'a> {
+    let (volumes, tenants) = (layout.limit(VOLUMES), layout.limit(APPLICATIONS));
+    let mut blocks = Blocks::default();
+    for (title, found, limit, noun) in [
+        (layers::VOLUMES_TITLE, layers::volume_table(&report.volumes, volumes), volumes, "volume"),
+        (
+            layers::APPLICATIONS_TITLE,
+            layers::application_table(&report.applications, tenants),
+            tenants,
+            "tenant",
+        ),
+    ] {
+        let Some((table, count)) = found else { continue };
+        blocks.heading(title);
+        blocks.fitted(table, &["kind"]);
+        blocks.left_out(count, limit, noun);
+    }
+    blocks
 }
 
 /// What is not about one device.

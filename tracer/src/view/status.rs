@@ -11,7 +11,7 @@ use super::overview::Involvement;
 use super::page::{Page, or_dash};
 use super::table::Table;
 use super::verdict::{self, IncidentText};
-use super::{overview, pfc, severity, words};
+use super::{layers, overview, pfc, severity, words};
 use nvmelag_core::analysis::report::{DegradationReport, IncidentReport};
 use nvmelag_core::model::{
     Detail, Event, EventKind, Nanos, ObjectiveState, ObjectiveStatus, PauseState, Sampled, Severity,
@@ -23,6 +23,7 @@ use nvmelag_core::text::{self, counted, grouped};
 const INCIDENTS: usize = 10;
 const EVENTS: usize = 20;
 const CONTROLLERS: usize = 32;
+const ROWS: usize = 16;
 const PORTS_NAMED: usize = 8;
 const DEVICES_NAMED: usize = 4;
 
@@ -38,6 +39,13 @@ pub fn render(status: &Status, now: Timestamp) -> String {
     page.paragraph("", title(status));
     for each in &unwatched {
         page.paragraph("  ! ", unwatched_line(each));
+    }
+    if let Some(line) = layers::unwell_line(&status.volumes, "is") {
+        page.paragraph("  ! ", line);
+    }
+    let shortages = layers::shortage_lines(&status.applications);
+    for line in shortages.into_iter().chain(layers::not_measured_line(&status.not_measured)) {
+        page.paragraph("  ", line);
     }
     for incident in IncidentText::all(&incidents, &names, now).iter().take(INCIDENTS) {
         page.incident(incident);
@@ -57,6 +65,17 @@ pub fn render(status: &Status, now: Timestamp) -> String {
     let ongoing = &incidents[..incidents.partition_point(|incident| incident.ongoing)];
     targets(&mut page, status, ongoing);
     devices(&mut page, status, ongoing);
+    for (title, found) in [
+        (layers::VOLUMES_TITLE, layers::volume_table(&status.volumes, ROWS)),
+        (layers::APPLICATIONS_TITLE, layers::application_table(&status.applications, ROWS)),
+    ] {
+        let Some((table, count)) = found else { continue };
+        page.heading(title);
+        page.show(&table.fit(page.width(), &["kind"]));
+        if count > ROWS {
+            page.paragraph("  ", format!("and {} more, which --json lists", count - ROWS));
+        }
+    }
     if !status.pfc.is_empty() {
         page.heading("Pause: the state now, and counts since the start");
         pfc::table(&mut page, status.pfc.iter());

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::names::{Names, first_few};
 use super::overview::has_trouble;
 use super::subsystems::{self, Subsystem};
-use super::{severity, words};
+use super::{layers, severity, words};
 use nvmelag_core::analysis::report::{DegradationReport, DeviceReport, IncidentReport, Report};
 use nvmelag_core::model::{Cause, Nanos, PauseState};
 use nvmelag_core::recording::Coverage;
@@ -130,6 +130,7 @@ fn caveats(report: &Report, names: &Names) -> Vec<String> {
     }
     caveats.extend(report.degraded.iter().map(DegradationReport::line));
     if !severity::needs_action(&report.verdict.incidents) {
+        caveats.extend(layers::unwell_line(&report.volumes, "was"));
         if let Some(disks) = those(has_trouble) {
             caveats.push(format!("Requests failed, failed over or were stuck on {disks}."));
         }

@@ -75,6 +75,8 @@ impl IncidentReport {
 #[strum(serialize_all = "snake_case")]
 pub enum CulpritKind {
     Device,
+    /// A dm or md device.
+    Volume,
     Path,
     Target,
     Port,

@@ -1,14 +1,17 @@
 //! Sums intervals up into a report. A live trace and a recording take the same way through here.
 
 mod degraded;
+mod applications;
 mod events;
 mod incident;
+mod not_measured;
 mod notes;
 mod pause;
 mod shape;
 mod target;
 mod tenant;
 mod timeline;
+mod volumes;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,18 +21,21 @@ use nvmelag_common::slow::SLOWEST;
 use strum::IntoEnumIterator;
 
 pub use self::degraded::{DegradationReport, Degradations};
+pub use self::applications::{ApplicationReport, Shortage};
 use self::events::EventList;
 pub use self::events::ListedEvent;
 pub use self::incident::{
     AffectedReport, CauseReport, CulpritKind, CulpritPart, CulpritReport, DaemonVerdict, EvidenceReport,
     Finding, IncidentReport, Verdict,
 };
+pub use self::not_measured::not_measured;
 pub use self::pause::{PortReport, PriorityReport};
 pub use self::shape::{CabledPort, DeviceReport, LatencyReport, Report};
 use self::shape::{OpReport, Point, QueueReport, VectorReport};
 pub use self::target::{NamespaceReport, TargetReport};
 pub use self::tenant::{TenantReport, UsageReport};
 pub use self::timeline::{Slice, SliceFigures, Timeline};
+pub use self::volumes::{StateChanges, VolumeReport};
 use super::controllers::{Controllers, TargetId};
 use crate::model::{
     Activity, Blindness, Device, DeviceActivity, DiskId, Histogram, Interval, IoCount, Latency, Merge, Nanos,
@@ -49,6 +55,7 @@ pub struct Builder {
     slowest: Vec<SlowRequest>,
     events: EventList,
     degraded: Degradations,
+    state_changes: StateChanges,
     /// The namespaces that at some time had no usable path.
     pathless: BTreeSet<String>,
 }
@@ -66,6 +73,7 @@ impl Builder {
             slowest: Vec::new(),
             events: EventList::default(),
             degraded: Degradations::default(),
+            state_changes: StateChanges::default(),
             pathless: BTreeSet::new(),
         }
     }
@@ -131,6 +139,7 @@ impl Builder {
         self.slowest.truncate(SLOWEST);
         self.events.extend(&interval.events);
         self.degraded.observe(interval);
+        self.state_changes.add(interval);
     }
 
     /// The figures so far, with what diagnosis made of them.
@@ -151,6 +160,8 @@ impl Builder {
             clock_error_ns: self.setup.clock_error,
             coverage: Coverage::default(),
             devices,
+            volumes: VolumeReport::all(totals, &self.state_changes),
+            applications: ApplicationReport::all(&totals.pressure, self.length),
             targets: self.targets(),
             rdma: vectors(totals),
             pfc: PriorityReport::of_ports(&totals.pause),
@@ -158,6 +169,7 @@ impl Builder {
             slowest: self.slowest.clone(),
             verdict,
             degraded: self.degraded.iter().cloned().collect(),
+            not_measured: not_measured(totals),
             context: totals.context.clone(),
             listed_events: events.iter().cloned().map(ListedEvent::Known).collect(),
             events,

@@ -7,11 +7,11 @@ use enum_map::EnumMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Verdict;
 use super::pause::PriorityReport;
 use super::target::TargetReport;
 use super::tenant::TenantReport;
 use super::timeline::Slice;
+use super::{ApplicationReport, Verdict, VolumeReport};
 use crate::model::{
     Blindness, Context, Device, DiskId, Event, Histogram, Latency, Nanos, Neighbour, NvmeStatus, Op,
     PollContext, Polling, Queue, Sampled, SizeClass, SlowRequest, Stage, Summary, Tally, TraceDetail, Vector,
@@ -33,6 +33,8 @@ pub struct Report {
     /// Whether anything is missing. `notes` says the same in words.
     pub coverage: crate::recording::Coverage,
     pub devices: Vec<DeviceReport>,
+    pub volumes: Vec<VolumeReport>,
+    pub applications: Vec<ApplicationReport>,
     pub targets: Vec<TargetReport>,
     pub rdma: Vec<VectorReport>,
     pub pfc: Vec<PriorityReport>,
@@ -42,6 +44,8 @@ pub struct Report {
     #[serde(flatten)]
     pub verdict: Verdict,
     pub degraded: Vec<super::DegradationReport>,
+    /// The layers that the verdict does not cover.
+    pub not_measured: Vec<String>,
     pub context: Context,
     /// In the order in which they happened. Past a limit, only the important ones.
     #[serde(skip)]

@@ -12,6 +12,7 @@ mod switch;
 #[cfg(test)]
 mod tests;
 mod tracing;
+mod volumes;
 
 use super::description::{Host, PortDescription};
 use super::fix::{self, Caution, Change, Family, Plan, Step};
@@ -228,6 +229,7 @@ pub fn judge_for(host: Host, intent: &Intent) -> Audit {
     checks.extend(host::judge(&host));
     checks.extend(hardware::judge(&host));
     checks.extend(multipath::judge(&host.paths, expects));
+    checks.extend(volumes::judge(&host.volumes));
     checks.extend(tracing::judge(&host.tracing));
     Audit { version: 1, host, checks }
 }

@@ -45,6 +45,7 @@ fn healthy() -> Value {
         "pcie": {"eth0": {"link": pcie_link((8000, 16), (16_000, 16), (8000, 16)), "errors": {"pcie_correctable_errors": 500, "pcie_uncorrectable_errors": 0}}},
         "fc_hosts": {"host3": {"crc_errors": 2, "symbol_errors": 90_000}}, "uptime_ns": 86_400_000_000_000_u64,
         "paths": [path("nvme1c1n1", "nvme1"), path("nvme1c2n1", "nvme2")],
+        "volumes": [{"name": "dm-2", "state": "active", "data_used_ratio": 0.5, "metadata_used_ratio": 0.1}],
         "tracing": {"has_btf": true, "missing_capabilities": [], "lockdown": "none", "sources": {"block": null}},
     })
 }
@@ -136,6 +137,8 @@ fn faults() -> Vec<Fault> {
         (Id::DeadPaths, Warning, vec![("/paths/0/unusable", json!({"controller": "connecting"}))], ""),
         (Id::DeadPaths, Failure, vec![("/paths/0/unusable", json!({"ana": "change"})), ("/paths/1/unusable", json!({"ana": "change"}))], ""),
         (Id::CtrlLossTmo, Warning, vec![("/paths/1/ctrl_loss_tmo", json!(600))], "echo -1 > /sys/class/nvme/nvme2/ctrl_loss_tmo"),
+        (Id::VolumeState, Warning, vec![("/volumes/0/state", json!("degraded"))], ""),
+        (Id::ThinPoolSpace, Warning, vec![("/volumes/0/data_used_ratio", json!(0.9))], ""),
         (Id::TracingBtf, Warning, vec![("/tracing/has_btf", json!(false))], ""),
         (Id::TracingCapabilities, Warning, vec![("/tracing/missing_capabilities", json!(["CAP_BPF"]))], ""),
         (Id::TracingLockdown, Warning, vec![("/tracing/lockdown", json!("confidentiality"))], ""),

@@ -10,6 +10,7 @@ mod outcome;
 mod target;
 #[cfg(test)]
 mod tests;
+mod volume;
 mod wording;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use std::collections::BTreeMap;
 pub use self::age::KernelAge;
 use self::outcome::Outcome;
 pub use self::target::TargetStalls;
+pub use self::volume::VolumeStalls;
 use super::namespace::{Namespace, PathState};
 use crate::model::{
     AWAIT_RECOVERY, Detail, Device, Event, Interval, Moment, Nanos, Now, Op, Reason, Unusable, Waiting,

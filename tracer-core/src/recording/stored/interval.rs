@@ -10,9 +10,13 @@ use super::event::{self, Event, PlacedEvent};
 use super::histogram::Histogram;
 use super::io::{DeviceActivity, SlowRequest};
 use super::names::{Counts, Name, Table};
+use super::pressure::Pressure;
 use super::target::Target;
+use super::volume::VolumeActivity;
 use super::{Shape, UnknownFields};
-use crate::model::{self, Blindness, DiskId, Lane, Nanos, PauseState, PollContext, Vector};
+use crate::model::{
+    self, Blindness, Cgroup, DiskId, Lane, Nanos, PauseState, PollContext, Vector,
+};
 
 sparse! {
     pub struct Polling for model::Polling {
@@ -50,11 +54,30 @@ impl Shape for Pause {
 sparse! {
     pub struct Activity for model::Activity {
         devices: BTreeMap<DiskId, DeviceActivity>,
+        volumes: Option<BTreeMap<String, VolumeActivity>>,
+        pressure: Pressures,
         targets: BTreeMap<String, Target>,
         rdma: BTreeMap<String, BTreeMap<Vector, Table<PollContext, Polling>>>,
         pause: BTreeMap<String, Table<Lane, Pause>>,
         context: Context,
         blindness: Counts<Blindness>,
+    }
+}
+
+/// Each cgroup's pressure.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Pressures(BTreeMap<Cgroup, Pressure>);
+
+impl Shape for Pressures {
+    type Model = model::Pressures;
+
+    fn store(pressures: model::Pressures) -> Self {
+        Self(Shape::store(pressures.0))
+    }
+
+    fn load(self, unknown_fields: &mut UnknownFields) -> model::Pressures {
+        model::Pressures(self.0.load(unknown_fields))
     }
 }
 

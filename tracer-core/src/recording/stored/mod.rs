@@ -79,6 +79,7 @@ mod interval;
 mod io;
 mod names;
 mod objective;
+mod pressure;
 mod record;
 mod setup;
 mod target;
@@ -86,6 +87,7 @@ mod tenant;
 #[cfg(test)]
 mod tests;
 mod unknown_fields;
+mod volume;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};

@@ -158,6 +158,9 @@ impl Analysis {
     fn is_shown(&self, incident: &Incident) -> bool {
         let is_selected = self.selection().is_everything()
             || incident.affected.iter().any(|each| self.selection().contains(&each.device))
+            || self.builder.totals().each_volume().any(|volume| {
+                incident.affected.iter().any(|each| each.device.name == volume.description.volume.name)
+            })
             || incident.affected.is_empty()
                 && incident.culprit.as_ref().is_some_and(|culprit| self.shows_port(&culprit.name));
         is_selected && self.shown.is_some_and(|shown| reaches_into(shown, incident.span(), incident.ongoing))
@@ -216,6 +219,11 @@ impl Analysis {
     /// See [`Diagnosis::is_troubled`].
     pub fn is_troubled(&self, wait_needs_probes: bool) -> bool {
         self.caught_up().diagnosis.is_troubled(wait_needs_probes)
+    }
+
+    /// See [`Diagnosis::has_io_pressure`].
+    pub fn has_io_pressure(&self) -> bool {
+        self.caught_up().has_io_pressure()
     }
 
     /// See [`Diagnosis::controllers_in_incident`].

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use nvmelag_core::model::{Interval, Nanos, Neighbour, Reason, Severity};
 
 use crate::attribute::{
-    Limits, LostPaths, StandingWaits, assess, full_queue, slow_after_idle, slow_queue, slower_than_peers,
+    Limits, LostPaths, StandingWaits, Volumes, assess, full_queue, slow_after_idle, slow_queue, slower_than_peers,
 };
 use crate::baseline::{Baselines, Identity};
 use crate::detect::{Episode, Objectives, Storm, Storms, SwitchCounters, Tracker, look_ahead};
@@ -67,6 +67,9 @@ pub struct Diagnosis {
     exports: Exports,
     waits: StandingWaits,
     limits: Limits,
+    volumes: Volumes,
+    /// As of the last interval in which pressure was read.
+    has_io_pressure: bool,
     /// The names of the disks that have gone after being measured against something.
     judged_and_gone: BTreeSet<String>,
     clock: MonotonicClock,
@@ -120,6 +123,11 @@ impl Diagnosis {
             self.ended.extend(self.limits.observe(interval, period));
             self.ended.extend(self.lost_paths.observe(interval, self.now));
             ends = self.track(windows, interval);
+            let of_volumes = self.volumes.observe(interval, period, &mut self.ended);
+            ends.extend(of_volumes.into_iter().map(|(device, reason)| EpisodeEnd { device, reason }));
+            if !interval.activity.pressure.0.is_empty() {
+                self.has_io_pressure = interval.activity.pressure.has_io_pressure();
+            }
             self.forget_the_least();
         }
         for (&id, activity) in &interval.activity.devices {
@@ -208,7 +216,13 @@ impl Diagnosis {
     /// path, each with how long ago it began.
     pub fn spiking(&self) -> impl Iterator<Item = (&str, Nanos)> {
         let age = |since| Nanos::between(since, self.now);
-        self.trackers.values().filter_map(move |each| Some((&*each.device.name, age(each.spike_since?))))
+        let disks = self.trackers.values().filter_map(|each| Some((&*each.device.name, each.spike_since?)));
+        disks.chain(self.volumes.warnings()).map(move |(name, since)| (name, age(since)))
+    }
+
+    /// Whether some tenant spends much of its time waiting for I/O just now.
+    pub fn has_io_pressure(&self) -> bool {
+        self.has_io_pressure
     }
 
     /// Whether a disk's stages are worth timing just now. A wait that is always there is no such trouble,
@@ -327,6 +341,7 @@ impl Diagnosis {
         all.extend(self.trackers.values().filter_map(|tracker| slow_queue(tracker, self.now)));
         all.extend(self.trackers.values().filter_map(|tracker| slow_after_idle(tracker, self.now)));
         all.iter_mut().for_each(crate::attribute::add_settings);
+        self.volumes.complete(&mut all);
         all
     }
 }

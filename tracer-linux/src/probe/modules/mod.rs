@@ -1,6 +1,7 @@
 //! The probes of the kernel's modules, which come and go with the modules' devices.
 
 mod controllers;
+mod device_mapper;
 mod kernel_memory;
 mod layout;
 mod pending;
@@ -19,6 +20,7 @@ use nvmelag_core::model::{Activity, Moment, Nanos, PollContext, Source, Sources,
 use nvmelag_core::text;
 use strum::IntoEnumIterator;
 
+pub(super) use self::device_mapper::DeviceMapper;
 use self::layout::Layout;
 use self::target::TargetReader;
 pub use self::target_rows::TargetRows;

@@ -14,7 +14,7 @@ use nvmelag_diagnosis::incident::Incident;
 use nvmelag_diagnosis::topology::HostId;
 
 use super::summary::may_be_this_host;
-use super::{Wording, hardware, names, switch_advice};
+use super::{Wording, hardware, names, switch_advice, volume};
 
 const SETTLE: &str = "Run `nvmelag report --host INITIATOR --host TARGET`, if nvmelag runs on both hosts.";
 
@@ -272,6 +272,11 @@ impl Case<'_> {
         if let Some(step) = self.admin_command() {
             return self.here(step);
         }
+        if matches!(self.incident.cause(), Cause::Volume | Cause::Target)
+            && let Some(step) = volume::advice(&self.evidence)
+        {
+            return self.here(&step);
+        }
         match self.incident.cause() {
             _ if self.blames(CulpritKind::Switch) => "Look at that switch's uplinks, errors and buffers.".into(),
             _ if self.blames(CulpritKind::Rail) => "Look at what joins that rail's switches: its spines and their links.".into(),
@@ -299,6 +304,7 @@ impl Case<'_> {
             ),
             Cause::Saturated => self.here(&self.saturated(device)),
             Cause::PowerState => self.here(&Self::power_state(device)),
+            Cause::Volume => self.here("Run `nvmelag report`, which has the state of the volume and the next step."),
             Cause::Unknown => self.here(&format!(
                 "Run `nvmelag trace -d {} --detail full` until it comes again. Nothing that was timed shows where the time went.",
                 shell_word(&device.name)

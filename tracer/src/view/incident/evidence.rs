@@ -336,6 +336,9 @@ pub fn of_storm(storm: &Storm) -> Option<EvidenceReport> {
 
 /// `None` for what the summary or the advice already says in full. `device` is what it is about.
 pub fn report(evidence: &Evidence, device: &Device) -> Option<EvidenceReport> {
+    if let Evidence::Volume(fact) = evidence {
+        return Some(super::volume::evidence(fact));
+    }
     let Line { kind, value, normal, text } = line_of(evidence, device)?;
     let subject = match evidence {
         Evidence::Pause { port, .. } | Evidence::SwitchPort { port, .. } => port,

@@ -9,6 +9,7 @@ pub mod names;
 mod objective;
 mod spike;
 mod summary;
+mod volume;
 
 use nvmelag_core::analysis::report::{
     AffectedReport, CauseReport, CulpritKind, CulpritPart, CulpritReport, DaemonVerdict, EvidenceReport,

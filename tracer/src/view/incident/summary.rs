@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use nvmelag_core::model::{Cause, Confidence, Direction, Lane, Nanos, Op, Transport};
 use nvmelag_core::text::{self, counted, percent};
 
-use super::{Wording, hardware, names};
+use super::{Wording, hardware, names, volume};
 
 /// A headline has the fact that names the cause only if it stays within this many characters: two lines.
 const HEADLINE_LENGTH: usize = 180;
@@ -100,6 +100,7 @@ fn happening(affected: &HostFinding, name: &str, has_times: bool) -> String {
                 figure.unwrap_or_default()
             )
         }
+        Symptom::Volume(fact) => volume::happening(fact, name, &when),
         Symptom::CutOff => format!("No command reached {name}{when}"),
         Symptom::SlowerThanPeers { series, typical, peers, group } => format!(
             "{name} is always {:.1} times slower than {}: {} typically take {typical}, against {peers}",
@@ -158,6 +159,7 @@ fn clause(cause: Cause, evidence: &Evidence) -> Option<String> {
         (Cause::PfcStorm | Cause::PfcCongestion, Evidence::Pause { port, lane, pause, .. }) => {
             format!("while {}", pause_clause(port, *lane, pause.paused))
         }
+        (Cause::Volume | Cause::Target | Cause::Saturated, Evidence::Volume(fact)) => volume::clause(fact),
         (Cause::FabricLoss, Evidence::Loss { events, .. }) => {
             format!(
                 "while its path had {} or sequence errors",

@@ -90,6 +90,13 @@ impl Joint {
             overview.left_out(count, layout.limit(PATHS), "path");
         }
         let mut blocks = Blocks::default();
+        if incidents.is_empty() {
+            let mut unmeasured: Vec<String> = Vec::new();
+            for layer in self.members.iter().flat_map(|member| &member.report.not_measured) {
+                unmeasured.extend((!unmeasured.contains(layer)).then(|| layer.clone()));
+            }
+            blocks.notes(crate::view::layers::not_measured_line(&unmeasured));
+        }
         blocks.incidents(&incidents, glance, overview, layout);
         blocks.append(sections);
 

@@ -1,0 +1,20 @@
+//! The layers of which a verdict says nothing.
+
+use crate::model::{Activity, Resource};
+
+/// From the application down. It follows from what `activity` holds, so it is right for a recording of any age.
+pub fn not_measured(activity: &Activity) -> Vec<String> {
+    let are_calls_traced = false;
+    let has_pressure = activity.pressure.0.values().any(|each| each.waits.contains_key(&Resource::Io));
+    let layers = [
+        (are_calls_traced, "system calls"),
+        (are_calls_traced, "file systems"),
+        (has_pressure, "waits for CPU and memory (pressure)"),
+        (activity.volumes.is_some(), "volumes (dm, LVM, md)"),
+        (
+            activity.each_volume().all(|volume| volume.state().is_some()),
+            "thin pools and I/O that device-mapper holds",
+        ),
+    ];
+    layers.into_iter().filter(|(is_measured, _)| !is_measured).map(|(_, layer)| layer.to_owned()).collect()
+}
