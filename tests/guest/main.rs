@@ -16,6 +16,7 @@ mod hosts;
 mod hotplug;
 mod in_flight;
 mod independence;
+mod jobs;
 mod many_disks;
 mod names;
 mod neighbours;

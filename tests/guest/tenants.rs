@@ -125,7 +125,7 @@ fn direct_io_is_exact_on_a_drive_and_over_two_paths_and_a_limit_on_the_head_is_s
 }
 
 #[test]
-fn write_back_goes_to_its_owner_and_without_the_controller_only_direct_io_goes_to_the_submitter() {
+fn write_back_goes_to_its_owner_and_without_the_controller_io_goes_to_the_submitter() {
     let lab = Lab::with(
         "null_disk files 0 memory_backed=1 size=64; null_disk raw 0; echo 2 > /sys/block/files/queue/nomerges
          modprobe ext4; mkfs.ext4 -q -E lazy_itable_init=0,lazy_journal_init=0,nodiscard /dev/files",
@@ -155,8 +155,8 @@ fn write_back_goes_to_its_owner_and_without_the_controller_only_direct_io_goes_t
     }
     assert_eq!(charged(&report, raw, "/t/slurm/job_1", "read"), [25.0, 25.0 * 4096.0]);
     assert_eq!(charged(&report, raw, "/t/slurm/job_2", "write"), [35.0, 35.0 * 4096.0]);
-    assert_eq!(charged(&report, raw, "/t/slurm/job_1", "write"), [0.0; 2]);
-    assert_eq!(charged(&report, raw, "/t/slurm", "write")[1], 8.0 * 4096.0);
+    assert_eq!(charged(&report, raw, "/t/slurm/job_1", "write")[1], 8.0 * 4096.0);
+    assert_eq!(charged(&report, raw, "/t/slurm", "write"), [0.0; 2]);
     assert_eq!(entries(&report, raw, "/t/slurm/job_1")[0]["by_submitter"], true);
 }
 

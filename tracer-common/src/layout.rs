@@ -32,6 +32,7 @@ pub struct Kernel {
     /// `REQ_SYNC` and `REQ_IDLE`, which together tell a direct write from write-back.
     pub direct_write_flags: u32,
     pub cgroups: Cgroups,
+    pub pages: crate::tenant::Pages,
     pub waits: Waits,
     pub tags: Tags,
     /// 1 if the stage probes come and go, so that totals rest on the kernel's stamps.

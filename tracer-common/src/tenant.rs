@@ -41,3 +41,25 @@ pub struct Hold {
     /// By name, since it may be a multipath head or a volume, which has no requests of its own.
     pub disk: [u8; 32],
 }
+
+/// Byte offsets on the way from a request's page to its job. All zero if that way cannot be taken.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Pages {
+    pub bio_vectors: u32,
+    pub vector_page: u32,
+    pub page_head: u32,
+    pub page_mapping: u32,
+    pub page_charge: u32,
+    pub charge_memory: u32,
+    pub mapping_flags: u32,
+    pub mapping_inode: u32,
+    pub inode_writer: u32,
+    pub writer_memory: u32,
+    pub set_memory: u32,
+    /// Also from the start of a `cgroup`, whose first member is its own `css`.
+    pub css_parent: u32,
+    pub cgroup_level: u32,
+    pub cgroup_descendants: u32,
+    pub cgroup_io: u32,
+}

@@ -564,6 +564,12 @@ pub mod attribute {
     /// This much more of all CPU time going to the hypervisor delays every interrupt.
     pub const STOLEN: f64 = 0.2;
 
+    // worker.rs
+    /// A worker's mean wait for a CPU has risen if it is this many times the usual one.
+    pub const WORKER_WAIT_RISE: f64 = 2.0;
+    /// A wait that accounts for less of the lost time is not told: on a busy host there is always some.
+    pub const LEAST_WORKER_SHARE: f64 = 0.25;
+
     // hypothesis.rs
     /// A rule that accounts for this share takes all: the rest is within the error of its arithmetic.
     pub const ENOUGH: f64 = 0.6;

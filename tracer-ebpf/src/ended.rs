@@ -191,7 +191,7 @@ impl Ended {
             if stamps.has_stages() {
                 seen.stages = stamps.stages();
             }
-            seen.wire_round_trip = slot.acknowledged.ns();
+            (seen.wire_round_trip, seen.cgroup) = (slot.acknowledged.ns(), slot.submitter);
             if seen.wait == ABSENT {
                 seen.wait = slot.wait.ns();
             }
@@ -224,7 +224,10 @@ impl Ended {
     /// `untimed` is what to count if the request succeeded but has no total.
     #[inline(always)]
     pub fn record(&mut self, request: Request<true>, untimed: Count) {
-        let Cgroup { id, folder } = Cgroup::of_bio(request.bio());
+        let (Cgroup { id, folder }, job) = Cgroup::of_ended(request, self.seen.end);
+        if self.seen.cgroup == 0 {
+            self.seen.cgroup = job;
+        }
         lag_record(self, request.address(), id, folder, untimed.key(self.seen.disk, 0));
     }
 

@@ -31,6 +31,8 @@ mod kernel;
 #[cfg(target_arch = "bpf")]
 mod nvme;
 #[cfg(target_arch = "bpf")]
+mod owner;
+#[cfg(target_arch = "bpf")]
 mod plain;
 #[cfg(target_arch = "bpf")]
 mod rdma;

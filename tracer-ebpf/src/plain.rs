@@ -29,6 +29,7 @@ struct Plain {
     queue: u16,
     kind: u8,
     bytes: u32,
+    end: u64,
     total: u64,
     /// May be [`ABSENT`].
     wait: u64,
@@ -45,9 +46,12 @@ impl Plain {
             require(self.wait < SHORTEST_WAIT_NS)?;
             flags = cell::Key::PROMPT;
         }
-        let mut cgroup = self.submitter;
+        let (of_bio, mut cgroup) = match self.submitter {
+            0 => Cgroup::of_ended(request, self.end),
+            submitter => (Cgroup::of_submitter(submitter), submitter),
+        };
         if cgroup == 0 {
-            cgroup = Cgroup::of_bio(request.bio()).id;
+            cgroup = of_bio.id;
         } else {
             flags |= cell::Key::BY_SUBMITTER;
         }
@@ -73,7 +77,7 @@ pub fn timed(request: Request<true>, slot: &Slot, end: u64, completion: Completi
     let row = record::existing_row(Key::new(slot.kind, slot.disk, slot.queue))?;
     let Slot { disk, queue, kind, submitter, .. } = *slot;
     let wait = wait::of(request, slot.wait, slot.first);
-    Plain { disk, queue, kind, bytes: completion.bytes, total, wait, submitter }.record(request, row)?;
+    Plain { disk, queue, kind, bytes: completion.bytes, end, total, wait, submitter }.record(request, row)?;
     // The stages come last: the verifier would follow each of their cases through each way of the searches.
     record::add_stages(row, stamps_in(slot, end).stages());
     record::add_round_trip(request.address(), slot.disk, slot.queue, slot.acknowledged.ns());
@@ -99,5 +103,5 @@ pub fn untracked(
     require(kind != Kind::Other as u8)?;
     let row = record::existing_row(Key::new(kind, disk, queue))?;
     let wait = wait::before(request, Span::NONE, || start);
-    Plain { disk, queue, kind, bytes: completion.bytes, total, wait, submitter: 0 }.record(request, row)
+    Plain { disk, queue, kind, bytes: completion.bytes, end, total, wait, submitter: 0 }.record(request, row)
 }

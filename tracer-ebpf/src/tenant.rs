@@ -15,7 +15,7 @@ use crate::bpf;
 use crate::kernel::{field, follow, kernel};
 use crate::request::Request;
 use crate::trouble::{self, Trouble};
-use crate::{inflight, sampling};
+use crate::{inflight, owner, sampling};
 
 const PF_KTHREAD: u32 = 0x0020_0000;
 
@@ -66,6 +66,15 @@ impl Cgroup {
     #[inline(always)]
     pub fn of_bio(bio: u64) -> Self {
         cgroup_of(bio).map_or(Self::NONE, Self::at)
+    }
+
+    /// That of a request's bio, and the id of the job to charge in its place, or 0.
+    #[inline(always)]
+    pub fn of_ended(request: Request<true>, now: u64) -> (Self, u32) {
+        let Some(cgroup) = cgroup_of(request.bio()) else { return (Self::NONE, 0) };
+        let of_bio = Self::at(cgroup);
+        let job = owner::of(request, cgroup, now);
+        (of_bio, if job == of_bio.id { 0 } else { job })
     }
 
     /// What [`submitter`] gave.
@@ -129,14 +138,18 @@ fn copy_names(path: &mut Path, mut folder: u64) -> bool {
     false
 }
 
+#[inline(always)]
+pub fn is_kernel_thread(task: u64) -> bool {
+    follow::<u32, _>(task, field!(cgroups.task_flags)) & PF_KTHREAD != 0
+}
+
 /// The cgroup to charge for a request that the current task is submitting, if not the bio's; or else 0.
 ///
 /// Where the `io` controller is off, a bio gets the nearest ancestor that has it. The task's own cgroup is
 /// better, unless the task works for others: a kernel thread, or anyone who writes pages back.
 #[inline(always)]
 pub fn submitter(request: Request<true>) -> u32 {
-    // A tenant must not change with the stage probes' coming and going.
-    if is_off() || sampling::is_on() {
+    if is_off() {
         return 0;
     }
     if let Some(original) = request.original() {
@@ -148,11 +161,24 @@ pub fn submitter(request: Request<true>) -> u32 {
     let own: u64 = follow(set, field!(cgroups.set_cgroup));
     let with_io = bpf::address_of(follow(follow(set, field!(cgroups.set_io)), field!(cgroups.css_cgroup)));
     if bpf::address_of(own) == with_io
-        || follow::<u32, _>(task, field!(cgroups.task_flags)) & PF_KTHREAD != 0
+        || is_kernel_thread(task)
         || request.is_write_back()
         || cgroup_of(request.bio()).is_none_or(|cgroup| bpf::address_of(cgroup) != with_io)
     {
         return 0;
+    }
+    // A tenant must not change with the stage probes' coming and going. So either its pages name it, or they stay.
+    if sampling::is_on() {
+        if kernel!(pages.page_mapping) == 0 {
+            return 0;
+        }
+        let with_memory = follow(follow(set, field!(pages.set_memory)), field!(cgroups.css_cgroup));
+        let level = |cgroup| follow::<u32, _>(cgroup, field!(pages.cgroup_level));
+        if level(with_memory) > level(follow(follow(set, field!(cgroups.set_io)), field!(cgroups.css_cgroup)))
+        {
+            return 0;
+        }
+        sampling::note_lack_of_start();
     }
     Cgroup::at(own).named()
 }

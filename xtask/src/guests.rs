@@ -19,6 +19,7 @@ const ON_EVERY_KERNEL: &[&str] = &[
     "tracing::",
     "tenants::",
     "volumes::",
+    "jobs::",
     "waits::",
     "wire::",
     "target::",

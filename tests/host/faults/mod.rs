@@ -2,6 +2,7 @@
 //! The verdicts are model-labelled.
 
 mod between_hosts;
+mod jobs;
 mod tenants;
 
 use nvmelag_tests::incidents::assert_named_first;

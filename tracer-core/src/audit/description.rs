@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::model::{
-    Counter, Device, Nanos, NicSettings, PcieLink, Priority, PriorityMask, Sources, Tally, Transport,
+    Cgroup, Counter, Device, Nanos, NicSettings, PcieLink, Priority, PriorityMask, Sources, Tally, Transport,
     Unusable,
     VolumeState,
 };
@@ -40,6 +40,17 @@ pub struct Host {
     #[serde(skip_serializing)]
     pub volumes: Vec<VolumeCondition>,
     pub tracing: Tracing,
+    /// Hosts are not compared by these, so they are not stored.
+    #[serde(skip)]
+    pub job_groups: Vec<JobGroup>,
+}
+
+/// A cgroup below which Slurm keeps jobs or systemd units, with the controllers that it gives them.
+#[derive(Clone, Debug)]
+pub struct JobGroup {
+    pub cgroup: Cgroup,
+    pub has_io: bool,
+    pub has_memory: bool,
 }
 
 impl Host {

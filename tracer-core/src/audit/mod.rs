@@ -62,6 +62,7 @@ pub enum CheckId {
     TracingCapabilities,
     TracingLockdown,
     TracingStages,
+    IoController,
     Fleet,
 }
 

@@ -20,6 +20,7 @@ pub enum Cause {
     HostQueueing,
     HostDriver,
     HostCompletion,
+    HostCpu,
     PathFailover,
     IoErrors,
     Interference,

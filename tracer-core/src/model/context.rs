@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use super::{Merge, Tally, Transport};
+use super::{Cpu, Merge, Tally, Transport, WorkerWait};
 
 /// What the host, a port or a controller counts. One that could not be read is missing from its [`Tally`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize, Deserialize)]
@@ -148,6 +148,9 @@ pub struct Context {
     pub fc_hosts: BTreeMap<String, Tally<Counter>>,
     /// RDMA connection-manager events, by name.
     pub connection_events: Tally<String>,
+    /// Of nvme-tcp and nvmet-tcp. Empty if they did not run, or cannot be seen.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tcp_workers: BTreeMap<Cpu, WorkerWait>,
 }
 
 impl Merge for Context {
@@ -158,5 +161,6 @@ impl Merge for Context {
         self.controllers.merge_from(&later.controllers);
         self.fc_hosts.merge_from(&later.fc_hosts);
         self.connection_events.merge_from(&later.connection_events);
+        self.tcp_workers.merge_from(&later.tcp_workers);
     }
 }

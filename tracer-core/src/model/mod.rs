@@ -27,6 +27,7 @@ mod tenant;
 mod units;
 mod volume;
 mod volume_stack;
+mod worker;
 
 pub use cause::{Cause, Confidence};
 pub use context::{Context, Controller, Counter, RdmaPort};
@@ -61,3 +62,4 @@ pub use tenant::{Cgroup, IoLimit, PodNames, Tenant, TenantActivity, TenantKind, 
 pub use units::{LinkSpeed, Moment, Nanos, Now};
 pub use volume::{Volume, VolumeActivity, VolumeDescription, VolumeIo, VolumeState, Volumes};
 pub use volume_stack::VolumeStack;
+pub use worker::{Cpu, WorkerWait};

@@ -202,6 +202,9 @@ impl TotalsSize {
         for name in context.interfaces.keys().chain(context.connection_events.keys()) {
             self.add_entry(("counters", name), name.len());
         }
+        for cpu in context.tcp_workers.keys() {
+            self.add_entry(("worker", cpu.0), 0);
+        }
         for (name, port) in &context.rdma_ports {
             let text = name.len() + port.interface.as_ref().map_or(0, String::len);
             self.add_entry(("rdma port", name, text), text);

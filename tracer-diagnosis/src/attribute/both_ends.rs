@@ -14,7 +14,8 @@ use crate::params::attribute::HUNG;
 /// transport waited for a CPU. Only a late acknowledgement measures the wire itself.
 fn on_the_wire(finding: &HostFinding, endpoint: &TargetEndpoint) -> SideVerdict {
     let (cause, most) = match (&endpoint.signal, finding.side) {
-        (Some(TargetSignal::Pause { .. }), _) => (Cause::PfcCongestion, Confidence::Likely),
+        (Some(TargetSignal::WorkerWait { .. }) => (Cause::Target, inferred),
+        Some(TargetSignal::Pause { .. }), _) => (Cause::PfcCongestion, Confidence::Likely),
         _ if location(finding.cause()) == Location::Wire => {
             return (finding.cause(), finding.causes[0].confidence);
         }
@@ -32,7 +33,9 @@ pub fn apply_far_end(finding: &mut HostFinding) {
     let side = if split.side == Side::Target { Cause::Target } else { Cause::Fabric };
     let is_hung =
         location(own) == Location::Connection && split.side == Side::Target && split.service.value >= HUNG;
-    if own == Cause::PfcStorm || !is_hung && !location(own).is_beyond_the_driver() {
+    // A worker's wait is only inferred to be the requests', so the target's measurement outweighs it.
+    let is_refuted = own == Cause::HostCpu && split.side == Side::Target;
+    if own == Cause::PfcStorm || !is_hung && !is_refuted && !location(own).is_beyond_the_driver() {
         return;
     }
     // A guess does not outweigh what the initiator saw of the wire.

@@ -4,7 +4,7 @@ use nvmelag_core::model::Cause;
 
 use super::case::Case;
 use super::hypothesis::Hypothesis;
-use super::{fabric, faults, host, neighbours, reset, saturation, target, wait};
+use super::{fabric, faults, host, neighbours, reset, saturation, target, wait, worker};
 
 /// Where a cause is, which decides what findings are grouped and what is blamed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,6 +59,7 @@ pub fn properties(cause: Cause) -> CauseProperties {
         Cause::LocalDevice => (Location::Drive, 0, Some(faults::controller_reset)),
         Cause::HostQueueing | Cause::HostDriver => (Location::Host, 0, None),
         Cause::HostCompletion => (Location::Host, 0, Some(host::late_completion)),
+        Cause::HostCpu => (Location::Host, 0, Some(worker::waited_for_cpu)),
         Cause::IoErrors => (Location::Device, 0, Some(faults::failures)),
         Cause::Throttled => (Location::Workload, 0, Some(wait::throttling)),
         Cause::Saturated => (Location::Workload, 0, Some(saturation::saturated)),

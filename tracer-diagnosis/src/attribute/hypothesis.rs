@@ -26,6 +26,8 @@ pub enum Basis {
     OtherIo,
     /// A counter rose that is large enough to account for the delay.
     Counter,
+    /// A worker waited for a CPU. Steal makes it wait too, and requests pile up behind it.
+    WorkerWait,
     /// More was asked of the device.
     Load,
     /// A measured part of a stage.

@@ -31,6 +31,7 @@ mod target;
 mod volumes;
 mod wait;
 mod waits;
+mod worker;
 mod workload;
 
 pub use self::both_ends::apply_far_end;

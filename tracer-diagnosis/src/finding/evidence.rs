@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nvmelag_core::audit::congestion::Marking;
 use nvmelag_core::model::{
-    Backing, Cause, Counter, Degradation, Device, Lane, Nanos, Neighbour, NvmeStatus, ObjectiveMiss, Op, Pause, PowerSaving, Queue,
+    Backing, Cause, Counter, Degradation, Cpu, Device, Lane, Nanos, Neighbour, NvmeStatus, ObjectiveMiss, Op, Pause, PowerSaving, Queue,
     Severity, Stage, Tally,
 };
 
@@ -321,6 +321,12 @@ pub enum Evidence {
     /// A mean, as is the next.
     TargetTime(Change<Nanos>),
     Wakeup(Change<Nanos>),
+    /// The CPU for which nvme-tcp's workers waited longest, with the share of the time and the mean before a run.
+    WorkerWait {
+        cpu: Cpu,
+        share: f64,
+        mean: Change<Nanos>,
+    },
     /// A share of all CPU time, as is the next.
     Steal(Change<f64>),
     Softirq(Change<f64>),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nvmelag_core::model::{Backing, Confidence, Lane, Nanos};
+use nvmelag_core::model::{Backing, Confidence, Cpu, Lane, Nanos};
 use serde::Serialize;
 use strum::Display;
 
@@ -89,6 +89,8 @@ pub enum TargetSignal {
     Retransmits(Change<f64>),
     /// It asked its switch to stop, for this share of the time.
     Pause { port: String, lane: Lane, share: Change<f64> },
+    /// Its worker waited this long for a CPU before a run, which is the target's time and not the wire's.
+    WorkerWait { cpu: Cpu, mean: Change<Nanos> },
 }
 
 /// The target's end of an affected path.

@@ -30,7 +30,8 @@ impl AffectedDevices<'_> {
     }
 
     fn user(&self, user: &User) -> Option<Culprit> {
-        let id = user.id()?;
+        // The root cgroup holds the kernel's own threads, and can be given no limit.
+        let id = user.id().filter(|_| !matches!(user, User::Tenant(cgroup) if cgroup.is_root()))?;
         Some(if matches!(user, User::Tenant(_)) {
             self.here(CulpritKind::Tenant, &id)
         } else {

@@ -113,7 +113,7 @@ fn share_a_cause(a: &HostFinding, b: &HostFinding) -> bool {
         (Cause::IoErrors, Cause::IoErrors) if a.is_target && !b.is_target => {
             begin_within(a, b, SLACK) && !knows_its_disks(a)
         }
-        (Cause::HostDriver, Cause::HostDriver) | (Cause::HostCompletion, Cause::HostCompletion) => true,
+        (x @ (Cause::HostDriver | Cause::HostCompletion | Cause::HostCpu), y) if x == y => true,
         (Cause::HostQueueing, Cause::HostQueueing) => begin_within(a, b, SLACK) && !a.symptom.is_standing(),
         // The namespace that causes interference is often past its own knee.
         (Cause::Interference, Cause::HostQueueing | Cause::Saturated) => share_a_controller(first, second),

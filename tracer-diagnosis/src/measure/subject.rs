@@ -51,6 +51,9 @@ pub fn add_network(window: &mut DeviceWindow, all: &Activity) {
     if let Some(&retransmits) = shared.filter(|_| device.transport == Transport::Tcp) {
         window.counters.entry(Counter::TcpRetransmits).or_insert(retransmits);
     }
+    if device.transport == Transport::Tcp && !window.is_target {
+        window.workers.clone_from(&all.context.tcp_workers);
+    }
     if device.transport != Transport::Rdma {
         return;
     }

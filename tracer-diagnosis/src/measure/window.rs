@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use nvmelag_core::model::{
-    Counter, Degradation, Device, Histogram, IoCount, Lane, Latency, Merge, Nanos, NvmeStatus, ObjectiveMiss, Op, Pause,
-    PauseState, SizeClass, Tally, Waiting,
+    Counter, Degradation, Cpu, Device, Histogram, IoCount, Lane, Latency, Merge, Nanos, NvmeStatus, ObjectiveMiss, Op, Pause,
+    PauseState, SizeClass, Tally, Waiting, WorkerWait,
 };
 use serde::{Deserialize, Serialize};
 
@@ -40,11 +40,12 @@ pub enum Metric {
     Work(Series),
     /// Of the other namespaces of its controller.
     NeighbourWork,
-    /// A mean in nanoseconds, as are the next three.
+    /// A mean in nanoseconds, as are the next four.
     TargetTime,
     BackingTime,
     RoundTrip,
     Wakeup,
+    WorkerWait,
     /// A share of the time, as are the next two.
     Steal,
     Softirq,
@@ -60,6 +61,7 @@ impl Metric {
                 | Self::BackingTime
                 | Self::RoundTrip
                 | Self::Wakeup
+                | Self::WorkerWait
                 | Self::Steal
                 | Self::Softirq
         )
@@ -140,6 +142,8 @@ pub struct DeviceWindow {
     /// Service times of the same subsystem, if this host is its target too.
     pub target: Times,
     pub wakeup: Times,
+    /// Of all the host's connections, if this is a path over TCP.
+    pub workers: BTreeMap<Cpu, WorkerWait>,
     pub neighbour_work: f64,
     /// The other namespace of its controller that did the most.
     pub busiest_neighbour: Option<Arc<Device>>,
@@ -278,6 +282,9 @@ impl DeviceWindow {
         add(Metric::NeighbourWork, Some(per_second(self.neighbour_work)));
         add(Metric::TargetTime, self.target.mean_ns());
         add(Metric::Wakeup, self.wakeup.mean_ns());
+        let mut workers = WorkerWait::default();
+        self.workers.values().for_each(|wait| workers.merge_from(wait));
+        add(Metric::WorkerWait, (!self.workers.is_empty()).then(|| workers.mean().0 as f64));
         add(Metric::Steal, Counter::StealMillis.cpu_share(&self.counters));
         add(Metric::Softirq, Counter::SoftirqMillis.cpu_share(&self.counters));
         add(Metric::QueueFull, Some(f64::from(self.full_intervals) / f64::from(self.intervals.max(1))));
@@ -315,6 +322,7 @@ impl Merge for DeviceWindow {
         self.degraded.extend(later.degraded.clone());
         self.target.merge_from(&later.target);
         self.wakeup.merge_from(&later.wakeup);
+        self.workers.merge_from(&later.workers);
         if later.neighbour_work * f64::from(self.intervals) >= self.neighbour_work {
             self.busiest_neighbour.clone_from(&later.busiest_neighbour);
         }

@@ -105,6 +105,7 @@ pub fn gather(scope: &Scope, sources: Option<Sources>) -> Result<Host> {
             lockdown: preflight::lockdown(),
             sources,
         },
+        job_groups: host::tenants::job_groups(),
         cpus,
         paths,
         volumes: super::volumes::conditions(),

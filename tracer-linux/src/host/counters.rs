@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::connections::Connections;
 use super::sampler::Wanted;
+use super::workers::TcpWorkers;
 use super::{net, rdma, sysfs};
 use crate::clock;
 use nvmelag_core::model::{Context, Counter, Moment, Nanos, Tally};
@@ -62,12 +63,13 @@ fn tcp_retransmits(snmp: &str) -> Option<u64> {
 pub struct Network {
     totals: Totals<(String, Counter, &'static str)>,
     connections: Connections,
+    workers: TcpWorkers,
     silent_until: BTreeMap<String, Moment>,
 }
 
 impl Network {
     pub fn read(&mut self, wanted: &Wanted) -> Context {
-        let mut context = Context::default();
+        let mut context = Context { tcp_workers: self.workers.read(wanted), ..Context::default() };
         let cpu = cpu_millis(&sysfs::text("/proc/stat").unwrap_or_default());
         let tcp = sysfs::text("/proc/net/snmp").as_deref().and_then(tcp_retransmits);
         for (counter, total) in cpu.into_iter().chain(tcp.map(|total| (Counter::TcpRetransmits, total))) {

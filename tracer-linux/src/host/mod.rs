@@ -29,6 +29,7 @@ mod tcp_waits;
 pub mod tenants;
 mod udev;
 pub mod volumes;
+mod workers;
 
 /// The host name.
 pub fn name() -> String {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::mounts::Mounts;
 use super::{stack, sysfs};
 use crate::timed_task::TimedWorker;
+use nvmelag_core::audit::description::JobGroup;
 use nvmelag_core::model::{Activity, Cgroup, IoLimit, PodNames, Tenant};
 
 /// The kubelet names its logs after pods and containers.
@@ -32,6 +33,29 @@ fn parse_limit<'a>(line: &'a str, set_on: &str) -> Option<(&'a str, IoLimit)> {
 /// Only the host's own root has no type. A container's view of its cgroup has one.
 fn is_cgroup_root(folder: &Path) -> bool {
     folder.join("cgroup.controllers").exists() && !folder.join("cgroup.type").exists()
+}
+
+fn find_cgroup_root() -> Option<PathBuf> {
+    Mounts::read().points_of("cgroup2").map(PathBuf::from).find(|point| is_cgroup_root(point))
+}
+
+/// systemd's slice of services and Slurm's scopes, where this host has them and could give them the `io` controller.
+pub fn job_groups() -> Vec<JobGroup> {
+    const SERVICES: &str = "/system.slice";
+    let Some(root) = find_cgroup_root() else { return Vec::new() };
+    let folder = |cgroup: &str| root.join(cgroup.trim_start_matches('/'));
+    let lists =
+        |file: PathBuf, name| sysfs::text(file).is_some_and(|all| all.split(' ').any(|each| each == name));
+    if !lists(root.join("cgroup.controllers"), "io") || !folder(SERVICES).exists() {
+        return Vec::new();
+    }
+    let units =
+        sysfs::list(folder(SERVICES)).into_iter().map(|name| Cgroup::new(&format!("{SERVICES}/{name}")));
+    let describe = |cgroup: Cgroup| {
+        let gives = |name| lists(folder(cgroup.as_str()).join("cgroup.subtree_control"), name);
+        JobGroup { has_io: gives("io"), has_memory: gives("memory"), cgroup }
+    };
+    std::iter::once(Cgroup::new(SERVICES)).chain(units.filter(Cgroup::is_slurms)).map(describe).collect()
 }
 
 /// A limit, and the device that it is set for followed by all under that.
@@ -95,8 +119,7 @@ impl TenantReader {
     /// Where the host's cgroups are mounted.
     pub fn cgroup_root(&mut self) -> Option<&Path> {
         if !self.cgroup_root.as_deref().is_some_and(is_cgroup_root) {
-            self.cgroup_root =
-                Mounts::read().points_of("cgroup2").map(PathBuf::from).find(|point| is_cgroup_root(point));
+            self.cgroup_root = find_cgroup_root();
         }
         self.cgroup_root.as_deref()
     }

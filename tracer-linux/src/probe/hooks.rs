@@ -173,6 +173,11 @@ impl Hooks {
         succeeds(self.attach_group(btf, Group::Held))
     }
 
+    /// Attaches to the dirtying of pages, if that can be done.
+    pub fn attach_dirtiers(&mut self, btf: &Btf) -> bool {
+        succeeds(self.attach_group(btf, Group::Dirtiers))
+    }
+
     /// Attaches to the places where a submitter waits, for a kernel that does not stamp its bios.
     pub fn attach_waits(&mut self, btf: &Btf, block: &BlockLayer) -> WaitCoverage {
         let has_layout = block.offsets.waits.queue_policy != 0 && block.offsets.traces_start != 0;

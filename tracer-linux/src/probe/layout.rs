@@ -165,6 +165,7 @@ pub fn block_layer() -> Result<BlockLayer> {
         let requests = requests(btf).map_err(|error| preflight::unsupported(format!("{error:#}")))?;
         let offsets = Kernel {
             cgroups: optional(cgroups(btf)),
+            pages: optional(cgroups(btf).and_then(|_| super::tenants::layout::pages(btf))),
             waits: optional(waits(btf)),
             tags: optional(tags(btf)),
             ..requests

@@ -183,6 +183,7 @@ impl Probes {
             probes.hooks.attach_block(&btf, block.offsets.traces_start != 0, samples)?;
             probes.sees_held = block.has_cgroups() && probes.hooks.attach_held(&btf);
         }
+        probes.tenants.follow_pages(|| kernel.pages.page_mapping != 0 && probes.hooks.attach_dirtiers(&btf));
         if has_waiters {
             probes.wait_coverage = probes.hooks.attach_waits(&btf, &block);
             sees.set(0, probes.wait_coverage as u32, 0)?;
@@ -235,16 +236,6 @@ impl Probes {
     /// What cannot be seen on this host, or with these options. None of it is a fault.
     pub fn notes(&self) -> Vec<String> {
         let totals_only = self.detail == TraceDetail::Totals;
-        let tenants = match self.tenants.absent() {
-            Some(why) => Some(format!("tenants cannot be seen: {why}")),
-            None if totals_only => Some(
-                "with only totals traced, a cgroup without the io controller counts as the nearest above it that has it".into(),
-            ),
-            None if self.detail == TraceDetail::Auto => Some(
-                "with detail auto, a cgroup without the io controller counts as the nearest above it that has it".into(),
-            ),
-            None => None,
-        };
         let waits = match self.wait_coverage {
             WaitCoverage::All => None,
             WaitCoverage::Tags => Some(
@@ -267,7 +258,7 @@ impl Probes {
         self.detail_note
             .clone()
             .into_iter()
-            .chain(tenants)
+            .chain(self.tenants.note(self.detail))
             .chain(limits)
             .chain(self.modules.notes())
             .collect()

@@ -21,6 +21,8 @@ pub enum Group {
     Insert,
     /// Where `io.max` can hold bios back, and fentry may be used.
     Held,
+    /// At every detail, where a page can be followed to its job.
+    Dirtiers,
     /// The next four are for a kernel that does not stamp its bios. This one is for one with the tracepoint.
     TagWait,
     /// Where there is no such tracepoint.
@@ -69,6 +71,7 @@ pub const PROGRAMS: &[ProgramSpec] = &[
     row(Group::Start, "lag_start", "block_io_start"),
     row(Group::Insert, "lag_insert", "block_rq_insert"),
     staying(Group::Held, "lag_held", "__blk_throtl_bio"),
+    staying(Group::Dirtiers, "lag_dirty", "writeback_dirty_folio"),
     row(Group::TagWait, "lag_tag_wait", "block_rq_tag_wait"),
     row(Group::TagSleep, "lag_tag_woken", "sbitmap_finish_wait"),
     row(Group::TagSleep, "lag_tag_sleep", "sbitmap_prepare_to_wait"),

@@ -248,7 +248,7 @@ impl IoObserver {
             if !self.sampling.is_on_own_stamps() {
                 log::info!(
                     "tracing every request in full until five minutes after the last that has no start time, \
-                     or whose queue cannot be searched"
+                     whose queue cannot be searched, or whose cgroup has neither the io nor the memory controller"
                 );
             }
             self.need_stages(Need::OwnStamps);

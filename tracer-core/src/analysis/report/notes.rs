@@ -100,8 +100,8 @@ fn charged_by_submitter(totals: &Activity) -> Option<String> {
     let charged = tenants.filter(|(_, tenant)| tenant.by_submitter);
     let names = some_of(charged.map(|(cgroup, _)| cgroup.as_str()))?;
     Some(format!(
-        "the io controller is off for {names}: reads and direct writes there are charged to the task that \
-         submitted them, and write-back to the nearest cgroup that has it on"
+        "the io controller is off for {names}: I/O is charged to the cgroup that asked for it, and the \
+         write-back of a file that several have dirtied to the nearest cgroup that holds them all"
     ))
 }
 

@@ -5,6 +5,7 @@ mod congestion;
 mod fix_tests;
 mod hardware;
 mod host;
+mod jobs;
 mod lossless;
 mod marking;
 mod multipath;
@@ -231,5 +232,6 @@ pub fn judge_for(host: Host, intent: &Intent) -> Audit {
     checks.extend(multipath::judge(&host.paths, expects));
     checks.extend(volumes::judge(&host.volumes));
     checks.extend(tracing::judge(&host.tracing));
+    checks.extend(jobs::judge(&host.job_groups));
     Audit { version: 1, host, checks }
 }

@@ -34,6 +34,21 @@ impl Cgroup {
         self.as_str() == Self::OTHER
     }
 
+    /// It holds the kernel's own threads, and any process that no manager has moved.
+    pub fn is_root(&self) -> bool {
+        self.as_str() == "/"
+    }
+
+    /// Whether it is the one below which Slurm keeps all its jobs.
+    pub fn is_slurms(&self) -> bool {
+        self.0.ends_with("slurmstepd.scope")
+    }
+
+    /// Whether it has no processes of its own, so that its I/O is of some of the jobs or units below it.
+    pub fn is_group(&self) -> bool {
+        self.is_slurms() || self.0.ends_with(".slice") && !self.0.contains("-pod")
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use super::device::load_transport;
 use super::names::{Counts, Name, Table};
+use super::worker::WorkerWait;
 use super::{Shape, UnknownFields};
-use crate::model::{self, Counter, Tally, Transport};
+use crate::model::{self, Counter, Cpu, Tally, Transport};
 
 sparse! {
     /// See [`model::RdmaPort`].
@@ -77,6 +78,7 @@ sparse! {
         controllers: BTreeMap<String, Controller>,
         fc_hosts: BTreeMap<String, Counts<Counter>>,
         connection_events: Tally<String>,
+        tcp_workers: BTreeMap<Cpu, WorkerWait>,
     }
 }
 
@@ -84,7 +86,7 @@ impl Shape for Context {
     type Model = model::Context;
 
     fn store(context: model::Context) -> Self {
-        let model::Context { host, interfaces, rdma_ports, controllers, fc_hosts, connection_events } =
+        let model::Context { host, interfaces, rdma_ports, controllers, fc_hosts, connection_events, tcp_workers } =
             context;
         Self {
             host: Table(host),
@@ -95,6 +97,7 @@ impl Shape for Context {
             controllers: Shape::store(controllers),
             fc_hosts: fc_hosts.into_iter().map(|(name, counters)| (name, Table(counters))).collect(),
             connection_events,
+            tcp_workers: Shape::store(tcp_workers),
         }
     }
 
@@ -110,6 +113,7 @@ impl Shape for Context {
             controllers: self.controllers.load(unknown_fields),
             fc_hosts: self.fc_hosts.into_iter().map(|(name, counters)| (name, counters.0)).collect(),
             connection_events: self.connection_events,
+            tcp_workers: self.tcp_workers.load(unknown_fields),
         }
     }
 }

@@ -88,6 +88,7 @@ mod tenant;
 mod tests;
 mod unknown_fields;
 mod volume;
+mod worker;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};

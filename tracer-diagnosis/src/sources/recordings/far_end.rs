@@ -10,6 +10,7 @@ use super::pairing::{ControllerMatch, NearEnd, Pairing};
 use super::split::{BackingDisks, EndComparison, TroubledTime};
 use super::track::{EpochSpan, median};
 use super::traffic::{TrafficHistory, total};
+use super::worker;
 use crate::finding::{
     Change, HostFinding, JoinedBy, Measure, Side, Split, Symptom, TargetEndpoint, TargetSignal, Unjoined,
 };
@@ -116,6 +117,10 @@ fn signal(
             let share = Change { value: share(paused.value), normal: paused.normal.map(share) };
             return Some(TargetSignal::Pause { port: port.clone(), lane: *lane, share });
         }
+    }
+    let waited = worker::signal(&traffic.workers, delay.span.padded(slack), delay.lost / delay.depth);
+    if waited.is_some() && path.transport == Transport::Tcp {
+        return waited;
     }
     let is_rdma = path.transport == Transport::Rdma;
     let track = if is_rdma { &traffic.rdma_retransmits } else { &traffic.tcp_retransmits };

@@ -18,6 +18,7 @@ mod recorded_host;
 mod split;
 mod track;
 mod traffic;
+mod worker;
 
 pub use self::clock_reading::ClockReading;
 pub use self::clocks::ClockOffset;

@@ -12,6 +12,7 @@ use nvmelag_core::model::{
 };
 
 use super::track::{EpochSpan, Retime, Track};
+use super::worker::WorstWait;
 use crate::params::recordings::{GAP, MOST_UNSTAGED, SAMPLES};
 
 /// Some commands that succeeded. Times are in seconds.
@@ -144,6 +145,7 @@ pub struct TrafficHistory {
     /// Of the whole host, as is the next.
     pub(super) tcp_retransmits: Track<u64>,
     pub(super) rdma_retransmits: Track<u64>,
+    pub(super) workers: Track<WorstWait>,
     samples: usize,
     most_samples: usize,
     /// Intervals are joined up to this many seconds, once there are too many.
@@ -248,6 +250,9 @@ impl TrafficHistory {
             }
         }
         let context = &interval.activity.context;
+        if let Some(wait) = WorstWait::of(&context.tcp_workers) {
+            self.samples += self.workers.push(span, wait, self.grain);
+        }
         let of_rdma = context.rdma_ports.values().flat_map(|port| {
             [Counter::Retransmits, Counter::SequenceErrors].map(|counter| port.counters.get(&counter))
         });
@@ -261,7 +266,8 @@ impl TrafficHistory {
     }
 
     fn tracks(&mut self) -> impl Iterator<Item = &mut dyn Retime> {
-        let mut tracks: Vec<&mut dyn Retime> = vec![&mut self.tcp_retransmits, &mut self.rdma_retransmits];
+        let mut tracks: Vec<&mut dyn Retime> =
+            vec![&mut self.tcp_retransmits, &mut self.rdma_retransmits, &mut self.workers];
         for path in self.paths.values_mut() {
             tracks.push(&mut path.traffic);
         }

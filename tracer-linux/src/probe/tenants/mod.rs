@@ -2,6 +2,7 @@
 
 pub mod accounts;
 pub mod cells;
+pub mod layout;
 mod paths;
 mod pending;
 
@@ -12,7 +13,7 @@ use anyhow::Result;
 use aya::Ebpf;
 use aya::maps::{HashMap, MapData};
 use nvmelag_common::tenant::Hold;
-use nvmelag_core::model::{Cgroup, DeviceActivity, DiskId, Tally};
+use nvmelag_core::model::{Cgroup, DeviceActivity, DiskId, Tally, TraceDetail};
 use nvmelag_core::text;
 
 use self::accounts::{Accounts, Waits};
@@ -62,6 +63,8 @@ pub struct Tenants {
     /// `holds`, as it was when last read.
     held: Tally<[u8; size_of::<Hold>()]>,
     absent: Option<NoTenants>,
+    /// Whether the probes can follow a page to its job.
+    follows_pages: bool,
 }
 
 impl Tenants {
@@ -72,11 +75,29 @@ impl Tenants {
             holds: take_map(ebpf, "HELD")?,
             held: Tally::new(),
             absent: if is_built { NoTenants::now() } else { Some(NoTenants::NotBuilt) },
+            follows_pages: false,
         })
     }
 
-    pub fn absent(&self) -> Option<NoTenants> {
-        self.absent
+    /// Has the probe of dirtied pages attached, unless there are no tenants to tell apart. `attach` says whether it is.
+    pub fn follow_pages(&mut self, attach: impl FnOnce() -> bool) {
+        self.follows_pages = self.absent.is_none() && attach();
+    }
+
+    /// Which tenants cannot be told apart on this host, if any.
+    pub fn note(&self, detail: TraceDetail) -> Option<String> {
+        let what = match (self.absent, self.follows_pages, detail) {
+            (Some(why), ..) => return Some(format!("tenants cannot be seen: {why}")),
+            (None, false, TraceDetail::Full) => {
+                "on this kernel, the write-back of a cgroup without the io controller"
+            }
+            (None, false, _) => "on this kernel and at this detail, a cgroup without the io controller",
+            (None, true, TraceDetail::Totals) => {
+                "with only totals traced, a read or direct write of a cgroup without the io or the memory controller"
+            }
+            (None, true, _) => return None,
+        };
+        Some(format!("{what} counts as the nearest above it that has it"))
     }
 
     /// Of a request that has just ended, if tenants can be seen.

@@ -9,12 +9,14 @@ mod tests;
 use nvmelag_core::analysis::report::CulpritKind;
 use nvmelag_core::model::{Cause, Confidence, Direction, Stage, Transport};
 use nvmelag_core::text::{self, shell_word};
-use nvmelag_diagnosis::finding::{BackingLayer, Caveat, Evidence, SwitchFault, Symptom, Unjoined};
+use nvmelag_diagnosis::finding::{
+    BackingLayer, Caveat, Evidence, SwitchFault, Symptom, TargetSignal, Unjoined,
+};
 use nvmelag_diagnosis::incident::Incident;
 use nvmelag_diagnosis::topology::HostId;
 
 use super::summary::may_be_this_host;
-use super::{Wording, hardware, names, switch_advice, volume};
+use super::{Wording, hardware, names, switch_advice, volume, worker};
 
 const SETTLE: &str = "Run `nvmelag report --host INITIATOR --host TARGET`, if nvmelag runs on both hosts.";
 
@@ -181,6 +183,11 @@ impl Case<'_> {
 
     fn target(&self) -> String {
         let measured = self.lead.measurement().map(|(_, endpoint)| endpoint);
+        if let Some((host, Some(TargetSignal::WorkerWait { cpu, .. }))) =
+            measured.map(|each| (each.host, &each.signal))
+        {
+            return self.on(host, &worker::step_for(*cpu));
+        }
         let backing = measured.and_then(|endpoint| endpoint.backing.as_ref());
         let backing = backing.map_or("the namespace's backing device", |backing| &backing.path);
         if let Some(endpoint) = measured.filter(|endpoint| endpoint.split.caveat == Some(Caveat::Fetching)) {
@@ -293,6 +300,7 @@ impl Case<'_> {
             Cause::HostQueueing => self.here(&Self::queueing(device)),
             Cause::HostDriver => self.here(Self::driver(device)),
             Cause::HostCompletion => self.here(self.late_completion()),
+            Cause::HostCpu => self.here(&worker::step(&self.evidence)),
             Cause::PathFailover => self.here(&self.failover(device)),
             Cause::ControllerReset => self.here(&self.lead.affected.first().map(|worst| hardware::after_reset(&worst.device)).unwrap_or_default()),
             Cause::IoErrors => self.here(&Self::io_errors(device)),

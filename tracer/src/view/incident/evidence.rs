@@ -10,7 +10,7 @@ use nvmelag_diagnosis::finding::{
 };
 
 pub use self::order::rank;
-use super::{hardware, names};
+use super::{hardware, {names}, worker};
 
 /// A line with the figure that it is about.
 struct Line {
@@ -284,6 +284,11 @@ fn line_of(evidence: &Evidence, device: &Device) -> Option<Line> {
         }
         Evidence::TargetTime(mean) => timed("target_mean_ns", "mean service time at the target", *mean),
         Evidence::Wakeup(mean) => timed("wakeup_mean_ns", "mean RDMA wake-up delay", *mean),
+        Evidence::WorkerWait { cpu, share, mean } => timed(
+            "worker_wait_ns",
+            &format!("{}; mean wait before a run", worker::waited(*cpu, *share)),
+            *mean,
+        ),
         Evidence::Steal(share) => changed("cpu_steal_ratio", "CPU steal time", *share, percent),
         Evidence::Softirq(share) => changed("cpu_softirq_ratio", "CPU softirq time", *share, percent),
         Evidence::Newcomer { series, rate, bytes_per_second } => {

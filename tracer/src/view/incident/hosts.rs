@@ -140,6 +140,7 @@ fn split_sentence(target: &str, split: &Split, elsewhere: &str) -> String {
 
 fn signal_clause(target: &str, signal: &TargetSignal) -> String {
     match signal {
+        TargetSignal::WorkerWait { cpu, mean } => super::worker::waited_on(target, *cpu, *mean),
         TargetSignal::Retransmits(count) => format!(
             "host {target} had {}",
             normally(*count, |count| counted(count.round() as u64, "retransmit"))
@@ -203,6 +204,12 @@ impl Wording<'_> {
         } else {
             "between the hosts".into()
         };
+        if let Some(waited @ TargetSignal::WorkerWait { .. }) = &endpoint.signal {
+            return vec![format!(
+                "Meanwhile {}, which its service time leaves out.",
+                signal_clause(target, waited)
+            )];
+        }
         [split_sentence(target, &endpoint.split, &elsewhere)].into_iter().chain(signal).collect()
     }
 
@@ -234,6 +241,9 @@ impl Wording<'_> {
         lines.extend(endpoint.signal.iter().map(|signal| match signal {
             TargetSignal::Retransmits(count) => {
                 changed("retransmits", target, *count, signal_clause(target, signal))
+            }
+            TargetSignal::WorkerWait { mean, .. } => {
+                line("worker_wait_ns", target, mean.value.0 as f64, signal_clause(target, signal))
             }
             TargetSignal::Pause { port, share, .. } => {
                 changed("paused_ratio", port, *share, signal_clause(target, signal))

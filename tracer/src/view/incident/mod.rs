@@ -10,6 +10,7 @@ mod objective;
 mod spike;
 mod summary;
 mod volume;
+mod worker;
 
 use nvmelag_core::analysis::report::{
     AffectedReport, CauseReport, CulpritKind, CulpritPart, CulpritReport, DaemonVerdict, EvidenceReport,

@@ -51,6 +51,10 @@ pub fn user(user: &User) -> String {
 pub fn party(party: &Party) -> String {
     match (&party.user, &party.tenant) {
         (User::Initiator { .. }, _) => format!("initiator {}", user(&party.user)),
+        (User::Tenant(cgroup), _) if cgroup.is_root() => "the kernel or a process in the root cgroup".into(),
+        (User::Tenant(cgroup), Some(tenant)) if cgroup.is_group() => {
+            format!("one or more jobs under {}", tenant.name)
+        }
         (User::Tenant(_), Some(tenant)) => format!("tenant {}", tenant.name),
         (User::Tenant(cgroup), None) => format!("tenant {cgroup}"),
     }

@@ -234,6 +234,9 @@ fn clause(cause: Cause, evidence: &Evidence) -> Option<String> {
             counted(requests_per_second.round() as u64, "request"),
             text::bytes(*bytes_per_second as u64)
         ),
+        (Cause::HostCpu, Evidence::WorkerWait { cpu, share, .. }) => {
+            format!("while {}", super::worker::waited(*cpu, *share))
+        }
         (Cause::HostCompletion, Evidence::Steal(steal)) => {
             format!("while the hypervisor took {} of the CPU", percent(steal.value))
         }

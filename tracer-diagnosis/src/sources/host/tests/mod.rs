@@ -12,6 +12,7 @@ mod recovery;
 mod replacement;
 mod resets;
 mod sharing;
+mod workers;
 
 use jiff::Timestamp;
 
