@@ -6,6 +6,7 @@
 
 mod between_hosts;
 mod bundle;
+mod calls;
 mod check;
 mod dashboard;
 mod drive_health;

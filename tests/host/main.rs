@@ -8,6 +8,7 @@ mod automation;
 mod baselines;
 #[cfg(target_arch = "x86_64")]
 mod built_in;
+mod calls;
 mod daemon;
 mod delivery;
 mod faults;

@@ -35,6 +35,7 @@ pub struct Kernel {
     pub pages: crate::tenant::Pages,
     pub waits: Waits,
     pub tags: Tags,
+    pub calls: crate::calls::Offsets,
     /// 1 if the stage probes come and go, so that totals rest on the kernel's stamps.
     pub samples: u32,
     /// 1 if the kernel has `block_io_start`.

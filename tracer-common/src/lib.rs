@@ -5,6 +5,7 @@
 #![doc(hidden)]
 
 pub mod bucket;
+pub mod calls;
 pub mod cell;
 pub mod count;
 pub mod layout;

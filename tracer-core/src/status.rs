@@ -6,7 +6,9 @@ use std::net::IpAddr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::analysis::report::{DegradationReport, ApplicationReport, IncidentReport, PortReport, PriorityReport, VolumeReport};
+use crate::analysis::report::{
+    ApplicationReport, DegradationReport, IncidentReport, PortReport, PriorityReport, VolumeReport,
+};
 use crate::model::{
     Event, EventKind, Nanos, ObjectiveStatus, PauseState, Priority, Sampled, Source, Sources, TraceDetail,
 };

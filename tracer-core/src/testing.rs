@@ -8,10 +8,10 @@ use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
 use crate::model::{
-    Activity, Cgroup, Detail, Device, DeviceActivity, DiskId, Event, Interval, Latency, Nanos, Now, Nsid, Op,
-    PauseStart, PcieLink, PcieRate, Place, Queue, QueueActivity, Stage, Target, TenantActivity, Transport,
-    Usage, Volume,
-    VolumeActivity, VolumeDescription, VolumeIo, VolumeState,
+    Activity, Call, CallLayer, Cgroup, Detail, Device, DeviceActivity, DiskId, Event, FileSystem, Interval,
+    Latency, Nanos, Now, Nsid, Op, PauseStart, PcieLink, PcieRate, Place, Process, Queue, QueueActivity,
+    SlowCall, Stage, Target, TenantActivity, Transport, Usage, Volume, VolumeActivity, VolumeDescription,
+    VolumeIo, VolumeState,
 };
 
 /// The same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.
@@ -182,5 +182,23 @@ pub fn assert_contains(value: &serde_json::Value, stored: &serde_json::Value) {
             }
         }
         _ => assert_eq!(value, stored),
+    }
+}
+
+/// An fsync on the file system of `disk` that ends at that second, with all its time in one layer.
+pub fn slow_call(second: u64, disk: &str, layer: CallLayer, total: Nanos) -> SlowCall {
+    SlowCall {
+        time: Now::at_millis(1000 * second).time,
+        process: Some(Process { pid: 812, comm: "postgres".into() }),
+        cgroup: Cgroup::new("/db"),
+        call: Call::Fsync,
+        file: Some(format!("/srv/{disk}/wal")),
+        file_system: FileSystem {
+            device: disk.into(),
+            mount: Some(format!("/srv/{disk}")),
+            below: vec![disk.into()],
+        },
+        total,
+        layers: EnumMap::from_fn(|each| if each == layer { total } else { Nanos::ZERO }),
     }
 }

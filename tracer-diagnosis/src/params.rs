@@ -1059,3 +1059,18 @@ pub mod prometheus {
     /// A host's clock is corrected from this difference on. A scrape itself takes some time.
     pub const LEAST_CLOCK_ERROR: Nanos = Nanos::secs(5);
 }
+
+/// Waits for a file system itself.
+pub mod file_system {
+    use nvmelag_core::model::Nanos;
+
+    /// A freeze that has held a thread for this long is a stall. That is its fourth reading: a snapshot's freeze
+    /// usually ends before its second.
+    pub const FROZEN_STALL: Nanos = Nanos::millis(2500);
+    /// A slow call counts as a wait for the layer that took this share of it.
+    pub const LEAST_SHARE_OF_CALL: f64 = 0.5;
+    /// An interval's slow calls must have waited this long between them. Ordinary commits take a few milliseconds.
+    pub const LEAST_PER_INTERVAL: Nanos = Nanos::millis(100);
+    /// The waits are over after this long without one. ext4 commits every 5 s.
+    pub const QUIET: Nanos = Nanos::secs(6);
+}

@@ -21,6 +21,12 @@ mod block;
 #[cfg(target_arch = "bpf")]
 mod bpf;
 #[cfg(target_arch = "bpf")]
+mod busy;
+#[cfg(target_arch = "bpf")]
+mod call_rows;
+#[cfg(target_arch = "bpf")]
+mod calls;
+#[cfg(target_arch = "bpf")]
 mod cells;
 #[cfg(target_arch = "bpf")]
 mod ended;

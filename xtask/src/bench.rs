@@ -126,9 +126,12 @@ impl Cost {
     /// So the kernel's timing of BPF programs counts their instructions, with those of their helpers.
     fn count_instructions(&self) -> Result<()> {
         lab::install()?;
-        for (part, subject) in
-            [("pcie", "NVMe over PCIe"), ("rdma", "NVMe over RDMA"), ("tenants", "the daemon")]
-        {
+        for (part, subject) in [
+            ("pcie", "NVMe over PCIe"),
+            ("rdma", "NVMe over RDMA"),
+            ("calls", "a write with its fsync"),
+            ("tenants", "the daemon"),
+        ] {
             say(&format!("instructions in a guest: {subject}"));
             let mut guest = lab::guest(Kernel::V6_12, &self.binary);
             guest

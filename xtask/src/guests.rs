@@ -21,6 +21,7 @@ const ON_EVERY_KERNEL: &[&str] = &[
     "volumes::",
     "jobs::",
     "waits::",
+    "calls::",
     "wire::",
     "target::",
     "in_flight::a_missed_",
@@ -32,6 +33,8 @@ const ON_EVERY_KERNEL: &[&str] = &[
 const ON_OLD_KERNEL: &str = "platforms::old_kernel::";
 /// The tests that run only on arm64.
 const ON_ARM64: &str = "platforms::arm64::";
+/// Tests that need programs which an arm64 guest lacks.
+const MAKES_FILE_SYSTEMS: &str = "calls::";
 /// A test that costs its guest, and so is best left for last.
 const LOCKS_DOWN: &str = "without_bpf::";
 /// Tests that keep two guests busy. Only one kernel takes them, so that they do not starve each other.
@@ -241,6 +244,11 @@ impl Programs {
 }
 
 pub fn run(programs: &Programs, plan: &Plan) -> Result<()> {
+    if plan.is_soak || plan.filter.iter().any(|word| word == "--ignored") {
+        // For the recorder of a database's commits.
+        crate::tools::apt("postgresql-client-15 libicu72 libxml2")?;
+        crate::tools::unpack("postgresql-15")?;
+    }
     run_some(programs, plan, |_| true)
 }
 
@@ -254,7 +262,9 @@ pub fn run_on_other_platforms(only: Option<Kernel>, filter: &[String]) -> Result
         let is_wanted = |test: &str| {
             test.starts_with(ON_OLD_KERNEL)
                 || test.starts_with(ON_ARM64)
-                || takes_probe_tests && tests_the_probes(test)
+                || takes_probe_tests
+                    && tests_the_probes(test)
+                    && !(kernel.is_arm64() && test.starts_with(MAKES_FILE_SYSTEMS))
         };
         let plan = Plan { kernel: Some(kernel), is_soak: false, filter };
         run_some(&programs, &plan, is_wanted)

@@ -78,7 +78,7 @@ pub struct Options {
 pub fn install() -> Result<()> {
     tools::apt(
         "qemu-system-x86 busybox-static cpio kmod xz-utils zstd make gcc-12 libelf1
-         fio nvme-cli iproute2 ethtool dmsetup libfaketime",
+         fio nvme-cli iproute2 ethtool dmsetup libfaketime e2fsprogs xfsprogs",
     )
 }
 

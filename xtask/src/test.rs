@@ -131,7 +131,7 @@ fn names(parts: &[Part]) -> Vec<String> {
 fn install(for_lint: bool, for_host: bool, for_guests: bool) -> Result<()> {
     if for_host {
         tools::apt(
-            "fio git mount util-linux prometheus curl openssl socat chromium tmux systemd libfaketime strace",
+            "fio git mount util-linux prometheus curl openssl socat chromium tmux systemd libfaketime strace e2fsprogs",
         )?;
     }
     if env::consts::ARCH == "x86_64" {

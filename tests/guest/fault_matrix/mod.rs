@@ -4,6 +4,7 @@
 //! runs them and scores the recordings, and `tests/host/faults` replays some. The verdicts are model-labelled.
 
 mod between_hosts;
+mod commit;
 pub mod fabric;
 pub mod harmless;
 pub mod local;

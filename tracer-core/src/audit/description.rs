@@ -11,8 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::model::{
     Cgroup, Counter, Device, Nanos, NicSettings, PcieLink, Priority, PriorityMask, Sources, Tally, Transport,
-    Unusable,
-    VolumeState,
+    Unusable, VolumeState,
 };
 use crate::recording::stored;
 use crate::settings::Expect;

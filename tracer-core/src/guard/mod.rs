@@ -2,6 +2,7 @@
 
 pub mod assumptions;
 pub mod backlog;
+pub mod call_timing;
 pub mod drive_health;
 pub mod namespace;
 pub mod quarantine;

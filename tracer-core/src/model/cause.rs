@@ -30,6 +30,7 @@ pub enum Cause {
     PowerState,
     ControllerReset,
     Volume,
+    Filesystem,
     Unknown,
 }
 

@@ -69,6 +69,7 @@ pub struct Activity {
     /// By interface.
     pub pause: BTreeMap<String, BTreeMap<Lane, Pause>>,
     pub context: Context,
+    pub calls: super::Calls,
     /// A missing count is zero.
     pub blindness: Tally<Blindness>,
 }
@@ -118,6 +119,7 @@ impl Merge for Activity {
         self.rdma.merge_from(&later.rdma);
         self.pause.merge_from(&later.pause);
         self.context.merge_from(&later.context);
+        self.calls.merge_from(&later.calls);
         self.blindness.merge_from(&later.blindness);
     }
 }

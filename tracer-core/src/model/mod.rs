@@ -1,5 +1,6 @@
 //! The plain values that flow from sources to decisions and views.
 
+mod calls;
 mod cause;
 mod context;
 mod degradation;
@@ -29,6 +30,10 @@ mod volume;
 mod volume_stack;
 mod worker;
 
+pub use calls::{
+    AsyncIo, Call, CallLayer, CallTimes, Calls, FileSystem, Freeze, JobCalls, Process, SlowCall,
+    time_in_calls,
+};
 pub use cause::{Cause, Confidence};
 pub use context::{Context, Controller, Counter, RdmaPort};
 pub use degradation::Degradation;

@@ -269,6 +269,7 @@ impl Selection {
         let devices = &mut interval.activity.devices;
         devices.retain(|_, activity| self.contains(&activity.device));
         interval.slowest.retain(|request| devices.contains_key(&request.disk));
+        interval.activity.calls.narrow(|on| devices.values().any(|disk| on.lies_on(&disk.device.name)));
         interval.activity.narrow_volumes();
     }
 

@@ -90,7 +90,7 @@ pub struct TotalsSize {
 impl TotalsSize {
     /// Takes in one interval's activity.
     pub fn add(&mut self, activity: &Activity) -> Result<(), TooLarge> {
-        let Activity { devices, volumes, pressure: _, targets, rdma, pause, context, blindness: _ } =
+        let Activity { devices, volumes, pressure: _, targets, rdma, pause, context, calls: _, blindness: _ } =
             activity;
         for (name, volume) in volumes.iter().flatten() {
             let about = &*volume.description;

@@ -31,7 +31,7 @@ pub use self::encoder::Encoder;
 pub use self::flight::{FlightRecorder, Snapshot};
 pub use self::reader::Reader;
 pub use self::replay::{Cut, Extent, Replay, Replayed};
-pub use self::stored::UnknownEvent;
+pub use self::stored::{UnknownEvent, without_call_names};
 pub use self::window::{When, Window};
 use crate::model::Setup;
 

@@ -77,6 +77,8 @@ impl Recorded {
             self.placed.seam = Seam::Gap(rewind.before(from));
         }
         let of_requests = self.interval.slowest.iter_mut().map(|request| &mut request.time);
+        let of_requests =
+            of_requests.chain(self.interval.activity.calls.slowest.iter_mut().map(|call| &mut call.time));
         let of_events = self.interval.events.iter_mut().map(|event| &mut event.time);
         let of_unknown_events = self.unknown_events.iter_mut().map(|event| &mut event.time);
         for time in of_requests.chain(of_events).chain(of_unknown_events) {

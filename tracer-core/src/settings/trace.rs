@@ -8,6 +8,7 @@ use crate::model::{Device, Nanos, STALL, Selection, Target, TraceDetail};
 /// The `[trace]` table.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent settings")]
 pub struct TraceConfig {
     pub enabled: bool,
     pub devices: Selection,
@@ -21,6 +22,8 @@ pub struct TraceConfig {
     pub p99_objective: Option<Nanos>,
     /// Whether nvmelag may send a local drive an admin command.
     pub drive_health: bool,
+    /// Whether the daemon times calls while there is trouble.
+    pub calls_in_trouble: bool,
 }
 
 impl Default for TraceConfig {
@@ -34,6 +37,7 @@ impl Default for TraceConfig {
             totals_only: false,
             p99_objective: None,
             drive_health: true,
+            calls_in_trouble: true,
         }
     }
 }

@@ -14,8 +14,8 @@ use crate::params::attribute::HUNG;
 /// transport waited for a CPU. Only a late acknowledgement measures the wire itself.
 fn on_the_wire(finding: &HostFinding, endpoint: &TargetEndpoint) -> SideVerdict {
     let (cause, most) = match (&endpoint.signal, finding.side) {
-        (Some(TargetSignal::WorkerWait { .. }) => (Cause::Target, inferred),
-        Some(TargetSignal::Pause { .. }), _) => (Cause::PfcCongestion, Confidence::Likely),
+        (Some(TargetSignal::WorkerWait { .. }), _) => (Cause::Target, Confidence::Likely),
+        (Some(TargetSignal::Pause { .. }), _) => (Cause::PfcCongestion, Confidence::Likely),
         _ if location(finding.cause()) == Location::Wire => {
             return (finding.cause(), finding.causes[0].confidence);
         }

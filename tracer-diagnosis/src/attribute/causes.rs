@@ -57,7 +57,7 @@ pub fn properties(cause: Cause) -> CauseProperties {
         Cause::Fabric => (Location::Wire, 0, None),
         Cause::FabricOrTarget => (Location::WireOrTarget, 0, Some(target::fetching)),
         Cause::LocalDevice => (Location::Drive, 0, Some(faults::controller_reset)),
-        Cause::HostQueueing | Cause::HostDriver => (Location::Host, 0, None),
+        Cause::HostQueueing | Cause::HostDriver | Cause::Filesystem => (Location::Host, 0, None),
         Cause::HostCompletion => (Location::Host, 0, Some(host::late_completion)),
         Cause::HostCpu => (Location::Host, 0, Some(worker::waited_for_cpu)),
         Cause::IoErrors => (Location::Device, 0, Some(faults::failures)),

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use nvmelag_core::audit::congestion::Marking;
 use nvmelag_core::model::{
-    Backing, Cause, Counter, Degradation, Cpu, Device, Lane, Nanos, Neighbour, NvmeStatus, ObjectiveMiss, Op, Pause, PowerSaving, Queue,
-    Severity, Stage, Tally,
+    Backing, Cause, Counter, Cpu, Degradation, Device, Lane, Nanos, Neighbour, NvmeStatus, ObjectiveMiss, Op,
+    Pause, PowerSaving, Queue, Severity, Stage, Tally,
 };
 
 use super::culprit::Culprit;
@@ -159,6 +159,12 @@ pub enum Symptom {
     },
     /// A dm or md layer was slow, or in a state that is a fault.
     Volume(VolumeFact),
+    /// Applications waited for a file system on it.
+    FileSystem {
+        file_system: Arc<nvmelag_core::model::FileSystem>,
+        wait: super::FileSystemWait,
+        longest: Nanos,
+    },
     SlowQueue {
         queue: Queue,
         typical: Nanos,
@@ -186,6 +192,7 @@ impl Symptom {
             | Self::SlowRequests { .. }
             | Self::SlowAfterIdle { .. }
             | Self::QueueFull
+            | Self::FileSystem { .. }
             | Self::Waited { .. }
             | Self::AlwaysWaits { .. }
             | Self::AtLimit { .. }
@@ -347,6 +354,7 @@ pub enum Evidence {
     /// The controller's state, while it was not live.
     ControllerState(String),
     NoUsablePath,
+    Frozen(Arc<nvmelag_core::model::Freeze>),
     Failovers(u64),
     Reconnects(u64),
     /// The driver said that it found this many completions by polling.

@@ -3,6 +3,7 @@
 mod culprit;
 mod evidence;
 mod far_end;
+mod file_system;
 mod healthy_peers;
 mod host_finding;
 mod shares;
@@ -14,6 +15,7 @@ pub use self::evidence::{
     Symptom,
 };
 pub use self::far_end::{Caveat, JoinedBy, Measure, Side, Split, TargetEndpoint, TargetSignal, Unjoined};
+pub use self::file_system::FileSystemWait;
 pub(crate) use self::healthy_peers::{HealthyPeers, share_a_port};
 pub use self::host_finding::HostFinding;
 pub(crate) use self::host_finding::SideVerdict;

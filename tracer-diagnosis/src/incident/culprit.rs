@@ -166,6 +166,9 @@ impl AffectedDevices<'_> {
         {
             return Some(self.here(CulpritKind::Volume, name));
         }
+        if let crate::finding::Symptom::FileSystem { file_system, .. } = &self.findings[0].symptom {
+            return Some(self.here(CulpritKind::Filesystem, file_system.name()));
+        }
         match location(cause) {
             Location::Wire if matches!(cause, Cause::PfcStorm | Cause::PfcCongestion) => self.paused_port(),
             Location::Connection if cause == Cause::ControllerReset && !self.findings[0].is_path() => {

@@ -169,8 +169,13 @@ pub fn are_one(a: &HostFinding, b: &HostFinding) -> bool {
 /// Whether both lost time beyond the driver at the same moment, while nothing on the host stayed quick.
 pub fn may_be_the_host(a: &HostFinding, b: &HostFinding) -> bool {
     let is_unexplained = |each: &HostFinding| {
-        let is_slow =
-            matches!(each.symptom, Symptom::Slower(_) | Symptom::SlowRequests { .. } | Symptom::MissedObjective(_) | Symptom::Stall { .. });
+        let is_slow = matches!(
+            each.symptom,
+            Symptom::Slower(_)
+                | Symptom::SlowRequests { .. }
+                | Symptom::MissedObjective(_)
+                | Symptom::Stall { .. }
+        );
         // A prompt acknowledgement came by the same interrupt, so that was not late.
         is_slow
             && !each.is_target

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use nvmelag_core::model::{
-    Counter, Degradation, Cpu, Device, Histogram, IoCount, Lane, Latency, Merge, Nanos, NvmeStatus, ObjectiveMiss, Op, Pause,
-    PauseState, SizeClass, Tally, Waiting, WorkerWait,
+    Counter, Cpu, Degradation, Device, Histogram, IoCount, Lane, Latency, Merge, Nanos, NvmeStatus,
+    ObjectiveMiss, Op, Pause, PauseState, SizeClass, Tally, Waiting, WorkerWait,
 };
 use serde::{Deserialize, Serialize};
 

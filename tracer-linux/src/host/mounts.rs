@@ -95,6 +95,14 @@ impl Mounts {
         path.ancestors().find_map(|folder| self.0.get(&*folder.to_string_lossy()))
     }
 
+    /// The mount of a whole file system with the shortest mount point. `number` is `major:minor`.
+    pub fn of_device(&self, number: &str) -> Option<&Mount> {
+        self.0
+            .values()
+            .filter(|mount| mount.is_whole && mount.number == number)
+            .min_by_key(|mount| mount.point.len())
+    }
+
     /// Where file systems of one type are mounted.
     pub fn points_of(&self, file_system: &str) -> impl Iterator<Item = &str> {
         self.0

@@ -10,7 +10,7 @@ use nvmelag_core::audit::description::JobGroup;
 use nvmelag_core::model::{Activity, Cgroup, IoLimit, PodNames, Tenant};
 
 /// The kubelet names its logs after pods and containers.
-const LOG_FOLDERS: [&str; 2] = ["/var/log/pods", "/var/log/containers"];
+pub(super) const LOG_FOLDERS: [&str; 2] = ["/var/log/pods", "/var/log/containers"];
 
 /// The entries of each of [`LOG_FOLDERS`].
 type Listing = [Vec<String>; 2];
@@ -31,7 +31,7 @@ fn parse_limit<'a>(line: &'a str, set_on: &str) -> Option<(&'a str, IoLimit)> {
 }
 
 /// Only the host's own root has no type. A container's view of its cgroup has one.
-fn is_cgroup_root(folder: &Path) -> bool {
+pub(super) fn is_cgroup_root(folder: &Path) -> bool {
     folder.join("cgroup.controllers").exists() && !folder.join("cgroup.type").exists()
 }
 
@@ -103,6 +103,9 @@ impl TenantReader {
         }
         for (cgroup, each) in &mut activity.pressure.0 {
             each.tenant = Tenant::of(cgroup, &self.names).map(Into::into);
+        }
+        for (cgroup, job) in &mut activity.calls.jobs {
+            job.name = Tenant::of(cgroup, &self.names).map(|tenant| tenant.name);
         }
         if has_tenants && let Some(root) = self.cgroup_root() {
             add_limits(root, activity);

@@ -137,8 +137,12 @@ impl<'a> Btf<'a> {
     }
 
     pub fn offset(&self, structure: &str, field: &str) -> Result<u32> {
+        Ok(self.offset_in_bits(structure, field)? / 8)
+    }
+
+    pub fn offset_in_bits(&self, structure: &str, field: &str) -> Result<u32> {
         let bits = self.find(STRUCT, structure).and_then(|found| self.bit_offset(found, field, MAX_NESTING));
-        bits.map(|bits| bits / 8).with_context(|| format!("the kernel's BTF has no {structure}.{field}"))
+        bits.with_context(|| format!("the kernel's BTF has no {structure}.{field}"))
     }
 
     pub fn size(&self, structure: &str) -> Result<u32> {

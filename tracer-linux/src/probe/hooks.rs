@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use anyhow::{Context, Result, anyhow, bail};
 use aya::programs::links::FdLink;
 use aya::programs::raw_trace_point::RawTracePointLink;
-use aya::programs::{Program, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun};
+use aya::programs::{BtfTracePoint, Program, ProgramError, RawTracePoint, RawTracePointRunOptions, TestRun};
 use aya::{Btf, Ebpf};
 use nvmelag_common::layout::WaitCoverage;
 use nvmelag_common::slot::Life;
@@ -217,6 +217,23 @@ impl Hooks {
 
     pub fn detach(&mut self, subsystem: Subsystem) {
         self.modules.remove(&subsystem);
+    }
+
+    /// Loads a group of programs for BTF tracepoints, and does not attach them.
+    pub fn load_group(&mut self, btf: &Btf, group: Group) -> Result<()> {
+        for ProgramSpec { name, place, .. } in group.programs() {
+            let program: &mut BtfTracePoint = self.program(name)?.try_into()?;
+            program.load(place, btf).map_err(brief).with_context(|| format!("cannot attach to {place}"))?;
+        }
+        Ok(())
+    }
+
+    /// Attaches a group that is loaded, for as long as the links are kept.
+    pub fn link_group(&mut self, group: Group) -> Result<Vec<FdLink>> {
+        let link = |spec: ProgramSpec| {
+            self.link(spec.name).with_context(|| format!("cannot attach to {}", spec.place))
+        };
+        group.programs().map(link).collect()
     }
 
     /// Runs a loaded raw tracepoint's program once, and gives its result.

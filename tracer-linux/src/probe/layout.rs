@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use nvmelag_common::layout::{Cgroups, Kernel, Tags, Waits};
 
 use super::btf::{Btf, with_btf};
+use super::calls::{self, freezes::FreezeLayout};
 use super::preflight;
 
 /// What the block layer's probes must know of the running kernel.
@@ -15,6 +16,8 @@ pub struct BlockLayer {
     pub is_fentry_safe: bool,
     /// Whether a task caches the clock for its requests' start times, as from Linux 6.9.
     pub caches_clock: bool,
+    /// `None` if frozen file systems cannot be looked for.
+    pub freezes: Option<FreezeLayout>,
 }
 
 impl BlockLayer {
@@ -168,10 +171,12 @@ pub fn block_layer() -> Result<BlockLayer> {
             pages: optional(cgroups(btf).and_then(|_| super::tenants::layout::pages(btf))),
             waits: optional(waits(btf)),
             tags: optional(tags(btf)),
+            calls: optional(calls::layout::offsets(btf)),
             ..requests
         };
         Ok(BlockLayer {
             offsets,
+            freezes: optional(FreezeLayout::read(btf, offsets.cgroups).map(Some)),
             traces_tag_wait: btf.has_tracepoint("block_rq_tag_wait"),
             is_fentry_safe: is_fentry_safe(btf),
             caches_clock: btf.offset("blk_plug", "cur_ktime").is_ok(),

@@ -1,6 +1,7 @@
 //! The eBPF probes: loading them, and reading what they gather.
 
 mod btf;
+mod calls;
 mod control;
 mod counts;
 mod harvest;
@@ -32,6 +33,8 @@ use nvmelag_common::layout::{DISK_RULES, DiskRule, Kernel, WaitCoverage};
 use nvmelag_common::slow::Slow;
 use nvmelag_common::tenant::PATHS;
 
+use self::calls::CallProbes;
+pub use self::calls::Callers;
 use self::control::Switch;
 use self::counts::Counts;
 use self::harvest::Harvest;
@@ -63,6 +66,8 @@ pub struct Options {
     pub detail: TraceDetail,
     /// Pass on every request that is at least this slow, within a budget.
     pub slow: Option<Nanos>,
+    /// Make the maps that [`Probes::attach_calls`] needs.
+    pub has_room_for_calls: bool,
 }
 
 fn take_map<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<T> {
@@ -100,6 +105,7 @@ pub struct Probes {
     slow: RingBuf<MapData>,
     counts: Counts,
     tenants: Tenants,
+    calls: CallProbes,
     stamps_bios: bool,
     wait_coverage: WaitCoverage,
     sees_held: bool,
@@ -125,7 +131,11 @@ impl Probes {
             ..block.offsets
         };
         let has_waiters = !block.stamps_bios() && !totals_only;
-        let mut ebpf = EbpfLoader::new()
+        let mut loader = EbpfLoader::new();
+        for (name, size) in calls::map_sizes(options.has_room_for_calls) {
+            loader.map_max_entries(name, size);
+        }
+        let mut ebpf = loader
             .btf(None)
             .override_global("SLOW_NS", &slow_ns, true)
             .map_max_entries("SLOTS", blocks)
@@ -134,6 +144,8 @@ impl Probes {
             .map_max_entries("WAITERS", if has_waiters { WAITERS } else { 1 })
             .load(Object::for_kernel(&kernel)?.bytes())
             .map_err(|error| preflight::explain(error.into()))?;
+        // It holds the kernel's BTF, which is read again below.
+        drop(loader);
         // The programs refer to these maps, so each stays open until they are loaded.
         let mut sees: Array<MapData, u32> = take_map(&mut ebpf, "WAIT_COVERAGE")?;
         let mut probes = Self {
@@ -156,6 +168,7 @@ impl Probes {
             slow: take_map(&mut ebpf, "SLOW")?,
             counts: Counts::new(&mut ebpf)?,
             tenants: Tenants::new(&mut ebpf, block.has_cgroups())?,
+            calls: CallProbes::new(&mut ebpf, &block, options.has_room_for_calls)?,
             stamps_bios: block.stamps_bios(),
             wait_coverage: if block.stamps_bios() { WaitCoverage::All } else { WaitCoverage::Nothing },
             sees_held: false,
@@ -188,6 +201,7 @@ impl Probes {
             probes.wait_coverage = probes.hooks.attach_waits(&btf, &block);
             sees.set(0, probes.wait_coverage as u32, 0)?;
         }
+        probes.load_calls(&btf);
         drop(btf);
         memory::give_back();
         if samples {

@@ -35,6 +35,10 @@ pub enum Group {
     Module(Subsystem),
     /// With [`Subsystem::Nvme`], in place of [`Self::Reap`].
     NvmeReap,
+    /// With `--calls`, and in the daemon while there is trouble.
+    Calls,
+    /// With [`Self::Calls`], on a host that has a volume.
+    VolumeCalls,
     /// Never. User space runs it to ask the kernel something.
     OnRequest,
 }
@@ -92,6 +96,14 @@ pub const PROGRAMS: &[ProgramSpec] = &[
     row(Group::Module(Subsystem::Wire), "lag_wire_ack", "cq_poll"),
     row(Group::Module(Subsystem::RdmaCm), "lag_cm_event", "cm_event_handler"),
     row(Group::Module(Subsystem::RdmaCm), "lag_cm_close", "cm_disconnect"),
+    row(Group::Calls, "lag_call_request", "block_rq_complete"),
+    row(Group::Calls, "lag_call_switch", "sched_switch"),
+    row(Group::Calls, "lag_call_exit", "sys_exit"),
+    row(Group::Calls, "lag_call_fault", "mm_filemap_add_to_page_cache"),
+    row(Group::Calls, "lag_call_enter", "sys_enter"),
+    row(Group::VolumeCalls, "lag_call_bio_done", "block_bio_complete"),
+    row(Group::VolumeCalls, "lag_call_bio", "block_bio_queue"),
+    row(Group::OnRequest, "lag_name_function", ""),
     row(Group::OnRequest, "lag_is_alive", ""),
     row(Group::OnRequest, "lag_find_queue", ""),
     row(Group::OnRequest, "lag_walk_queue", ""),

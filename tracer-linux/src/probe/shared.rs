@@ -52,8 +52,7 @@ pub fn snapshot<T: Pod>(words: &[AtomicU64]) -> T {
     value
 }
 
-/// Writes a value at the start of `words`, as a probe would.
-#[cfg(any(test, feature = "testing"))]
+/// Writes a value at the start of `words`.
 pub fn put<T: Pod>(words: &[AtomicU64], value: &T) {
     let values: &[u64] = bytemuck::cast_slice(bytemuck::bytes_of(value));
     for (word, &value) in words.iter().zip(values) {

@@ -19,7 +19,7 @@ pub use self::check::Check;
 pub use self::compare::Compare;
 pub use self::fleet::Fleet;
 pub use self::report::Report;
-pub use self::trace::{By, Top, Trace};
+pub use self::trace::{By, CallOptions, Top, Trace};
 
 /// Why did this I/O take so long, and was it the fabric?
 ///
@@ -156,6 +156,9 @@ pub struct Bundle {
     /// Leave out a part that has not answered after this long
     #[arg(long, value_name = "T", value_parser = positive, default_value = "30s")]
     pub timeout: Nanos,
+    /// Keep the names of processes and files, where the daemon has timed calls. Without a daemon, time calls too
+    #[arg(long)]
+    pub with_call_names: bool,
 }
 
 /// The parts of a bundle that no other command gives. They are no promise to scripts.

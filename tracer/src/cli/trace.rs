@@ -17,6 +17,10 @@ pub enum By {
     Queue,
     /// Add a row for each tenant: a pod, container, job, unit or other cgroup
     Cgroup,
+    /// Add a table of calls by process. In `trace` it implies --calls
+    Process,
+    /// The same by file
+    File,
 }
 
 /// The options that choose the tables of a report's text.
@@ -37,6 +41,8 @@ impl Tables {
         Layout {
             by_queue: self.by.contains(&By::Queue),
             by_cgroup: self.by.contains(&By::Cgroup),
+            by_process: self.by.contains(&By::Process),
+            by_file: self.by.contains(&By::File),
             all: self.all,
             is_chosen: !devices.names.is_empty(),
             is_html: false,
@@ -55,6 +61,22 @@ pub struct Detail {
     pub level: Option<TraceDetail>,
 }
 
+/// The options that choose whose calls are timed.
+#[derive(Args)]
+#[group(skip)]
+pub struct CallOptions {
+    /// Also time reads, writes, fsyncs and major page faults on ext4 and XFS: those of COMMAND and its children, or
+    /// else of all processes
+    #[arg(long = "calls")]
+    pub is_on: bool,
+    /// Time the calls of this process, with all its threads
+    #[arg(short, long, value_name = "PID", conflicts_with = "cgroup")]
+    pub pid: Option<u32>,
+    /// Time the calls of this job: a cgroup's path, or its name in a report
+    #[arg(long, value_name = "PATH|NAME")]
+    pub cgroup: Option<String>,
+}
+
 /// The arguments of `top`.
 #[derive(Args)]
 pub struct Top {
@@ -62,6 +84,7 @@ pub struct Top {
     pub devices: Devices,
     /// Open on the tenants, as the key c does, or on the worst device's queues
     #[arg(long, hide_possible_values = true, value_name = "cgroup|queue")]
+    #[arg(value_parser = PossibleValuesParser::new(["cgroup", "queue"]).try_map(|name| By::from_str(&name, false)))]
     pub by: Option<By>,
     #[command(flatten)]
     pub detail: Detail,
@@ -85,6 +108,8 @@ pub struct Trace {
     /// The same as --detail totals
     #[arg(long, conflicts_with = "level")]
     pub totals_only: bool,
+    #[command(flatten)]
+    pub calls: CallOptions,
     /// Also record to this file, for `report` and `compare`. With -, the recording goes to stdout and the
     /// report to stderr
     #[arg(short, long, value_name = "FILE")]

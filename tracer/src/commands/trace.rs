@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, getpid, kill_process, set_child_subreaper};
 use signal_hook::consts::{SIGCHLD, SIGXFSZ};
 use wait_timeout::ChildExt;
 
 use super::interrupts::Interrupts;
 use super::{selection, session};
-use crate::cli::Trace;
+use crate::cli::{By, CallOptions, Trace};
 use crate::config::Config;
 use crate::files::RecordingFile;
 use crate::files::output;
@@ -26,7 +26,8 @@ use nvmelag_core::model::{Histogram, Interval, Merge, Nanos, SlowRequest, TraceD
 use nvmelag_core::text;
 use nvmelag_diagnosis::sources::host::Analysis;
 use nvmelag_linux::clock;
-use nvmelag_linux::probe::Options;
+use nvmelag_linux::host::jobs;
+use nvmelag_linux::probe::{Callers, Options};
 
 /// Where the pipeline's output goes.
 struct Sinks {
@@ -125,14 +126,36 @@ fn passed_on(status: ExitStatus) -> ExitCode {
     ExitCode::from(code as u8)
 }
 
+/// Whose calls are to be timed, if anybody's. With `-p` or `--cgroup`, a command only says how long to trace.
+fn callers(options: &Trace) -> Result<Option<Callers>> {
+    let CallOptions { is_on, pid, cgroup } = &options.calls;
+    let is_chosen = pid.is_some() || cgroup.is_some();
+    let is_shown = options.tables.by.iter().any(|by| matches!(by, By::Process | By::File));
+    let callers = Callers {
+        process: pid.map(jobs::process_of).transpose()?,
+        cgroups: cgroup.as_deref().map(jobs::cgroups_called).transpose()?.unwrap_or_default(),
+        are_descendants: !is_chosen && !options.command.is_empty(),
+    };
+    Ok((*is_on || is_chosen || is_shown).then_some(callers))
+}
+
 pub fn run(options: &Trace, config: Config) -> Result<ExitCode> {
     // Catching SIGXFSZ turns a file-size limit into a write error.
     let interrupts = Interrupts::catch(&[SIGCHLD, SIGXFSZ])?;
     let asked = if options.totals_only { Some(TraceDetail::Totals) } else { options.detail.level };
-    let probes = Options { detail: asked.unwrap_or(config.trace.wanted_detail()), slow: options.slow };
+    let callers = callers(options)?;
+    let detail = asked.unwrap_or(config.trace.wanted_detail());
+    let probes = Options { detail, slow: options.slow, has_room_for_calls: callers.is_some() };
     let chosen = selection::to_trace(&options.devices)?;
     let mut pipeline =
         session::attach(config, chosen.traced, probes, |event| log::info!("{}", event.message))?;
+    if let (Some(callers), Some(probes)) = (&callers, pipeline.observer.probes_mut()) {
+        probes.attach_calls(callers)?;
+        if callers.are_descendants {
+            // A process that outlives its parent stays a descendant.
+            set_child_subreaper(Some(getpid())).context("cannot follow the command's children")?;
+        }
+    }
     let setup = session::begin(&mut pipeline, options.output.is_some())?;
     let deadline = options.duration.map(|duration| clock::moment() + duration);
     let recording = options.output.as_deref().map(|path| RecordingFile::create(path, &setup)).transpose()?;

@@ -3,6 +3,7 @@
 mod auditing;
 mod baselines;
 mod bus;
+mod calls;
 mod client;
 mod connections;
 mod control;

@@ -15,6 +15,7 @@ use nvmelag_linux::host::disks::Statistics;
 use nvmelag_linux::probe::Options;
 
 use super::baselines::BaselineFile;
+use super::calls::{CallSwitch, calls_for_timing};
 use super::incidents::Incidents;
 use super::known_paths::KnownPathsFile;
 use super::observations::Observed;
@@ -37,6 +38,8 @@ struct Observing<'a> {
     pipeline: Pipeline,
     probes: Probes,
     counts: CountCheck,
+    /// `None` if calls are never timed.
+    calls: Option<CallSwitch>,
     incidents: Incidents,
     /// The copy that recordings carry, and its age in intervals.
     baselines: StoredBaselines,
@@ -59,8 +62,9 @@ impl<'a> Observing<'a> {
         pipeline.observer.keep_history();
         pipeline.observer.resolve_selectors();
         let detail = daemon.config.get().trace.wanted_detail();
+        let has_room_for_calls = daemon.config.get().trace.calls_in_trouble && detail != TraceDetail::Totals;
         if matches!(probes, Probes::Wanted)
-            && let Err(error) = pipeline.observer.attach(Options { detail, slow: None })
+            && let Err(error) = pipeline.observer.attach(Options { detail, slow: None, has_room_for_calls })
         {
             probes = Probes::Failed(format!("{error:#}; the rest of the daemon goes on"));
         }
@@ -78,6 +82,7 @@ impl<'a> Observing<'a> {
             pipeline,
             probes,
             counts: CountCheck::default(),
+            calls: has_room_for_calls.then(CallSwitch::default),
             baselines: (&baselines).into(),
             incidents: Incidents::new(baselines),
             baselines_age: 0,
@@ -117,6 +122,12 @@ impl<'a> Observing<'a> {
             self.pipeline
                 .observer
                 .read_drive_health(|| self.incidents.monitor.diagnosis.controllers_in_incident());
+            if let (Some(calls), Some(probes)) = (&mut self.calls, self.pipeline.observer.probes_mut()) {
+                let monitor = &self.incidents.monitor;
+                let is_troubled =
+                    monitor.diagnosis.has_io_pressure() || monitor.listed().any(calls_for_timing);
+                calls.observe(probes, interval.length, is_troubled && config.trace.calls_in_trouble);
+            }
             let observer = &self.pipeline.observer;
             bus.set_devices(observer.devices().cloned().collect());
             let mut sources = observer.sources();

@@ -144,6 +144,10 @@ impl Observer {
         self.io.as_ref().map(IoObserver::probes)
     }
 
+    pub fn probes_mut(&mut self) -> Option<&mut Probes> {
+        self.io.as_mut().map(IoObserver::probes_mut)
+    }
+
     /// Call this once an interval has been diagnosed. Where the stage probes come and go, it asks whether there
     /// is trouble, telling whether waits too are seen only with them, and if so has them attached.
     pub fn request_stages(&mut self, is_troubled: impl FnOnce(bool) -> bool) {

@@ -17,6 +17,7 @@ use nvmelag_core::model::{
 use nvmelag_core::settings::TraceConfig;
 use nvmelag_linux::clock;
 use nvmelag_linux::host::disks::{self, Disk, Statistics};
+use nvmelag_linux::host::file_systems::FileSystems;
 use nvmelag_linux::probe::{Fentry, Gathered, Held, Modules, Oldest, Options, Probes};
 
 type Disks = BTreeMap<DiskId, Disk>;
@@ -199,6 +200,7 @@ impl IoObserver {
         self.set_rules(disks, config, &BTreeMap::new());
         self.probes.slow_requests(clock::now());
         self.probes.held();
+        self.probes.drain_calls(clock::now(), &mut FileSystems::new(disks, config));
         self.probes.drain(&disks.keys().copied().collect()).map(drop)
     }
 
@@ -253,6 +255,7 @@ impl IoObserver {
             }
             self.need_stages(Need::OwnStamps);
         }
+        self.probes.poll_calls(now, &mut FileSystems::new(disks, config));
         let mut slow = self.probes.slow_requests(now);
         if !closing && slow.iter().any(|request| !disks.contains_key(&request.disk)) {
             disks.append(&mut disks::scan(disks, now.moment));
@@ -294,6 +297,8 @@ impl IoObserver {
             self.need_stages(Need::StaleStarts);
         }
         (interval.activity, self.admin_commands) = (activity, admin_commands);
+        interval.activity.calls =
+            self.probes.drain_calls(clock::now(), &mut FileSystems::new(present, config));
         let devices = &mut interval.activity.devices;
         for ((id, queue), waiting) in std::mem::take(&mut self.oldest) {
             let activity = devices.entry(id).or_default();

@@ -21,6 +21,10 @@ pub struct Layout {
     pub by_queue: bool,
     /// `--by cgroup`.
     pub by_cgroup: bool,
+    /// `--by process`.
+    pub by_process: bool,
+    /// `--by file`.
+    pub by_file: bool,
     /// `--all`: nothing is left out.
     pub all: bool,
     /// The devices were chosen with `-d`, so each has its tables.
@@ -30,8 +34,15 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub const HTML: Self =
-        Self { by_queue: true, by_cgroup: true, all: false, is_chosen: false, is_html: true };
+    pub const HTML: Self = Self {
+        by_queue: true,
+        by_cgroup: true,
+        by_process: true,
+        by_file: true,
+        all: false,
+        is_chosen: false,
+        is_html: true,
+    };
 
     /// How many rows of a list are shown. A page has limits too, which keep it under 5 MB.
     pub fn limit(self, (in_text, in_html): (usize, usize)) -> usize {

@@ -1,5 +1,6 @@
 //! Results as people see them. Views only format: they decide nothing and read nothing.
 
+mod calls;
 pub mod check;
 pub mod compare;
 pub mod document;

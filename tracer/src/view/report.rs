@@ -202,6 +202,7 @@ pub fn document(report: &Report, layout: Layout) -> Document<'_> {
         details.list("Above the disks", remarks, usize::MAX);
     }
     blocks.incidents(&incidents, worst, lines, layout);
+    blocks.append(super::calls::blocks(report, layout));
     blocks.append(details);
     blocks.append(surroundings(report, &names, charts, layout));
     Document { title: words::title(report), headline: Headline::of(report, &names), blocks }

@@ -2,6 +2,7 @@
 //! A number after the part's name is its number of rounds.
 
 mod bpf;
+mod calls;
 mod tracers;
 
 use std::fs;
@@ -145,6 +146,7 @@ fn main() {
         Some("guest") => a_storms_alert(),
         Some("pcie") => instructions("echo $GUEST_DISK", rounds(1)),
         Some("rdma") => instructions(OVER_RDMA, rounds(1)),
+        Some("calls") => calls::instructions(),
         Some("tenants") => a_daemon_with_tenants(),
         Some("daemon") => [8, 24].into_iter().for_each(a_daemon_on_loop_devices),
         Some("loop") => on_a_loop_device(rounds(5)),

@@ -55,6 +55,9 @@ pub struct ApplicationReport {
     /// For its own `cpu.max`.
     pub cpu_throttled_ratio: Option<f64>,
     pub short_of: Option<Shortage>,
+    /// `None` if none of its calls were timed.
+    #[serde(skip_deserializing)]
+    pub calls: Option<super::CallSummaries>,
 }
 
 impl ApplicationReport {
@@ -73,6 +76,7 @@ impl ApplicationReport {
             cpu_throttled_ratio: pressure.ratio(Resource::CpuLimit),
             short_of: Shortage::of(pressure)
                 .filter(|_| pressure.observed >= least && cgroup.as_str() != Pressures::HOST),
+            calls: None,
         });
         each.collect()
     }

@@ -81,6 +81,7 @@ pub enum CulpritKind {
     Target,
     Port,
     Tenant,
+    Filesystem,
     /// This host, or an initiator of it.
     Host,
     /// These two take several hosts to tell.

@@ -1,7 +1,8 @@
 //! Sums intervals up into a report. A live trace and a recording take the same way through here.
 
-mod degraded;
 mod applications;
+mod calls;
+mod degraded;
 mod events;
 mod incident;
 mod not_measured;
@@ -20,8 +21,9 @@ use jiff::Timestamp;
 use nvmelag_common::slow::SLOWEST;
 use strum::IntoEnumIterator;
 
-pub use self::degraded::{DegradationReport, Degradations};
 pub use self::applications::{ApplicationReport, Shortage};
+pub use self::calls::{CallSummaries, CallsReport, SlowCallReport};
+pub use self::degraded::{DegradationReport, Degradations};
 use self::events::EventList;
 pub use self::events::ListedEvent;
 pub use self::incident::{
@@ -161,12 +163,17 @@ impl Builder {
             coverage: Coverage::default(),
             devices,
             volumes: VolumeReport::all(totals, &self.state_changes),
-            applications: ApplicationReport::all(&totals.pressure, self.length),
+            applications: calls::with_calls(
+                ApplicationReport::all(&totals.pressure, self.length),
+                &totals.calls,
+            ),
             targets: self.targets(),
             rdma: vectors(totals),
             pfc: PriorityReport::of_ports(&totals.pause),
             ports: self.ports(),
             slowest: self.slowest.clone(),
+            calls: CallsReport::of(&totals.calls),
+            slow_calls: SlowCallReport::list(&totals.calls, &self.setup.host, &verdict.incidents),
             verdict,
             degraded: self.degraded.iter().cloned().collect(),
             not_measured: not_measured(totals),
@@ -251,6 +258,7 @@ impl Builder {
 
     fn notes(&self) -> Vec<String> {
         let mut notes = notes::of(&self.setup, &self.totals, &self.pathless);
+        notes.extend(calls::notes(&self.totals.calls));
         notes.extend(self.events.note());
         notes
     }

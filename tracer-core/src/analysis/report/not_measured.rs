@@ -4,7 +4,7 @@ use crate::model::{Activity, Resource};
 
 /// From the application down. It follows from what `activity` holds, so it is right for a recording of any age.
 pub fn not_measured(activity: &Activity) -> Vec<String> {
-    let are_calls_traced = false;
+    let are_calls_traced = activity.calls.is_whole();
     let has_pressure = activity.pressure.0.values().any(|each| each.waits.contains_key(&Resource::Io));
     let layers = [
         (are_calls_traced, "system calls"),

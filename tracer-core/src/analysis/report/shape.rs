@@ -41,6 +41,9 @@ pub struct Report {
     /// The ports whose neighbour is known.
     pub ports: Vec<CabledPort>,
     pub slowest: Vec<SlowRequest>,
+    /// `None` if no calls were timed.
+    pub calls: Option<super::CallsReport>,
+    pub slow_calls: Vec<super::SlowCallReport>,
     #[serde(flatten)]
     pub verdict: Verdict,
     pub degraded: Vec<super::DegradationReport>,

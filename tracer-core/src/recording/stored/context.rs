@@ -86,8 +86,15 @@ impl Shape for Context {
     type Model = model::Context;
 
     fn store(context: model::Context) -> Self {
-        let model::Context { host, interfaces, rdma_ports, controllers, fc_hosts, connection_events, tcp_workers } =
-            context;
+        let model::Context {
+            host,
+            interfaces,
+            rdma_ports,
+            controllers,
+            fc_hosts,
+            connection_events,
+            tcp_workers,
+        } = context;
         Self {
             host: Table(host),
             more_host: Table::default(),

@@ -14,9 +14,7 @@ use super::pressure::Pressure;
 use super::target::Target;
 use super::volume::VolumeActivity;
 use super::{Shape, UnknownFields};
-use crate::model::{
-    self, Blindness, Cgroup, DiskId, Lane, Nanos, PauseState, PollContext, Vector,
-};
+use crate::model::{self, Blindness, Cgroup, DiskId, Lane, Nanos, PauseState, PollContext, Vector};
 
 sparse! {
     pub struct Polling for model::Polling {
@@ -60,6 +58,7 @@ sparse! {
         rdma: BTreeMap<String, BTreeMap<Vector, Table<PollContext, Polling>>>,
         pause: BTreeMap<String, Table<Lane, Pause>>,
         context: Context,
+        calls: super::calls::Calls,
         blindness: Counts<Blindness>,
     }
 }

@@ -71,6 +71,7 @@ macro_rules! unchanged {
     )*};
 }
 
+mod calls;
 mod context;
 mod device;
 mod event;
@@ -96,6 +97,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer};
 
+pub use self::calls::without_call_names;
 pub use self::device::{Device, Unusable};
 pub use self::event::UnknownEvent;
 pub use self::names::known_keys;

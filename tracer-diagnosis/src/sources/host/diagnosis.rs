@@ -6,7 +6,8 @@ use jiff::Timestamp;
 use nvmelag_core::model::{Interval, Nanos, Neighbour, Reason, Severity};
 
 use crate::attribute::{
-    Limits, LostPaths, StandingWaits, Volumes, assess, full_queue, slow_after_idle, slow_queue, slower_than_peers,
+    FileSystemWaits, Limits, LostPaths, StandingWaits, Volumes, assess, drop_waits_above_trouble, full_queue,
+    slow_after_idle, slow_queue, slower_than_peers,
 };
 use crate::baseline::{Baselines, Identity};
 use crate::detect::{Episode, Objectives, Storm, Storms, SwitchCounters, Tracker, look_ahead};
@@ -70,6 +71,7 @@ pub struct Diagnosis {
     volumes: Volumes,
     /// As of the last interval in which pressure was read.
     has_io_pressure: bool,
+    file_systems: FileSystemWaits,
     /// The names of the disks that have gone after being measured against something.
     judged_and_gone: BTreeSet<String>,
     clock: MonotonicClock,
@@ -123,6 +125,11 @@ impl Diagnosis {
             self.ended.extend(self.limits.observe(interval, period));
             self.ended.extend(self.lost_paths.observe(interval, self.now));
             ends = self.track(windows, interval);
+            for finding in self.file_systems.observe(interval, period) {
+                let end = || EpisodeEnd { device: finding.device.name.clone(), reason: Reason::Recovered };
+                ends.extend((finding.severity > Severity::Info).then(end));
+                self.ended.push(finding);
+            }
             let of_volumes = self.volumes.observe(interval, period, &mut self.ended);
             ends.extend(of_volumes.into_iter().map(|(device, reason)| EpisodeEnd { device, reason }));
             if !interval.activity.pressure.0.is_empty() {
@@ -217,7 +224,10 @@ impl Diagnosis {
     pub fn spiking(&self) -> impl Iterator<Item = (&str, Nanos)> {
         let age = |since| Nanos::between(since, self.now);
         let disks = self.trackers.values().filter_map(|each| Some((&*each.device.name, each.spike_since?)));
-        disks.chain(self.volumes.warnings()).map(move |(name, since)| (name, age(since)))
+        disks
+            .chain(self.volumes.warnings())
+            .chain(self.file_systems.stalls())
+            .map(move |(name, since)| (name, age(since)))
     }
 
     /// Whether some tenant spends much of its time waiting for I/O just now.
@@ -342,6 +352,8 @@ impl Diagnosis {
         all.extend(self.trackers.values().filter_map(|tracker| slow_after_idle(tracker, self.now)));
         all.iter_mut().for_each(crate::attribute::add_settings);
         self.volumes.complete(&mut all);
+        all.extend(self.file_systems.ongoing());
+        drop_waits_above_trouble(&mut all);
         all
     }
 }

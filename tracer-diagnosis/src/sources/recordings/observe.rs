@@ -82,8 +82,8 @@ impl Recordings {
     fn findings(&self, host: usize) -> impl Iterator<Item = HostFinding> {
         self.runs[host].observed.findings.iter().enumerate().map(move |(rank, each)| {
             // A target's time for all queues together says nothing about one of them.
-            let is_comparable =
-                !each.symptom.is_ceiling() && !matches!(each.symptom, Symptom::SlowQueue { .. });
+            let is_comparable = !each.symptom.is_ceiling()
+                && !matches!(each.symptom, Symptom::SlowQueue { .. } | Symptom::FileSystem { .. });
             let is_compared = rank < FINDINGS_COMPARED
                 && is_comparable
                 && each.is_path()

@@ -2,7 +2,7 @@
 
 mod controllers;
 mod device_mapper;
-mod kernel_memory;
+pub(super) mod kernel_memory;
 mod layout;
 mod pending;
 mod target;

@@ -105,6 +105,11 @@ impl Tenants {
         self.absent.is_none().then(|| self.paths.of(id))
     }
 
+    /// Of a task. That needs no `io` controller.
+    pub fn path(&mut self, id: u32) -> Cgroup {
+        self.paths.of(id)
+    }
+
     pub fn drain_waits(&self) -> Waits {
         self.accounts.drain_waits()
     }

@@ -99,8 +99,9 @@ impl Bundle<'_> {
 
     fn trace(&self) -> Result<Vec<u8>> {
         let file = MemoryFile::holding(&[])?;
-        let words =
-            ["trace", "--duration", &self.duration_argument(), "-o", &file.path().display().to_string()];
+        let (duration, path) = (self.duration_argument(), file.path().display().to_string());
+        let mut words = vec!["trace", "--duration", &duration, "-o", &path];
+        words.extend(self.options.with_call_names.then_some("--calls"));
         self.start(&words, self.options.duration).finish().whole()?;
         Ok(file.read()?)
     }
@@ -165,7 +166,10 @@ impl Bundle<'_> {
         if let Some(why) = parts.snapshot_error {
             add("the daemon's recording", "", Err(why));
         }
-        match parts.recording.and_then(|(about, bytes)| Ok((about, redactor.recording(&bytes)?))) {
+        match parts
+            .recording
+            .and_then(|(about, bytes)| Ok((about, redactor.recording(&bytes, self.options.with_call_names)?)))
+        {
             Ok((about, recording)) => {
                 let page = self.page(&recording);
                 add(RECORDING, &format!("{about}, for `nvmelag report`"), Ok(recording));

@@ -20,7 +20,7 @@ use flate2::Compression;
 use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use jiff::Timestamp;
-use nvmelag_core::recording::Reader;
+use nvmelag_core::recording::{Reader, without_call_names};
 use toml::Value;
 
 use super::vocabulary::Vocabulary;
@@ -278,12 +278,13 @@ impl Redactor {
     }
 
     /// Fails rather than give a recording that does not open.
-    pub fn recording(&self, recording: &[u8]) -> Result<Vec<u8>> {
+    pub fn recording(&self, recording: &[u8], keeps_call_names: bool) -> Result<Vec<u8>> {
         let mut packed = GzEncoder::new(Vec::new(), Compression::fast());
         let mut is_changed = false;
         for line in lines_of(recording) {
             let line = line?;
-            let redacted = self.json(&line)?;
+            let redacted =
+                if keeps_call_names { self.json(&line)? } else { self.json(&without_call_names(&line)?)? };
             is_changed |= redacted != line;
             writeln!(packed, "{redacted}")?;
         }
@@ -355,7 +356,7 @@ mod tests {
 
     #[test]
     fn a_recording_without_secrets_keeps_every_byte_of_its_text() {
-        assert!(unpack(&Redactor::default().recording(STORED).unwrap()) == unpack(STORED));
+        assert!(unpack(&Redactor::default().recording(STORED, false).unwrap()) == unpack(STORED));
     }
 
     #[test]
@@ -364,7 +365,7 @@ mod tests {
         let time = &text.split_once(r#""start":""#).unwrap().1[..19];
         let words = ["interval", "nvmelag", "devices", "completion", &time[..7], &time[5..], "000000"];
         let redactor = Redactor::new(words.map(String::from).into(), Vocabulary::of_this_host().unwrap());
-        assert!(unpack(&redactor.recording(STORED).unwrap()) == text);
+        assert!(unpack(&redactor.recording(STORED, false).unwrap()) == text);
         let sentence = "nvmelag saw no completion on 2 devices in this interval";
         assert_eq!(redactor.text(sentence), sentence);
     }

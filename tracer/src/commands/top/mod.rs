@@ -99,7 +99,8 @@ pub fn run(Top { devices, by, detail }: &Top, config: Config) -> Result<ExitCode
     ensure!(io::stdout().is_terminal(), "top needs a terminal: in a script, use `trace --duration T`");
     let interrupts = Interrupts::catch(&[])?;
     let daemon = DaemonFeed::start(config.runtime_dir.clone());
-    let options = Options { detail: detail.level.unwrap_or(config.trace.wanted_detail()), slow: None };
+    let options =
+        Options { detail: detail.level.unwrap_or(config.trace.wanted_detail()), ..Options::default() };
     let chosen = selection::to_trace(devices)?;
     let mut pipeline = session::attach(config, chosen.traced, options, |_| {})?;
     let setup = session::begin(&mut pipeline, false)?;

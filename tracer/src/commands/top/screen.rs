@@ -41,7 +41,7 @@ pub struct Screen {
 impl Screen {
     pub fn opening_on(by: Option<By>) -> Self {
         let open = match by {
-            None => Open::Overview,
+            None | Some(By::Process | By::File) => Open::Overview,
             Some(By::Queue) => Open::Details,
             Some(By::Cgroup) => Open::Tenants,
         };

@@ -313,6 +313,7 @@ impl Case<'_> {
             Cause::Saturated => self.here(&self.saturated(device)),
             Cause::PowerState => self.here(&Self::power_state(device)),
             Cause::Volume => self.here("Run `nvmelag report`, which has the state of the volume and the next step."),
+            Cause::Filesystem => self.here(&super::file_system::advice(self.symptom, self.incident.ongoing)),
             Cause::Unknown => self.here(&format!(
                 "Run `nvmelag trace -d {} --detail full` until it comes again. Nothing that was timed shows where the time went.",
                 shell_word(&device.name)

@@ -10,7 +10,7 @@ use nvmelag_diagnosis::finding::{
 };
 
 pub use self::order::rank;
-use super::{hardware, {names}, worker};
+use super::{hardware, names, worker};
 
 /// A line with the figure that it is about.
 struct Line {
@@ -89,6 +89,9 @@ fn fault_line(evidence: &Evidence) -> Option<Line> {
         }
         Evidence::ControllerState(state) => {
             line("controller_state", None, format!("the controller's state was {state}"))
+        }
+        Evidence::Frozen(freeze) => {
+            line("frozen_threads", f64::from(freeze.threads), super::file_system::frozen(freeze))
         }
         Evidence::NoUsablePath => line("no_path", None, "the namespace had no usable path".to_owned()),
         Evidence::Failovers(count) => {

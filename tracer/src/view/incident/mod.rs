@@ -3,6 +3,7 @@
 
 mod advice;
 mod evidence;
+mod file_system;
 mod hardware;
 mod hosts;
 pub mod names;
@@ -192,5 +193,15 @@ pub fn verdict(analysis: &Analysis, conclusion: &Conclusion) -> Verdict {
 /// The figures of an analysis together with its verdict.
 pub fn report(analysis: &Analysis) -> Report {
     let conclusion = analysis.conclusion();
-    analysis.builder().report(verdict(analysis, &conclusion)).with_utilization(&conclusion.utilization)
+    let mut report =
+        analysis.builder().report(verdict(analysis, &conclusion)).with_utilization(&conclusion.utilization);
+    let mut incidents = std::mem::take(&mut report.verdict.incidents);
+    super::calls::add_to_incidents(
+        &mut incidents,
+        &report.slow_calls,
+        None,
+        &super::names::Names::of_report(&report),
+    );
+    report.verdict.incidents = incidents;
+    report
 }

@@ -101,6 +101,9 @@ fn happening(affected: &HostFinding, name: &str, has_times: bool) -> String {
             )
         }
         Symptom::Volume(fact) => volume::happening(fact, name, &when),
+        Symptom::FileSystem { file_system, wait, longest } => {
+            super::file_system::happening(file_system, *wait, *longest, &when)
+        }
         Symptom::CutOff => format!("No command reached {name}{when}"),
         Symptom::SlowerThanPeers { series, typical, peers, group } => format!(
             "{name} is always {:.1} times slower than {}: {} typically take {typical}, against {peers}",

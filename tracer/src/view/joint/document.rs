@@ -1,6 +1,6 @@
 //! The report of several hosts, as a document.
 
-use super::Joint;
+use super::{Joint, Member};
 use crate::view::document::{Block, Blocks, Document, INCIDENTS, Layout};
 use crate::view::html::charts::SMALL_HOST;
 use crate::view::html::host_charts::HostCharts;
@@ -98,6 +98,13 @@ impl Joint {
             blocks.notes(crate::view::layers::not_measured_line(&unmeasured));
         }
         blocks.incidents(&incidents, glance, overview, layout);
+        for Member { label, report, .. } in self.members.iter().take(SMALL_HOST) {
+            blocks.append(crate::view::calls::slowest(
+                format!("Slowest calls on {label}"),
+                &report.slow_calls,
+                layout,
+            ));
+        }
         blocks.append(sections);
 
         let mut headline = self.headline();

@@ -107,12 +107,22 @@ struct SourceReport {
     error: Option<String>,
 }
 
+/// A slow call, with the joint incident that it waited for.
+#[derive(Serialize)]
+struct HostCall {
+    host: String,
+    #[serde(flatten)]
+    call: nvmelag_core::analysis::report::SlowCallReport,
+}
+
 /// All that `report` says of several hosts. At least one of them has a report.
 pub struct Joint {
     pub members: Vec<Member>,
     /// Most important first, on the common clock.
     pub incidents: Vec<IncidentReport>,
     findings: Vec<Finding>,
+    /// Host by host, each by its own clock.
+    slow_calls: Vec<HostCall>,
     sources: Vec<SourceReport>,
     paths: Vec<JoinedPath>,
     /// What was asked for and is missing.
@@ -128,6 +138,7 @@ struct Json<'a> {
     incidents: &'a [IncidentReport],
     findings: &'a [Finding],
     notes: Vec<&'a String>,
+    slow_calls: &'a [HostCall],
     sources: &'a [SourceReport],
     paths: &'a [JoinedPath],
     #[serde(flatten)]
@@ -146,6 +157,7 @@ impl Joint {
             members: Vec::new(),
             incidents,
             findings,
+            slow_calls: Vec::new(),
             sources: Vec::new(),
             paths,
             losses: notes::losses(&readings),
@@ -162,6 +174,17 @@ impl Joint {
             });
             if let (Some(host), Ok(report)) = (host, report) {
                 let label = hosts.label(host).to_owned();
+                let mut calls = report.slow_calls.clone();
+                for call in &mut calls {
+                    call.tie(&label, &joint.incidents, |time| hosts.clock(host).common(time));
+                }
+                super::calls::add_to_incidents(
+                    &mut joint.incidents,
+                    &calls,
+                    Some(&label),
+                    &Names::of_no_host(),
+                );
+                joint.slow_calls.extend(calls.into_iter().map(|call| HostCall { host: label.clone(), call }));
                 joint.members.push(Member { label, source, clock: hosts.clock(host), report });
             }
         }
@@ -173,7 +196,7 @@ impl Joint {
     pub fn json(&self) -> Result<impl Serialize> {
         let report = &self.members.first().context("no host has a report")?.report;
         let mut first: Map<String, Value> = serde_json::from_value(serde_json::to_value(report)?)?;
-        first.retain(|key, _| !["incidents", "findings", "notes"].contains(&key.as_str()));
+        first.retain(|key, _| !["incidents", "findings", "notes", "slow_calls"].contains(&key.as_str()));
         Ok(Json {
             incidents: &self.incidents,
             findings: &self.findings,
@@ -184,6 +207,7 @@ impl Joint {
                 .chain(&self.notes)
                 .chain(&report.notes)
                 .collect(),
+            slow_calls: &self.slow_calls,
             sources: &self.sources,
             paths: &self.paths,
             first,

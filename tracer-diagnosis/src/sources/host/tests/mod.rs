@@ -4,6 +4,7 @@
 mod admin;
 mod claims;
 mod clock;
+mod file_systems;
 mod ids;
 mod learning;
 mod objectives;
