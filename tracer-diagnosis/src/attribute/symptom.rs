@@ -89,7 +89,7 @@ pub fn of(against: &AgainstBaseline, cause: Cause, wait: Option<AddedWait>) -> S
         return wait.symptom();
     }
     let rise = victim(against).and_then(|loss| rise(window, loss));
-    rise.map(Symptom::Slower).or(wait.map(|wait| wait.symptom())).unwrap_or_else(|| of_longest(against))
+    rise.map(Symptom::Slower).or(wait.map(AddedWait::symptom)).unwrap_or_else(|| of_longest(against))
 }
 
 /// The latency and rate of what was degraded.

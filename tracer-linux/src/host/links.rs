@@ -118,7 +118,7 @@ fn add_errors(errors: BTreeMap<Adapter, Tally<Counter>>, context: &mut Context) 
 /// None of its methods waits for a device for longer than a [`TimedWorker`] does.
 pub struct Links {
     reader: TimedWorker<Loads, Readings>,
-    links: BTreeMap<Adapter, PcieLink>,
+    latest: BTreeMap<Adapter, PcieLink>,
     due: Moment,
 }
 
@@ -127,7 +127,7 @@ impl Links {
         let mut reader = Reader::default();
         Self {
             reader: TimedWorker::start("links", move |loads| reader.read(loads, Adapter::folder)),
-            links: BTreeMap::new(),
+            latest: BTreeMap::new(),
             due: Moment::default(),
         }
     }
@@ -145,11 +145,11 @@ impl Links {
             self.reader.ask(&loads);
         }
         if let Some(Readings { links, errors }) = self.reader.answer() {
-            self.links = links;
+            self.latest = links;
             add_errors(errors, &mut activity.context);
         }
-        for disk in activity.devices.values_mut().filter(|_| !self.links.is_empty()) {
-            let own = Adapter::of(&disk.device).filter_map(|adapter| self.links.get(&adapter));
+        for disk in activity.devices.values_mut().filter(|_| !self.latest.is_empty()) {
+            let own = Adapter::of(&disk.device).filter_map(|adapter| self.latest.get(&adapter));
             if let Some(worst) = own.min_by_key(|link| link.fault().is_none()) {
                 Arc::make_mut(&mut disk.device).pcie_link = Some(worst.clone());
             }

@@ -223,7 +223,7 @@ impl Analysis {
 
     /// See [`Diagnosis::has_io_pressure`].
     pub fn has_io_pressure(&self) -> bool {
-        self.caught_up().has_io_pressure()
+        self.caught_up().diagnosis.has_io_pressure()
     }
 
     /// See [`Diagnosis::controllers_in_incident`].

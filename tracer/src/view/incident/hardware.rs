@@ -156,7 +156,7 @@ mod tests {
             }
             analysis.observe(&interval, true);
         }
-        let incident = crate::view::incident::verdict(&analysis).incidents.remove(0);
+        let incident = crate::view::incident::verdict(&analysis, &analysis.conclusion()).incidents.remove(0);
         (incident.evidence.into_iter().map(|each| each.kind).collect(), incident.advice)
     }
 
@@ -165,7 +165,7 @@ mod tests {
         assert!(kinds.iter().any(|each| each == kind) && advice.starts_with(step), "{kinds:?} {advice}");
     }
 
-    fn drive_with(controller: Controller) -> (Vec<String>, String) {
+    fn drive_with(controller: &Controller) -> (Vec<String>, String) {
         let drive = path("nvme1n1", Transport::Pcie);
         told(&drive, &drive, |interval| {
             interval.activity.context.controllers.insert("nvme1".into(), controller.clone());
@@ -195,12 +195,12 @@ mod tests {
     #[test]
     fn what_is_wrong_with_a_drive_is_evidence_and_gives_the_first_step() {
         let hot = Controller { heat_alarm: Some(true), ..Controller::default() };
-        assert_leads(drive_with(hot), "heat_alarm", "Check the drive's cooling");
+        assert_leads(drive_with(&hot), "heat_alarm", "Check the drive's cooling");
         let noisy = counting(&[(Counter::PcieCorrectableErrors, 50)]);
-        assert_leads(drive_with(noisy), "pcie_correctable_errors", "Look for AER");
+        assert_leads(drive_with(&noisy), "pcie_correctable_errors", "Look for AER");
         let collecting =
             counting(&[(Counter::HostBytesWritten, 1 << 30), (Counter::MediaBytesWritten, 9 << 30)]);
-        assert_leads(drive_with(collecting), "write_amplification", "");
+        assert_leads(drive_with(&collecting), "write_amplification", "");
     }
 
     #[test]

@@ -10,7 +10,7 @@ type Wait = (u16, u64, u64);
 const CALM: Wait = (0, 10, 2000);
 
 /// So many requests, with so many microseconds in the device stage.
-fn taking(groups: &[(u64, u64)]) -> Latency {
+fn taking(groups: &[(usize, u64)]) -> Latency {
     requests(&groups.iter().map(|&(count, micros)| (count, [3, 1, micros, 2])).collect::<Vec<_>>())
 }
 

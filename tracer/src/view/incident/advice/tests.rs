@@ -34,7 +34,9 @@ fn told(incident: &Incident) -> IncidentReport {
 }
 
 fn as_cause(incident: &Incident, cause: Cause) -> Incident {
-    Incident { causes: vec![CauseShare::whole(cause, Confidence::Likely)], ..incident.clone() }
+    let mut changed = incident.clone();
+    changed.causes = vec![CauseShare::whole(cause, Confidence::Likely)];
+    changed
 }
 
 #[test]
