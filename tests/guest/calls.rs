@@ -83,7 +83,7 @@ fn a_slow_fsync_is_put_down_to_the_disk_the_volume_or_the_journal_that_held_it()
                 dmsetup --noudevsync resume --nolockfs $type$layer
             done
         done
-        journal=$(disk journal 100); mke2fs -qF -b 4096 -O journal_dev $journal 4M
+        journal=$(disk journal 100); mke2fs -qF -b 4096 -O journal_dev $journal 8M
         on_disk ext4-journal ext4 $(disk beside 0) -J device=$journal"#,
     );
     let names = ["ext4-block", "xfs-block", "ext4-volume", "xfs-volume", "ext4-journal"];

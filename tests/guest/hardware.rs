@@ -145,7 +145,7 @@ fn a_drives_pcie_link_and_heat_alarm_are_read_without_cap_sys_admin() {
         has(&report["degraded"], "kind", "heat_alarm").then_some(report)
     });
     let link = &device(&report, plugged)["pcie_link"];
-    assert_eq!(link["current"], json!({"speed_mts": 2500, "width": 1}));
+    assert_eq!(link["current"], json!({"speed_mts": 2500, "width": 1}), "{:#}", device(&report, plugged));
     assert_eq!(link["slot_max"], json!({"speed_mts": 16_000, "width": 32}));
     assert_eq!(report["context"]["controllers"][controller]["counters"]["pcie_correctable_errors"], 0);
     assert!(device(&report, hot)["pcie_link"].is_null() && !has(&report["degraded"], "kind", "pcie_link"));

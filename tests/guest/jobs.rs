@@ -26,11 +26,8 @@ fn a_job_without_the_io_controller_is_named_at_every_detail_and_a_shared_file_na
     );
     let (files, raw) = (&lab.disks[0], &lab.disks[1]);
     let (reader, writer, ranks, gone) = (task(1, 0), task(2, 0), [task(3, 0), task(3, 1)], task(4, 0));
-    let _cgroups = Cgroups::new(&format!("{reader} {writer} {} {} {gone} plain/job", ranks[0], ranks[1]));
-    // Slurm gives each level the memory controller.
-    sh(format!(
-        "for d in $(find /sys/fs/cgroup/t/{SCOPE} -type d ! -name 'task_*'); do echo +memory > $d/cgroup.subtree_control; done"
-    ));
+    let _cgroups =
+        Cgroups::of_slurm(&format!("{reader} {writer} {} {} {gone} plain/job", ranks[0], ranks[1]));
     let write = |cgroup: &str, file: &str, first: u32, mib: u32| {
         let options = format!("of=/run/files/{file} bs=1M seek={first} count={mib} conv=notrunc");
         inside(cgroup, &format!("dd if=/dev/zero {options}"))
@@ -42,7 +39,7 @@ fn a_job_without_the_io_controller_is_named_at_every_detail_and_a_shared_file_na
     let script = [
         "mkdir -p /run/files; mount -o commit=3600 /dev/files /run/files".into(),
         "trap 'umount /run/files; echo 500 > /proc/sys/vm/dirty_writeback_centisecs' EXIT".into(),
-        "echo 0 > /proc/sys/vm/dirty_writeback_centisecs".into(),
+        "echo 360000 > /proc/sys/vm/dirty_writeback_centisecs".into(),
         "dd if=/dev/zero of=/run/files/cached bs=1M count=2 oflag=direct".into(),
         inside(&reader, "dd if=/run/files/cached of=/dev/null bs=1M"),
         write(&writer, "cached", 0, 2),

@@ -40,6 +40,8 @@ mod watchdog;
 mod wire;
 mod without_bpf;
 
+use std::fmt::Display;
+
 use nvmelag_tests::{run, sh};
 
 /// A daemon that only watches NICs starts sooner.
@@ -66,6 +68,15 @@ impl Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         print!("{}", run("set +e; teardown").stderr);
+    }
+}
+
+/// Runs a script before the lab's teardown.
+struct Undo<S: Display>(S);
+
+impl<S: Display> Drop for Undo<S> {
+    fn drop(&mut self) {
+        run(format!("set +e; {}", self.0));
     }
 }
 

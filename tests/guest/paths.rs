@@ -2,16 +2,7 @@
 
 use nvmelag_tests::{Daemon, Fio, Scratch, Tracer, Value, fio, items, json, number, run, sh, wait_until};
 
-use crate::{Lab, path_on};
-
-/// Runs its script when dropped.
-struct Undo(String);
-
-impl Drop for Undo {
-    fn drop(&mut self) {
-        run(&self.0);
-    }
-}
+use crate::{Lab, Undo, path_on};
 
 /// The records that a trace has written so far. The last may be cut short.
 fn records(tracer: &Tracer) -> Vec<Value> {

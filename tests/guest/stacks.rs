@@ -2,16 +2,7 @@
 
 use nvmelag_tests::{Daemon, Fio, Scratch, Tracer, Value, device, fio, items, json, number, run, sh};
 
-use crate::{Lab, path_on};
-
-/// Takes a stack apart before the lab's teardown, which needs its disks free.
-struct Undo(&'static str);
-
-impl Drop for Undo {
-    fn drop(&mut self) {
-        run(format!("set +e; {}", self.0));
-    }
-}
+use crate::{Lab, Undo, path_on};
 
 fn names(report: &Value) -> Vec<&str> {
     let mut names: Vec<&str> =

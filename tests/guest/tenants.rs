@@ -22,6 +22,15 @@ impl Cgroups {
         ));
         Self
     }
+
+    /// The same, but each level of `slurmstepd.scope` has the memory controller, as under Slurm.
+    pub fn of_slurm(names: &str) -> Self {
+        let cgroups = Self::new(names);
+        sh(format!(
+            "for d in $(find {ROOT}/t/slurmstepd.scope -type d ! -name 'task_*'); do echo +memory > $d/cgroup.subtree_control; done"
+        ));
+        cgroups
+    }
 }
 
 impl Drop for Cgroups {

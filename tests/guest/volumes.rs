@@ -1,17 +1,8 @@
-//! What is measured of dm and md layers and of tenants' pressure. `tests/host/volumes` has the verdicts.
+//! What is measured of dm and md layers and of tenants' pressure. `tests/host/faults/layers.rs` has the verdicts.
 
 use nvmelag_tests::{Background, Daemon, Scratch, Value, fio, items, number, run, sh, trace, wait_for};
 
-use crate::Lab;
-
-/// Runs a script before the lab's teardown.
-struct Undo(&'static str);
-
-impl Drop for Undo {
-    fn drop(&mut self) {
-        run(format!("set +e; {}", self.0));
-    }
-}
+use crate::{Lab, Undo};
 
 fn find<'a>(list: &'a Value, key: &str, value: &str) -> &'a Value {
     items(list).iter().find(|each| each[key] == value).unwrap_or_else(|| panic!("no {value} in {list:#}"))

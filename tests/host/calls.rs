@@ -112,6 +112,7 @@ fn has_call_probes(daemon: &Daemon) -> bool {
 #[test]
 fn the_daemon_tells_of_a_freeze_times_calls_meanwhile_and_keeps_their_names_to_its_reports() {
     let (mounted, folder) = (Mounted::new(), Scratch::default());
+    sh(format!("touch '{}'", mounted.file()));
     let _writer = mounted.writer(FILE);
     sh(format!("fsfreeze -f {}", mounted.point));
     let mut daemon = Daemon::start(&mounted.disk.config());

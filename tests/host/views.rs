@@ -275,7 +275,10 @@ fn every_recorded_incident_says_what_happened_who_is_to_blame_and_what_to_do_in_
         let is_further = |line: &str| line.starts_with("   Also: ") || line.starts_with("   Affected: ");
         let brief: Vec<&str> = incident.lines().take_while(|line| !is_further(line)).collect();
         assert!(brief.len() <= 5 && brief.iter().any(|line| line.starts_with("   Next: ")), "{incident}");
-        assert!(brief.iter().all(|line| line.chars().count() <= 100 && !line.ends_with('…')), "{incident}");
+        assert!(brief.iter().all(|line| !line.ends_with('…')), "{incident}");
+        // A headline is left on one longer line sooner than lose a figure.
+        let widths = [100, 130, 100, 100, 100];
+        assert!(brief.iter().zip(widths).all(|(line, width)| line.chars().count() <= width), "{incident}");
     }
 }
 

@@ -265,8 +265,8 @@ pub mod detect {
     /// An episode ends after this many calm intervals, or this many times its own usual gap.
     pub const CALM_TO_END: u32 = 3;
     pub const LONGEST_GAP: u32 = 15;
-    /// A spell is three times slower than normal, of which this is the logarithm. A new one begins after this many
-    /// intervals without that, less a half for the error of the clock.
+    /// A spell is three times slower than the time before it, of which this is the logarithm. A new one begins after
+    /// this many intervals without one, less a half for the error of the clock.
     pub const SPELL: f64 = 1.1;
     pub const BETWEEN_SPELLS: f64 = 2.5;
     /// An episode is one of saturation if this share of its intervals were.

@@ -16,7 +16,7 @@ use aya_ebpf::helpers::generated::{
 use aya_ebpf::macros::{btf_map, btf_tracepoint};
 use aya_ebpf::programs::BtfTracePointContext;
 use nvmelag_common::calls::{
-    CGROUPS, FRAMES, File, SLOW_NS, STACKS, SYSTEM_CALLS, Scope, Sleeps, THREADS, kind, sleep,
+    FRAMES, File, SLOW_NS, STACKS, SYSTEM_CALLS, Scope, Sleeps, THREADS, kind, sleep,
 };
 
 use crate::bpf::{self, SHARED, peek};
@@ -109,8 +109,11 @@ extern "C" fn lag_descends_from(ancestor: u32) -> u32 {
 #[inline(never)]
 extern "C" fn lag_is_in_cgroups() -> u32 {
     let Some(scope) = CALL_SCOPE.get(0) else { return 0 };
-    for index in 0..(scope.cgroup_count as usize).min(CGROUPS) {
-        let [depth, id] = scope.cgroups[bpf::masked::<CGROUPS>(index)];
+    // The verifier of Linux 6.1 cannot follow a bound that is not constant.
+    for &[depth, id] in &scope.cgroups {
+        if id == 0 {
+            break;
+        }
         // SAFETY: the helper gives 0 for a depth that the task's cgroup does not have.
         if unsafe { bpf_get_current_ancestor_cgroup_id(depth as i32) } == id {
             return 1;

@@ -13,12 +13,11 @@ use aya_ebpf::btf_maps::Array;
 use aya_ebpf::helpers::generated::bpf_get_current_task_btf;
 use aya_ebpf::macros::{btf_map, btf_tracepoint};
 use aya_ebpf::programs::BtfTracePointContext;
-use nvmelag_common::row::Kind;
 use nvmelag_common::spread;
 
 use crate::bpf::{self, address_of, peek};
 use crate::kernel::{field, follow, kernel};
-use crate::request::Request;
+use crate::request::{self, Request};
 use crate::tenant::{Cgroup, is_kernel_thread};
 
 const FILES: usize = 1 << 15;
@@ -192,17 +191,47 @@ fn memory_owner(charge: u64, with_io: u64, now: u64) -> u32 {
     })
 }
 
-/// The `mapping` and the `memcg_data` of a page, which a large folio has only in its first.
-#[inline(always)]
-fn folio_of(page: u64) -> (u64, u64) {
-    let head = address_of(follow(page, field!(pages.page_head)));
-    if head & 1 == 0 {
-        let mapping = address_of(follow(page, field!(pages.page_mapping)));
-        return (mapping, follow(page, field!(pages.page_charge)));
+/// The first page of a request.
+#[repr(C)]
+struct FirstPage {
+    address: u64,
+    head: u64,
+    mapping: u64,
+    /// Its `memcg_data`.
+    charge: u64,
+}
+
+impl FirstPage {
+    /// The `mapping` and the `memcg_data`, which a large folio has only in its first page.
+    #[inline(always)]
+    fn of_folio(&self) -> (u64, u64) {
+        if self.head & 1 == 0 {
+            return (self.mapping, self.charge);
+        }
+        // Recent kernels keep a mask in place of the address.
+        let folio = if !self.head >> 32 == 0 { self.address & (self.head - 1) } else { self.head - 1 };
+        (peek(folio, kernel!(pages.page_mapping)), peek(folio, kernel!(pages.page_charge)))
     }
-    // Recent kernels keep a mask in place of the address.
-    let folio = if !head >> 32 == 0 { address_of(page) & (head - 1) } else { head - 1 };
-    (peek(folio, kernel!(pages.page_mapping)), peek(folio, kernel!(pages.page_charge)))
+}
+
+/// It is a function of its own because the verifier of Linux 6.1 would follow each of its cases through all that
+/// comes after. `flags` are the request's.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn lag_owner_of_page(page: *const FirstPage, with_io: u64, now: u64, flags: u32) -> u32 {
+    // SAFETY: the caller passes a reference.
+    let Some(page) = (unsafe { page.as_ref() }) else { return 0 };
+    let (mapping, charge) = page.of_folio();
+    if mapping & ANONYMOUS != 0 || request::is_read(flags) {
+        return memory_owner(charge, with_io, now);
+    }
+    // A journal writes pages of a file that need not be dirty.
+    if !request::is_write_back(flags)
+        || peek::<u32>(mapping, kernel!(pages.mapping_flags)) >> MARKS_SHIFT == 0
+    {
+        return 0;
+    }
+    dirtier_of(mapping).and_then(|dirtier| dirtier.answer.to(mapping as u32)).unwrap_or(0)
 }
 
 /// The id of the job of a request that is ending, or 0 if none better is known than its bio's `cgroup`.
@@ -217,13 +246,12 @@ pub fn of(request: Request<true>, cgroup: u64, now: u64) -> u32 {
     if vectors == 0 {
         return 0;
     }
-    let (mapping, charge) = folio_of(follow(vectors, field!(pages.vector_page)));
-    if mapping & ANONYMOUS != 0 || request.kind() == Kind::Read as u8 {
-        return memory_owner(charge, address_of(cgroup), now);
-    }
-    // A journal writes pages of a file that need not be dirty.
-    if !request.is_write_back() || peek::<u32>(mapping, kernel!(pages.mapping_flags)) >> MARKS_SHIFT == 0 {
-        return 0;
-    }
-    dirtier_of(mapping).and_then(|dirtier| dirtier.answer.to(mapping as u32)).unwrap_or(0)
+    let page: u64 = follow(vectors, field!(pages.vector_page));
+    let page = FirstPage {
+        address: address_of(page),
+        head: address_of(follow(page, field!(pages.page_head))),
+        mapping: address_of(follow(page, field!(pages.page_mapping))),
+        charge: follow(page, field!(pages.page_charge)),
+    };
+    lag_owner_of_page(&raw const page, address_of(cgroup), now, request.flags())
 }

@@ -106,20 +106,20 @@ impl<const TYPED: bool> Request<TYPED> {
         Self::field(Self::field(self.0, field!(request_ctx)), field!(ctx_cpu))
     }
 
+    /// Its operation is their lowest byte.
+    #[inline(always)]
+    pub fn flags(self) -> u32 {
+        Self::field(self.0, field!(request_cmd_flags))
+    }
+
     #[inline(always)]
     fn op(self) -> u8 {
-        Self::field::<u32, _>(self.0, field!(request_cmd_flags)) as u8
+        self.flags() as u8
     }
 
     #[inline(always)]
     fn has_flags(self, flags: u32) -> bool {
-        Self::field::<u32, _>(self.0, field!(request_cmd_flags)) & flags == flags
-    }
-
-    /// Any write but a direct one.
-    #[inline(always)]
-    pub fn is_write_back(self) -> bool {
-        self.op() == WRITE && !self.has_flags(kernel!(direct_write_flags))
+        self.flags() & flags == flags
     }
 
     #[inline(always)]
@@ -247,3 +247,15 @@ const _: () = assert!(
         && Kind::Flush as u8 == FLUSH
         && Kind::Discard as u8 == DISCARD
 );
+
+/// This and the next take a request's flags.
+#[inline(always)]
+pub fn is_read(flags: u32) -> bool {
+    flags as u8 == READ
+}
+
+/// Any write but a direct one.
+#[inline(always)]
+pub fn is_write_back(flags: u32) -> bool {
+    flags as u8 == WRITE && flags & kernel!(direct_write_flags) != kernel!(direct_write_flags)
+}

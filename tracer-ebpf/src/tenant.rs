@@ -13,7 +13,7 @@ use nvmelag_common::tenant::{HOLDS, Hold, NAME_BYTES, PATH_BYTES, PATH_DEPTH, Pa
 
 use crate::bpf;
 use crate::kernel::{field, follow, kernel};
-use crate::request::Request;
+use crate::request::{Request, is_write_back};
 use crate::trouble::{self, Trouble};
 use crate::{inflight, owner, sampling};
 
@@ -162,7 +162,7 @@ pub fn submitter(request: Request<true>) -> u32 {
     let with_io = bpf::address_of(follow(follow(set, field!(cgroups.set_io)), field!(cgroups.css_cgroup)));
     if bpf::address_of(own) == with_io
         || is_kernel_thread(task)
-        || request.is_write_back()
+        || is_write_back(request.flags())
         || cgroup_of(request.bio()).is_none_or(|cgroup| bpf::address_of(cgroup) != with_io)
     {
         return 0;

@@ -22,7 +22,7 @@ use nvmelag_common::stage::{ABSENT, wait_since_stamp};
 
 use crate::bpf;
 use crate::kernel::{field, follow, kernel};
-use crate::request::Request;
+use crate::request::{Request, is_write_back};
 use crate::sampling;
 
 /// A wait that no request follows within this long was for a bio that merged or failed.
@@ -110,7 +110,7 @@ wait_in_function!(lag_cost, lag_cost_done);
 fn may_be_throttled(request: Request<true>) -> bool {
     let policy: u64 = follow(follow(request.0, field!(request_queue)), field!(waits.queue_policy));
     policy != 0
-        && (request.is_write_back()
+        && (is_write_back(request.flags())
             || request.is_discard()
             || follow::<u32, _>(policy, field!(waits.policy_id)) != WRITE_BACK_THROTTLING
             || follow::<u64, _>(policy, field!(waits.policy_next)) != 0)

@@ -41,8 +41,17 @@ pub struct Hosts {
 }
 
 impl Hosts {
-    /// The target exports a device-mapper table over its disk, since that can change while it is in use.
     pub fn over(transport: Transport) -> Self {
+        Self::connected(transport, "")
+    }
+
+    /// Its worker is on CPU 0.
+    pub fn with_one_tcp_queue() -> Self {
+        Self::connected(Transport::Tcp, "--nr-io-queues=1")
+    }
+
+    /// The target exports a device-mapper table over its disk, since that can change while it is in use.
+    fn connected(transport: Transport, options: &str) -> Self {
         let (name, prepare) = match transport {
             // The usual 200 ms for a lost segment would not stand out on a busy machine.
             Transport::Tcp => ("tcp", "ip route replace 10.0.0.0/24 dev pfc0 rto_min 400ms"),
@@ -53,7 +62,7 @@ impl Hosts {
             on target 'join_segment; pfc_knob pfc0 traffic_prio 3; {prepare}; modprobe dm-delay
                 dmsetup --noudevsync create volume --table "0 2097152 delay $(null_disk media 10000000) 0 0"
                 target {NQN} /dev/dm-0; export_target {name} {NQN}'
-            connect_to target {name} {NQN} --keep-alive-tmo=120"#
+            connect_to target {name} {NQN} --keep-alive-tmo=120 {options}"#
         ));
         let path = sh("basename /sys/block/nvme*c*n1");
         Self { target: Host::named("target"), disk: lab.disks[0].clone(), path, transport, _lab: lab }
@@ -133,6 +142,17 @@ impl Reader<'_> {
             )
         };
         self.fault(self.hosts.target, &delay(DELAY_MS), || self.slow_reads(), &delay(0))
+    }
+
+    /// A real-time process polls for 300 ms at a time on the CPU of that host's worker.
+    pub fn starved_worker(&self, host: Host) -> During {
+        let begin = r#"touch /run/polling; [[ -p /run/never ]] || mkfifo /run/never
+            cpu=$(grep -sh 'H+\?-\?nvmet\?_tcp_wq' /proc/[0-9]*/comm | sed -E 's|kworker/([0-9]+):.*|\1|' | sort | head -1)
+            taskset -c $cpu chrt -f 50 bash -c 'while [[ -e /run/polling ]]; do
+                end=$((${EPOCHREALTIME/./} + 300000)); while ((${EPOCHREALTIME/./} < end)); do :; done
+                read -rt 0.02 <>/run/never
+            done' >/dev/null 2>&1 &"#;
+        self.fault(host, begin, || self.slow_reads(), "rm /run/polling")
     }
 
     pub fn slow_wire(&self) -> During {

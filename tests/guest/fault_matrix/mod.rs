@@ -7,6 +7,7 @@ mod between_hosts;
 mod commit;
 pub mod fabric;
 pub mod harmless;
+mod layers;
 pub mod local;
 pub mod tenants;
 mod trial;
@@ -91,4 +92,13 @@ macro_rules! for_each_recipe {
 pub(crate) use for_each_recipe;
 
 for_each_recipe!(recorded);
-recorded![between_hosts::five_faults_over_rdma, between_hosts::five_faults_over_tcp];
+recorded![
+    between_hosts::five_faults_over_rdma,
+    between_hosts::five_faults_over_tcp,
+    between_hosts::busy_cpu,
+    layers::full_thin_pool,
+    layers::slow_volume,
+    layers::array_check,
+    layers::harmless_job_at_its_cpu_limit,
+    layers::slurm_checkpoint,
+];

@@ -90,11 +90,19 @@ impl Trial {
         Self::start_on(Host::Local, pace, disk)
     }
 
+    pub fn start_with(pace: Pace, disk: &str, arguments: &str) -> Self {
+        Self::begin(Host::Local, pace, disk, arguments)
+    }
+
     pub fn start_on(host: Host, pace: Pace, disk: &str) -> Self {
+        Self::begin(host, pace, disk, "")
+    }
+
+    fn begin(host: Host, pace: Pace, disk: &str, arguments: &str) -> Self {
         // Together, since a start takes the guest's CPU, which would be in the baseline of the earlier one.
         let (tracer, auto) = std::thread::scope(|scope| {
             let auto = pace.with_auto.then(|| scope.spawn(|| Tracer::start_on(host, "--detail auto")));
-            (Tracer::start_on(host, ""), auto.map(|auto| auto.join().unwrap()))
+            (Tracer::start_on(host, arguments), auto.map(|auto| auto.join().unwrap()))
         });
         let start = Timestamp::now();
         tracer.wait_for_intervals(pace.before);

@@ -40,12 +40,12 @@ pub struct Host {
     pub volumes: Vec<VolumeCondition>,
     pub tracing: Tracing,
     /// Hosts are not compared by these, so they are not stored.
-    #[serde(skip)]
+    #[serde(default, skip_serializing)]
     pub job_groups: Vec<JobGroup>,
 }
 
 /// A cgroup below which Slurm keeps jobs or systemd units, with the controllers that it gives them.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct JobGroup {
     pub cgroup: Cgroup,
     pub has_io: bool,

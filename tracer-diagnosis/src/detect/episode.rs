@@ -85,6 +85,8 @@ pub struct Episode {
     /// The starts of its spells, between which the device was calm. One that resumes after a step has not begun anew.
     pub spells: Onsets,
     spell_end: Option<Timestamp>,
+    /// The logarithm of the slowdown since then, summed over seconds.
+    since_spell: f64,
     /// In how many intervals each series was saturated.
     saturated: BTreeMap<Series, u32>,
     raised: BTreeMap<Metric, Presence>,
@@ -115,6 +117,7 @@ impl Episode {
             is_step: false,
             spells: Onsets::once(),
             spell_end: None,
+            since_spell: 0.0,
             saturated: BTreeMap::new(),
             raised: BTreeMap::new(),
             surged: BTreeMap::new(),
@@ -131,12 +134,7 @@ impl Episode {
 
     pub fn add_troubled(&mut self, interval: &TroubledInterval) {
         let window = &interval.window;
-        if interval.slowdown.level >= SPELL || interval.has_fault() {
-            let pause = self.spell_end.replace(window.end).map(|end| Nanos::between(end, window.start));
-            if pause.is_some_and(|pause| pause >= window.length.times(BETWEEN_SPELLS)) && self.is_spiky() {
-                self.spells.append(&Onsets::once(), Nanos::between(self.start, window.start));
-            }
-        }
+        self.count_spells(interval);
         self.add(window);
         for &(series, normal, reading) in interval.degraded() {
             let new = DegradedSeries {
@@ -160,9 +158,19 @@ impl Episode {
         self.has_faults |= interval.has_fault();
     }
 
-    /// Whether it was calm for most of its time. One that is slow throughout is worse at times by chance.
-    fn is_spiky(&self) -> bool {
-        self.calm > 0 || self.window.length < self.length().times(0.5)
+    /// A spell stands out from the time before it. A device that is slow throughout is worse at times by chance.
+    fn count_spells(&mut self, interval: &TroubledInterval) {
+        let (window, level) = (&interval.window, interval.slowdown.level);
+        let pause = self.spell_end.map(|end| Nanos::between(end, window.start));
+        let in_pause = self.since_spell / pause.unwrap_or_default().max(window.length).seconds();
+        if level < SPELL + in_pause && !interval.has_fault() {
+            self.since_spell += pause.map_or(0.0, |_| level.max(0.0) * window.seconds());
+            return;
+        }
+        if pause.is_some_and(|pause| pause >= window.length.times(BETWEEN_SPELLS)) {
+            self.spells.append(&Onsets::once(), Nanos::between(self.start, window.start));
+        }
+        (self.spell_end, self.since_spell) = (Some(window.end), 0.0);
     }
 
     /// The series that kept the device saturated, if it was so for most of the episode.

@@ -45,6 +45,11 @@ impl HealthyPeers {
         self.0.contains_key(&relation)
     }
 
+    /// Whether one of them is related to the slow device as `other` is.
+    pub fn has_one_like(&self, slow: &Device, other: &Device) -> bool {
+        self.has(relation(slow, other))
+    }
+
     pub fn examples(&self) -> impl Iterator<Item = &Arc<Device>> {
         self.0.values().map(|(_, example)| example)
     }

@@ -5,10 +5,17 @@ use nvmelag_core::model::{Cause, Confidence, Device, Nanos, Severity};
 use crate::attribute::{Location, location};
 use crate::finding::{BackingLayer, HostFinding, Symptom, share_a_port};
 use crate::params::incident::{FAILOVER_SPREAD, SLACK};
+use crate::params::topology::LEAST_COVERAGE;
 use crate::topology::target_address;
 
 fn come_together(a: &HostFinding, b: &HostFinding) -> bool {
-    a.span().coincides_with(b.span(), SLACK)
+    a.span().coincides_with(b.span(), SLACK) && !was_mostly_quick(a, b) && !was_mostly_quick(b, a)
+}
+
+/// Whether `other` was spared for most of a longer trouble, as a device like it is known to have been.
+fn was_mostly_quick(longer: &HostFinding, other: &HostFinding) -> bool {
+    longer.span().overlap(other.span().widened(SLACK)) < longer.length().times(LEAST_COVERAGE)
+        && longer.healthy_peers.has_one_like(&longer.device, &other.device)
 }
 
 fn begin_within(a: &HostFinding, b: &HostFinding, limit: Nanos) -> bool {

@@ -32,8 +32,9 @@ fn cut_to(lead: &str, text: &str, lines: usize) -> String {
     widths.map(|width| cut_end(&text, width)).find(|cut| height(lead, cut) <= lines).unwrap_or_default()
 }
 
-/// A headline in `lines` lines. Its last clauses go first, then the middle of long names, and its figures last.
-fn shortened(headline: &str, lines: usize) -> String {
+/// A headline in `lines` lines. Its last clauses go first, and then the middle of long names. Its figures always
+/// stay, so the error is the shortest version of one that does not fit.
+fn shortened(headline: &str, lines: usize) -> Result<String, String> {
     let whole = printable(headline).to_string();
     let ends = CLAUSES.into_iter().filter_map(|clause| whole.split_once(clause));
     let mut versions: Vec<String> =
@@ -42,9 +43,7 @@ fn shortened(headline: &str, lines: usize) -> String {
     let shortest = versions[versions.len() - 1].clone();
     let with_names_of = |width| join(shortest.split(' ').map(|word| cut_middle(word, width)), " ");
     let mut versions = versions.into_iter().chain((SHORTEST_NAME..WIDTH).rev().map(with_names_of));
-    versions
-        .find(|version| height(INDENT, version) <= lines)
-        .unwrap_or_else(|| cut_to(INDENT, &shortest, lines))
+    versions.find(|version| height(INDENT, version) <= lines).ok_or_else(|| with_names_of(2 * SHORTEST_NAME))
 }
 
 /// The first sentences of `advice` that fit in `lines` lines, and the rest. `None` if the first does not fit.
@@ -65,7 +64,10 @@ impl Page {
             .unwrap_or_else(|| (cut_to(NEXT, advice, NEXT_LINES), advice));
         self.gap();
         self.line(text.heading());
-        self.paragraph(INDENT, shortened(headline, lines - height(NEXT, &next)));
+        match shortened(headline, lines - height(NEXT, &next)) {
+            Ok(headline) => self.paragraph(INDENT, headline),
+            Err(long) => self.line(format!("{INDENT}{long}")),
+        }
         if let Some(culprit) = &text.culprit {
             self.paragraph(CULPRIT, cut_middle(&printable(culprit), WIDTH - CULPRIT.len()));
         }

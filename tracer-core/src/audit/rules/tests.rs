@@ -46,6 +46,7 @@ fn healthy() -> Value {
         "fc_hosts": {"host3": {"crc_errors": 2, "symbol_errors": 90_000}}, "uptime_ns": 86_400_000_000_000_u64,
         "paths": [path("nvme1c1n1", "nvme1"), path("nvme1c2n1", "nvme2")],
         "volumes": [{"name": "dm-2", "state": "active", "data_used_ratio": 0.5, "metadata_used_ratio": 0.1}],
+        "job_groups": [{"cgroup": "/system.slice/slurmstepd.scope", "has_io": true, "has_memory": true}],
         "tracing": {"has_btf": true, "missing_capabilities": [], "lockdown": "none", "sources": {"block": null}},
     })
 }
@@ -139,6 +140,7 @@ fn faults() -> Vec<Fault> {
         (Id::CtrlLossTmo, Warning, vec![("/paths/1/ctrl_loss_tmo", json!(600))], "echo -1 > /sys/class/nvme/nvme2/ctrl_loss_tmo"),
         (Id::VolumeState, Warning, vec![("/volumes/0/state", json!("degraded"))], ""),
         (Id::ThinPoolSpace, Warning, vec![("/volumes/0/data_used_ratio", json!(0.9))], ""),
+        (Id::IoController, Warning, vec![("/job_groups/0/has_io", json!(false))], ""),
         (Id::TracingBtf, Warning, vec![("/tracing/has_btf", json!(false))], ""),
         (Id::TracingCapabilities, Warning, vec![("/tracing/missing_capabilities", json!(["CAP_BPF"]))], ""),
         (Id::TracingLockdown, Warning, vec![("/tracing/lockdown", json!("confidentiality"))], ""),

@@ -5,8 +5,6 @@
 
 mod explain;
 mod slowdown;
-#[cfg(test)]
-mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

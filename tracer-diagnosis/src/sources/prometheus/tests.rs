@@ -75,6 +75,7 @@ fn report_at_target(cluster: &mut Cluster, target: usize, verdict: (Cause, Confi
     let device = Device { nqn: Some(nqn.clone()), ..Device::named(&nqn) };
     cluster.findings.push(HostFinding {
         is_target: true,
+        severity: if verdict.0 == Cause::Saturated { Severity::Info } else { Severity::Warning },
         ..reported(HostId(INITIATORS + target), &device, verdict, span)
     });
 }

@@ -1,8 +1,8 @@
 //! The counters beside the histograms: CPU time, controllers, ports and pause.
 
 use nvmelag_core::model::{
-    Activity, Controller, Counter, Direction, Lane, Nanos, Pause, PauseState, PollContext, Polling, Priority,
-    RdmaPort, Transport, Vector,
+    Activity, Controller, Counter, Cpu, Direction, Lane, Nanos, Pause, PauseState, PollContext, Polling,
+    Priority, RdmaPort, Transport, Vector, WorkerWait,
 };
 
 use super::sampling::Buckets;
@@ -17,6 +17,10 @@ const CONGESTED: f64 = 0.2;
 const STORM: f64 = 0.99;
 /// Packets a second that are not storage's.
 const OTHER_PACKETS: f64 = 2000.0;
+
+/// A worker waits this many seconds for a CPU on an idle host, and at most this share of its time.
+const USUAL_WORKER_WAIT: f64 = 3e-6;
+const MOST_WAITING: f64 = 0.95;
 
 /// What crossed a path in one second.
 #[derive(Default)]
@@ -69,8 +73,18 @@ pub fn fill(
         }
         if device.transport == Transport::Pcie && !host.is_released {
             controller.counters.insert(Counter::LostInterrupts, path.lost_interrupts);
+            controller.counters.insert(Counter::TimeoutResets, path.timeout_resets);
         }
         activity.context.controllers.insert(device.controller.clone().unwrap_or_default(), controller);
+    }
+    let over_tcp = paths.iter().filter(|(path, _)| path.device.transport == Transport::Tcp);
+    let requests: u64 = over_tcp.map(|(_, traffic)| traffic.requests).sum();
+    if requests > 0 && !host.is_released {
+        // One run serves all the requests that gathered while the worker waited.
+        let wait = USUAL_WORKER_WAIT + host.worker_wait;
+        let runs = requests.min((MOST_WAITING / wait) as u64);
+        let waited = WorkerWait { wait_ns: Nanos::SECOND.times(wait * runs as f64), runs };
+        activity.context.tcp_workers.insert(Cpu(0), waited);
     }
     for (number, port) in host.ports.iter().enumerate() {
         let drops = [(Counter::RxDrops, 0), (Counter::TxDrops, 0)];

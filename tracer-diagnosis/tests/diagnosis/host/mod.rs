@@ -4,6 +4,7 @@
 
 mod context;
 mod events;
+mod layers;
 mod physics;
 mod probes;
 mod queues;
@@ -153,6 +154,8 @@ pub struct Path {
     pub stray_retransmits: f64,
     /// Completions that the driver found at their timeout in this second.
     pub lost_interrupts: u64,
+    /// Resets that followed a timeout in this second.
+    pub timeout_resets: u64,
 }
 
 impl Path {
@@ -173,6 +176,10 @@ pub struct Volume {
     pub streams: Vec<Stream>,
     pub paths: Vec<Path>,
     pub export: Option<Export>,
+    /// What a dm-crypt device above it adds to each request, if it has one.
+    pub encryption: Option<f64>,
+    /// The threads that wait for its file system to be thawed.
+    pub frozen_threads: u32,
 }
 
 impl Volume {
@@ -253,6 +260,8 @@ pub struct Host {
     pub has_target: bool,
     /// The share of CPU time that the hypervisor takes.
     pub steal: f64,
+    /// How long nvme-tcp's worker waits for its CPU before each run, beyond the usual.
+    pub worker_wait: f64,
     /// Leave out what older recordings lack.
     pub is_released: bool,
     /// A probe counts the bios that `io.max` holds.

@@ -10,6 +10,7 @@ use nvmelag_core::model::{
 
 use super::context::{self, Traffic};
 use super::events::Announcer;
+use super::layers;
 use super::physics::{self, Flow, Group, MOST_IN_FLIGHT, Noise};
 use super::queues::Dealer;
 use super::sampling::{Buckets, Sampler, longest_stage};
@@ -111,6 +112,7 @@ impl Probes {
         }
         interval.slowest.sort_by_key(|request| std::cmp::Reverse(request.total_ns));
         context::fill(&mut interval.activity, host, &traffic, &mut self.random, &mut self.scratch);
+        layers::fill(&mut interval, host);
         interval.events = self.announcer.events(&interval);
         interval
     }

@@ -134,12 +134,19 @@ impl Host {
             retry_share: 0.0,
             stray_retransmits: 0.0,
             lost_interrupts: 0,
+            timeout_resets: 0,
         }
     }
 
     fn add_volume(&mut self, random: &mut Random, drive: Drive, paths: Vec<Path>, demand: Demand) {
-        let mut volume =
-            Volume { drive: drive.another_of_its_model(random), streams: Vec::new(), paths, export: None };
+        let mut volume = Volume {
+            drive: drive.another_of_its_model(random),
+            streams: Vec::new(),
+            paths,
+            export: None,
+            encryption: None,
+            frozen_threads: 0,
+        };
         volume.draw_workload(random, demand);
         self.volumes.push(volume);
     }

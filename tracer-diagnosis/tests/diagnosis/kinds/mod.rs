@@ -12,6 +12,7 @@ mod drive;
 mod fabric;
 mod harmless;
 mod host;
+mod layers;
 mod look_alikes;
 mod outage;
 mod pause;
@@ -48,6 +49,7 @@ pub fn all() -> impl Iterator<Item = &'static Kind> {
     [
         drive::KINDS,
         host::KINDS,
+        layers::KINDS,
         saturation::KINDS,
         fabric::KINDS,
         pause::KINDS,

@@ -13,6 +13,7 @@ mod recovery;
 mod replacement;
 mod resets;
 mod sharing;
+mod volumes;
 mod workers;
 
 use jiff::Timestamp;
