@@ -102,7 +102,8 @@ fn a_freeze_is_found_with_and_without_the_call_probes_and_so_are_pauses_for_dirt
     );
     let names = ["ext4", "xfs"];
     let mut with_calls = Tracer::start("--calls");
-    let mut writer = Background::start(fio_command(&names, "--size=4K"));
+    // On Linux 6.1, an `open` that may create its file waits for the thaw, before any write.
+    let mut writer = Background::start(fio_command(&names, "--size=4K --allow_file_create=0"));
     let held = format!("grep -l percpu_rwsem_wait /proc/{}/task/*/stack | wc -l", writer.id());
     wait_until("both writes to be held", || run(&held).stdout.trim() == "2");
     let default = run("nvmelag trace --json --duration 1500ms").exits(0).json();

@@ -129,7 +129,7 @@ fn a_drives_pcie_link_and_heat_alarm_are_read_without_cap_sys_admin() {
     let lab = Lab::with(
         "qemu drive_add 0 if=none,id=plugged,driver=null-co,read-zeroes=on
         qemu device_add nvme,id=plugged,drive=plugged,serial=plugged,bus=spare
-        disk() { d=$(echo /sys/bus/pci/devices/0000:01:00.0/nvme/*/nvme*n1); test -b /dev/${d##*/} && echo /dev/${d##*/}; }
+        disk() { d=$(echo /sys/bus/pci/devices/0000:01:00.0/nvme/*/nvme*n1); test -b \"/dev/${d##*/}\" && echo /dev/${d##*/}; }
         wait_for disk; ls /sys/bus/pci/devices/0000:01:00.0/nvme; echo $GUEST_DISK",
     );
     let [plugged, controller, hot] = &lab.disks[..] else { panic!("{:?}", lab.disks) };
@@ -145,7 +145,7 @@ fn a_drives_pcie_link_and_heat_alarm_are_read_without_cap_sys_admin() {
         has(&report["degraded"], "kind", "heat_alarm").then_some(report)
     });
     let link = &device(&report, plugged)["pcie_link"];
-    assert_eq!(link["current"], json!({"speed_mts": 2500, "width": 1}), "{:#}", device(&report, plugged));
+    assert_eq!(link["current"], json!({"speed_mts": 2500, "width": 1}));
     assert_eq!(link["slot_max"], json!({"speed_mts": 16_000, "width": 32}));
     assert_eq!(report["context"]["controllers"][controller]["counters"]["pcie_correctable_errors"], 0);
     assert!(device(&report, hot)["pcie_link"].is_null() && !has(&report["degraded"], "kind", "pcie_link"));

@@ -35,6 +35,8 @@ fn expected(folder: &Scratch) -> Vec<String> {
     vec![
         format!("fabric likely {initiator}"),
         target.clone(),
+        // The guest's own machine slowed its other paths meanwhile.
+        format!("fabric possible {initiator}"),
         target,
         format!("path_failover proven {initiator}"),
     ]
@@ -63,7 +65,7 @@ fn move_target(folder: &Scratch, seconds: i64) {
 }
 
 #[test]
-fn both_ends_name_all_four_incidents_and_each_keeps_its_own_report() {
+fn both_ends_name_all_incidents_and_each_keeps_its_own_report() {
     let folder = recordings();
     let joint = json(&folder, "initiator - <target");
     assert_eq!(verdicts(&joint), expected(&folder));
@@ -77,7 +79,7 @@ fn both_ends_name_all_four_incidents_and_each_keeps_its_own_report() {
         let mut incidents = items(&joint["incidents"]).iter();
         assert!(incidents.any(|each| each["id"] == finding["incident"] && each["cause"] == finding["cause"]));
     }
-    assert!(report(&folder, "initiator target").exits(0).stdout.starts_with("4 incidents, 1 ongoing: "));
+    assert!(report(&folder, "initiator target").exits(0).stdout.starts_with("5 incidents, 1 ongoing: "));
 }
 
 #[test]

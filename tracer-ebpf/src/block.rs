@@ -17,7 +17,7 @@ use nvmelag_common::count::Count;
 use nvmelag_common::slot::{Life, Slot};
 use nvmelag_common::span::Span;
 
-use crate::ended::{Completion, Ended};
+use crate::ended::{Completion, Ended, Owner};
 use crate::kernel::kernel;
 use crate::request::{Request, state};
 use crate::{bpf, inflight, nvme, plain, record, sampling, settings, tenant, wait};
@@ -164,23 +164,26 @@ pub fn lag_complete(ctx: BtfTracePointContext) {
         }
         return;
     }
-    let mut ended = if let Some((slot, end)) = inflight::find_now(request.address()) {
+    let (mut ended, owner) = if let Some((slot, end)) = inflight::find_now(request.address()) {
         if plain::timed(request, slot, end, completion).is_some() {
             return release(slot);
         }
         let (request, completion) = afresh(&ctx);
+        let owner = Owner::of(request, end);
         let ended = Ended::timed(request, slot, end, completion);
         release(slot);
-        ended
+        (ended, owner)
     } else if let (request, completion) = afresh(&ctx)
         && let Some(disk) = request.traced_disk()
-        && let Some(ended) = Ended::untracked(request, disk, bpf::now(), completion)
+        && let end = bpf::now()
+        && let owner = Owner::of(request, end)
+        && let Some(ended) = Ended::untracked(request, disk, end, completion)
     {
-        ended.timed_only_if_failed()
+        (ended.timed_only_if_failed(), owner)
     } else {
         return nvme::count_if_admin(afresh(&ctx).0);
     };
-    ended.record(afresh(&ctx).0, Count::Unmeasured);
+    ended.record(afresh(&ctx).0, owner, Count::Unmeasured);
 }
 
 /// The arguments once more, for the long way. Else LLVM shares work between the two ways, and the short one pays
@@ -205,6 +208,7 @@ pub fn lag_sampled(ctx: BtfTracePointContext) {
         return;
     }
     let (request, completion) = afresh(&ctx);
+    let owner = Owner::of(request, end);
     let Some(mut ended) = Ended::untracked(request, disk, end, completion) else { return };
     if sampling::is_open()
         && let Some(slot) = inflight::find(request.address())
@@ -212,7 +216,7 @@ pub fn lag_sampled(ctx: BtfTracePointContext) {
         ended.add_sample(slot);
         release(slot);
     }
-    ended.record(request, Count::NoStartTime);
+    ended.record(request, owner, Count::NoStartTime);
 }
 
 /// A request that completes in parts needs a slot for its size and its errors, whatever is attached.
@@ -238,9 +242,10 @@ pub fn lag_total(ctx: BtfTracePointContext) {
     let end = bpf::now();
     if plain::untracked(request, disk, rule, end, completion).is_none()
         && let (request, completion) = afresh(&ctx)
+        && let owner = Owner::of(request, end)
         && let Some(mut ended) = Ended::untracked(request, disk, end, completion)
     {
-        ended.record(request, Count::NoStartTime);
+        ended.record(request, owner, Count::NoStartTime);
     }
 }
 

@@ -60,13 +60,33 @@ pub struct Ended {
     seen: Slow,
 }
 
-/// `untimed` is the key of a count.
+/// Whose a request is. It is found before an [`Ended`] is put together, since the verifier of Linux 6.1 would
+/// otherwise follow the search once for each of that one's cases.
+#[derive(Clone, Copy)]
+pub struct Owner {
+    /// The id of the bio's cgroup, and in the upper half that of the job to charge in its place, or 0.
+    ids: u64,
+    folder: u64,
+}
+
+impl Owner {
+    #[inline(always)]
+    pub fn of(request: Request<true>, now: u64) -> Self {
+        let (Cgroup { id, folder }, job) = Cgroup::of_ended(request, now);
+        Self { ids: bpf::opaque(u64::from(job) << 32 | u64::from(id)), folder: bpf::opaque(folder) }
+    }
+}
+
+/// `ids` and `folder` are an [`Owner`]'s, and `untimed` is the key of a count.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn lag_record(ended: *mut Ended, request: u64, cgroup: u32, folder: u64, untimed: u64) -> u32 {
+extern "C" fn lag_record(ended: *mut Ended, request: u64, ids: u64, folder: u64, untimed: u64) -> u32 {
     // SAFETY: the caller passes a reference.
     if let Some(ended) = unsafe { ended.as_mut() } {
-        ended.add(Request(request), Cgroup { id: cgroup, folder }, untimed);
+        if ended.seen.cgroup == 0 {
+            ended.seen.cgroup = (ids >> 32) as u32;
+        }
+        ended.add(Request(request), Cgroup { id: ids as u32, folder }, untimed);
     }
     trouble::log_pending();
     0
@@ -223,12 +243,8 @@ impl Ended {
 
     /// `untimed` is what to count if the request succeeded but has no total.
     #[inline(always)]
-    pub fn record(&mut self, request: Request<true>, untimed: Count) {
-        let (Cgroup { id, folder }, job) = Cgroup::of_ended(request, self.seen.end);
-        if self.seen.cgroup == 0 {
-            self.seen.cgroup = job;
-        }
-        lag_record(self, request.address(), id, folder, untimed.key(self.seen.disk, 0));
+    pub fn record(&mut self, request: Request<true>, owner: Owner, untimed: Count) {
+        lag_record(self, request.address(), owner.ids, owner.folder, untimed.key(self.seen.disk, 0));
     }
 
     #[inline(always)]

@@ -21,9 +21,12 @@ fn causes(incidents: &[Value]) -> Vec<&str> {
     incidents.iter().map(|incident| incident["cause"].as_str().unwrap()).collect()
 }
 
+/// While one target was slow, the guest's own machine slowed all other paths threefold for 20 s.
 #[test]
-fn a_slow_link_a_slow_target_a_hang_and_a_lost_path_are_four_incidents() {
-    let found = incidents("initiator", "");
+fn a_slow_link_a_slow_target_a_hang_and_a_lost_path_are_four_incidents_beside_the_noise() {
+    let mut found = incidents("initiator", "");
+    let noise = found.remove(2);
+    assert_eq!([&noise["severity"], &noise["confidence"]], ["info", "possible"]);
     assert_eq!(causes(&found), ["fabric", "target", "target", "path_failover"]);
     assert_eq!(found[0]["culprit"]["name"], "host2");
     assert_eq!(items(&found[0]["affected"]).len(), 3);
@@ -33,7 +36,10 @@ fn a_slow_link_a_slow_target_a_hang_and_a_lost_path_are_four_incidents() {
 
 #[test]
 fn choosing_a_disk_shows_its_incidents_as_they_are_without_choosing() {
-    assert_eq!(incidents("initiator", "-d nvme1c2n1"), incidents("initiator", "")[..1]);
+    assert_eq!(
+        incidents("initiator", "-d nvme1c2n1"),
+        [0, 2].map(|index| incidents("initiator", "")[index].clone())
+    );
 }
 
 #[test]
