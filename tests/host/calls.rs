@@ -136,11 +136,11 @@ fn the_daemon_tells_of_a_freeze_times_calls_meanwhile_and_keeps_their_names_to_i
     assert!(daemon.ask("report --json").stdout.contains(FILE));
     let told =
         [daemon.metrics(), daemon.ask("status --json").stdout, Value::from(daemon.events()).to_string()];
-    assert!(told[1].contains("filesystem") && !told.concat().contains("roll"), "{told:#?}");
+    assert!(told[1].contains("filesystem") && !told.concat().contains("pay"), "{told:#?}");
     let mentions = |option: &str| {
         daemon.ask(&format!("bundle --duration 1ms -o {folder}/bundle {option}")).exits(0);
         let recording = format!("tar -xOf {folder}/bundle nvmelag-bundle/recording.nvmelag | zcat");
-        assert!(sh(&recording).contains("\"fsync\""));
+        assert!(sh(&recording).contains("\"layers_ns\""));
         sh(format!("{recording}; tar -xOf {folder}/bundle --exclude '*.nvmelag'")).contains("b>roll")
     };
     assert_eq!([mentions(""), mentions("--with-call-names")], [false, true]);

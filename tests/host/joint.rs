@@ -102,7 +102,8 @@ fn a_window_and_a_selection_apply_to_all_hosts_on_one_clock() {
         "{}",
         window["hosts"][1]["start"]
     );
-    assert_eq!(verdicts(&json(&folder, "initiator moved -d nvme1c2n1")), expected(&folder)[..1]);
+    let of_path = [0, 2].map(|index| expected(&folder)[index].clone());
+    assert_eq!(verdicts(&json(&folder, "initiator moved -d nvme1c2n1")), of_path);
     report(&folder, "initiator moved -d nosuch").refuses("unknown device nosuch");
     report(&folder, "initiator moved --since 12:00:00 --until 12:01:00").refuses("after that window");
 }
@@ -114,7 +115,7 @@ fn files_that_do_not_fit_together_get_a_note_and_no_wrong_verdict() {
     move_target(&folder, 3600);
     let apart = json(&folder, "initiator moved");
     assert_noted(&apart, "do not overlap");
-    assert_eq!(verdicts(&apart)[..4], alone);
+    assert_eq!(verdicts(&apart)[..alone.len()], alone);
 
     let twice = json(&folder, "initiator initiator");
     assert_noted(&twice, "same host");

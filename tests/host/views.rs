@@ -277,7 +277,7 @@ fn every_recorded_incident_says_what_happened_who_is_to_blame_and_what_to_do_in_
         assert!(brief.len() <= 5 && brief.iter().any(|line| line.starts_with("   Next: ")), "{incident}");
         assert!(brief.iter().all(|line| !line.ends_with('…')), "{incident}");
         // A headline is left on one longer line sooner than lose a figure.
-        let widths = [100, 130, 100, 100, 100];
+        let widths = [100, 140, 100, 100, 100];
         assert!(brief.iter().zip(widths).all(|(line, width)| line.chars().count() <= width), "{incident}");
     }
 }

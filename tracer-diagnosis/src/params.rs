@@ -269,6 +269,8 @@ pub mod detect {
     /// this many intervals without one, less a half for the error of the clock.
     pub const SPELL: f64 = 1.1;
     pub const BETWEEN_SPELLS: f64 = 2.5;
+    /// Noise that comes up to this long before an episode's first spell does not move that spell's start.
+    pub const BEFORE_A_SPELL: Nanos = Nanos::secs(10);
     /// An episode is one of saturation if this share of its intervals were.
     pub const MOSTLY_SATURATED: f64 = 0.6;
     /// An episode of one stall is longer than that by the intervals at its ends, and by the backlog after it.
@@ -799,6 +801,12 @@ pub mod incident {
     pub const SOON: Nanos = Nanos::secs(30);
     /// A creep has pauses of up to this length.
     pub const PAUSE_IN_CREEP: Nanos = Nanos::secs(10);
+    /// A spell has pauses of up to this share of its length, and up to this long.
+    pub const PAUSE_IN_SPELL: f64 = 0.5;
+    pub const LONGEST_PAUSE_IN_SPELL: Nanos = Nanos::secs(60);
+    /// A spell whose stages were not sampled goes with one that is within this many spells and this much time.
+    pub const NEIGHBOURS: isize = 16;
+    pub const NEAR_IN_TIME: Nanos = Nanos::secs(120);
     /// From this many times it is a pattern, however far apart they are within the hour.
     pub const LEAST_OCCURRENCES: usize = 3;
     /// An occurrence is new if it is this many times slower than a pattern's, or the second if both are brief.

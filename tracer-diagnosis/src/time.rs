@@ -116,6 +116,11 @@ impl Onsets {
         self.count
     }
 
+    /// Moves the first, if there is one.
+    pub fn begin_at(&mut self, onset: Nanos) {
+        self.latest.iter_mut().take(1).for_each(|first| *first = onset);
+    }
+
     /// Adds those of a trouble that started this much later.
     pub fn append(&mut self, later: &Self, offset: Nanos) {
         self.count += later.count;

@@ -146,12 +146,12 @@ impl Reader<'_> {
 
     /// A real-time process polls for 300 ms at a time on the CPU of that host's worker.
     pub fn starved_worker(&self, host: Host) -> During {
-        let begin = r#"touch /run/polling; [[ -p /run/never ]] || mkfifo /run/never
+        let begin = r"touch /run/polling; [[ -p /run/never ]] || mkfifo /run/never
             cpu=$(grep -sh 'H+\?-\?nvmet\?_tcp_wq' /proc/[0-9]*/comm | sed -E 's|kworker/([0-9]+):.*|\1|' | sort | head -1)
             taskset -c $cpu chrt -f 50 bash -c 'while [[ -e /run/polling ]]; do
                 end=$((${EPOCHREALTIME/./} + 300000)); while ((${EPOCHREALTIME/./} < end)); do :; done
                 read -rt 0.02 <>/run/never
-            done' >/dev/null 2>&1 &"#;
+            done' >/dev/null 2>&1 &";
         self.fault(host, begin, || self.slow_reads(), "rm /run/polling")
     }
 

@@ -48,7 +48,7 @@ fn postgres_on_a_slow_target() {
 
     let mut tracers = [Tracer::start("--calls"), Tracer::start_on(target, "-d loop1 -d nqn.*")];
     let mut client = Background::start(format!(
-        r"bash -c '(echo \\timing; yes insert into t values \(1\)\;) | stdbuf -oL {psql}'"
+        r"bash -c 'exec stdbuf -oL {psql} < <(echo \\timing; yes insert into t values \(1\)\; 2>&-)'"
     ));
     tracers[0].wait_for_intervals(CALM_INTERVALS);
     let delay = |millis| {

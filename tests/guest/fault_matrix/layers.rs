@@ -76,14 +76,11 @@ pub fn array_check(pace: Pace) -> Outcome {
 pub fn harmless_job_at_its_cpu_limit(pace: Pace) -> Outcome {
     let lab = Lab::with("null_disk media 10000000");
     let _cgroups = Cgroups::new("job");
-    sh(
-        "cd /sys/fs/cgroup; echo +cpu | tee {,t/}cgroup.subtree_control >/dev/null; echo 10000 100000 > t/job/cpu.max",
-    );
-    let _job = Fio::start(
-        &lab.disks[0],
-        "media",
-        "--cgroup=t/job --cgroup_nodelete=1 --thinktime=20ms --thinktime_spin=20ms",
-    );
+    let _reader = Fio::start(&lab.disks[0], "media", "--cgroup=t/job --cgroup_nodelete=1");
+    sh("cd /sys/fs/cgroup; echo +cpu > cgroup.subtree_control; echo +cpu > t/cgroup.subtree_control
+        echo 30000 100000 > t/job/cpu.max");
+    let _spinner =
+        Background::start("bash -c 'echo $$ > /sys/fs/cgroup/t/job/cgroup.procs; while :; do :; done'");
     Trial::start(pace, "media").finish()
 }
 

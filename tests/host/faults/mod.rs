@@ -3,6 +3,7 @@
 
 mod between_hosts;
 mod jobs;
+mod layers;
 mod tenants;
 
 use nvmelag_tests::incidents::assert_named_first;

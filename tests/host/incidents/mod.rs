@@ -2,6 +2,7 @@
 //! The verdicts are model-labelled.
 
 mod claims;
+mod healthy;
 
 use nvmelag_tests::{ROOT, Value, items, run, sh};
 

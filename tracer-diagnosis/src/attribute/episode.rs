@@ -139,7 +139,7 @@ pub fn assess<'a>(
     let symptom = symptom::of(against, causes[0].cause, case.wait);
     HostFinding {
         severity: saturation::severity(against, &symptom, causes[0].cause),
-        slowdown: episode.slowdown.factor_of_all(),
+        slowdown: episode.slowdown_of_occurrence(),
         onsets: episode.spells.clone(),
         is_step: episode.is_step,
         is_target: window.is_target,

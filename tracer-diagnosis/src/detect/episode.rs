@@ -12,8 +12,8 @@ use super::harm::{MeanSlowdown, Slowdown};
 use crate::baseline::{Reference, UsualMetrics};
 use crate::measure::{DeviceWindow, Flow, Metric, Series, is_stall};
 use crate::params::detect::{
-    AFTER_ADMIN_COMMAND, AROUND_A_STALL, BETWEEN_SPELLS, CALM_TO_END, LONGEST_GAP, MOSTLY_SATURATED,
-    ONSET_INTERVALS, RAISED, SPELL,
+    AFTER_ADMIN_COMMAND, AROUND_A_STALL, BEFORE_A_SPELL, BETWEEN_SPELLS, CALM_TO_END, LONGEST_GAP,
+    MOSTLY_SATURATED, ONSET_INTERVALS, RAISED, SPELL,
 };
 use crate::time::Onsets;
 
@@ -85,8 +85,8 @@ pub struct Episode {
     /// The starts of its spells, between which the device was calm. One that resumes after a step has not begun anew.
     pub spells: Onsets,
     spell_end: Option<Timestamp>,
-    /// The logarithm of the slowdown since then, summed over seconds.
-    since_spell: f64,
+    since_spell: MeanSlowdown,
+    in_spells: MeanSlowdown,
     /// In how many intervals each series was saturated.
     saturated: BTreeMap<Series, u32>,
     raised: BTreeMap<Metric, Presence>,
@@ -117,7 +117,8 @@ impl Episode {
             is_step: false,
             spells: Onsets::once(),
             spell_end: None,
-            since_spell: 0.0,
+            since_spell: MeanSlowdown::default(),
+            in_spells: MeanSlowdown::default(),
             saturated: BTreeMap::new(),
             raised: BTreeMap::new(),
             surged: BTreeMap::new(),
@@ -162,15 +163,26 @@ impl Episode {
     fn count_spells(&mut self, interval: &TroubledInterval) {
         let (window, level) = (&interval.window, interval.slowdown.level);
         let pause = self.spell_end.map(|end| Nanos::between(end, window.start));
-        let in_pause = self.since_spell / pause.unwrap_or_default().max(window.length).seconds();
+        let in_pause = self.since_spell.factor().map_or(0.0, |factor| factor.ln().max(0.0));
         if level < SPELL + in_pause && !interval.has_fault() {
-            self.since_spell += pause.map_or(0.0, |_| level.max(0.0) * window.seconds());
+            if pause.is_some() {
+                self.since_spell.add(interval.slowdown);
+            }
             return;
         }
+        let onset = Nanos::between(self.start, window.start);
         if pause.is_some_and(|pause| pause >= window.length.times(BETWEEN_SPELLS)) {
-            self.spells.append(&Onsets::once(), Nanos::between(self.start, window.start));
+            self.spells.append(&Onsets::once(), onset);
+        } else if pause.is_none() && onset <= BEFORE_A_SPELL && !interval.has_fault() {
+            self.spells.begin_at(onset);
         }
-        (self.spell_end, self.since_spell) = (Some(window.end), 0.0);
+        (self.spell_end, self.since_spell) = (Some(window.end), MeanSlowdown::default());
+        self.in_spells.add(interval.slowdown);
+    }
+
+    /// How many times slower all requests were. The time between its spells would make it seem milder than one alone.
+    pub fn slowdown_of_occurrence(&self) -> Option<f64> {
+        if self.spells.count() > 1 { self.in_spells } else { self.slowdown }.factor_of_all()
     }
 
     /// The series that kept the device saturated, if it was so for most of the episode.

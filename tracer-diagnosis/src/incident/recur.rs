@@ -10,14 +10,23 @@ use crate::detect::Storm;
 use crate::finding::{Evidence, HostFinding, Recurrence, Relation, Symptom};
 use crate::measure::User;
 use crate::params::host::REMEMBERED;
-use crate::params::incident::{FAR_WORSE, LASTING, LEAST_OCCURRENCES, LONGER, PAUSE_IN_CREEP, SOON, WORSE};
+use crate::params::incident::{
+    FAR_WORSE, LASTING, LEAST_OCCURRENCES, LONGER, LONGEST_PAUSE_IN_SPELL, NEAR_IN_TIME, NEIGHBOURS,
+    PAUSE_IN_CREEP, PAUSE_IN_SPELL, SOON, WORSE,
+};
 
 /// The worst of them stands for all, over their whole time. They are in order, and at least one.
 pub fn fold(times: Vec<HostFinding>) -> Option<HostFinding> {
     let first = times.first()?;
     let mut onsets = first.onsets.clone();
-    for each in &times[1..] {
-        onsets.append(&each.onsets, Nanos::between(first.start, each.start));
+    for (before, each) in times.iter().zip(&times[1..]) {
+        // A long and mild spell falls below what is noticed for moments, and is still one spell.
+        let so_far = onsets.last_length(Nanos::between(first.start, before.end));
+        let limit = so_far.max(each.length()).times(PAUSE_IN_SPELL).min(LONGEST_PAUSE_IN_SPELL);
+        let is_mild = each.severity == Severity::Info && each.onsets.count() == 1;
+        if !is_mild || Nanos::between(before.end, each.start) >= limit {
+            onsets.append(&each.onsets, Nanos::between(first.start, each.start));
+        }
     }
     let mut all = merge(times)?;
     if onsets.count() > 1 {
@@ -106,12 +115,12 @@ fn alike(mut all: Vec<HostFinding>, storms: &[Storm]) -> Vec<Vec<HostFinding>> {
     let by_cause = devices.into_values().flat_map(|times| {
         // Where stages are sampled, some times have none. They belong with the nearest that has.
         let explained = |index: usize| {
-            let near =
-                [1, -1, 2, -2].into_iter().filter_map(|step| times.get(index.checked_add_signed(step)?));
+            let steps = (1..=NEIGHBOURS).flat_map(|step| [step, -step]);
+            let near = steps.filter_map(|step| times.get(index.checked_add_signed(step)?));
             let mut known =
                 std::iter::once(&times[index]).chain(near).filter(|each| each.cause() != Cause::Unknown);
             known
-                .find(|each| each.span().widened(SOON).overlaps(times[index].span()))
+                .find(|each| each.span().widened(NEAR_IN_TIME).overlaps(times[index].span()))
                 .unwrap_or(&times[index])
         };
         let keys: Vec<_> = (0..times.len()).map(|index| key(explained(index))).collect();

@@ -5,10 +5,12 @@ use nvmelag_common::bucket;
 use nvmelag_core::guard::sampling::{Need, Sampling};
 use nvmelag_core::guard::stall::still_stalled;
 use nvmelag_core::model::{Histogram, Interval, Nanos, STALL};
-use nvmelag_diagnosis::sources::host::Analysis;
+use nvmelag_diagnosis::sources::host::Diagnosis;
 
 pub struct Auto {
     sampling: Sampling,
+    /// As the daemon has it.
+    diagnosis: Diagnosis,
     /// As on a kernel that does not stamp its bios.
     samples_waits: bool,
     /// For how long the stage probes have been attached, with the interval under way.
@@ -28,7 +30,12 @@ fn keep_within(times: &mut Histogram, watched: Nanos) {
 
 impl Auto {
     pub fn new(samples_waits: bool) -> Self {
-        Self { sampling: Sampling::new(samples_waits), samples_waits, watched: Nanos::ZERO }
+        Self {
+            sampling: Sampling::new(samples_waits),
+            diagnosis: Diagnosis::default(),
+            samples_waits,
+            watched: Nanos::ZERO,
+        }
     }
 
     /// Takes out what the probes would not have seen, and says whether they were attached.
@@ -59,12 +66,13 @@ impl Auto {
         is_attached
     }
 
-    /// Call this once `analysis` has the interval.
-    pub fn decide(&mut self, interval: &Interval, analysis: &Analysis) {
+    /// Takes the interval that has been thinned.
+    pub fn decide(&mut self, interval: &Interval) {
+        self.diagnosis.observe(interval);
         self.sampling.observe(interval);
         let mut waiting = interval.activity.devices.values().filter_map(|disk| disk.oldest);
         if waiting.any(|oldest| oldest.age >= still_stalled(STALL))
-            || analysis.is_troubled(self.samples_waits)
+            || self.diagnosis.is_troubled(self.samples_waits)
         {
             self.sampling.need(Need::Trouble);
         }

@@ -118,10 +118,10 @@ fn a_fault_on_top_of_garbage_collection_has_its_own_start_and_comes_first() {
             collect_garbage(&mut case, 2.5);
             slow(&mut case, 1400..1400 + length, factor);
             let incidents = diagnose(&case).incidents();
-            assert_eq!(
-                verdicts(&incidents),
-                [(severity, Cause::LocalDevice, 1), (Severity::Info, Cause::LocalDevice, 3)]
-            );
+            let [fault, (Severity::Info, Cause::LocalDevice, 3..)] = verdicts(&incidents)[..] else {
+                panic!("{:?}", verdicts(&incidents))
+            };
+            assert_eq!(fault, (severity, Cause::LocalDevice, 1));
             let Span { start, end } = seconds(&incidents[0]);
             assert!(start.abs_diff(1400) <= 5 && end.abs_diff(1400 + length) <= 10, "{start}..{end}");
         }

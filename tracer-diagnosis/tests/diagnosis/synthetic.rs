@@ -30,7 +30,7 @@ fn diagnose(case: &Case, mut auto: Option<Auto>) -> (Vec<Told>, u32) {
             case.seconds <= SHOWN_IN_FULL || second.is_multiple_of(SHOWN_EVERY) || is_last,
         );
         if let Some(auto) = &mut auto {
-            auto.decide(&interval, &analysis);
+            auto.decide(&interval);
         }
     }
     let incidents = analysis.incidents();

@@ -1,9 +1,10 @@
 //! An incident of several hosts has the id that one of them gave it, so that a page leads to it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use nvmelag_core::analysis::report::{IncidentReport, Verdict};
 use nvmelag_core::model::Nanos;
+use nvmelag_core::text::short_id;
 
 use super::{Joint, Member};
 use crate::view::severity;
@@ -48,7 +49,7 @@ impl Joint {
     /// host. A daemon knows more of both than its recording shows.
     pub(super) fn take_over_ids(&mut self) {
         self.change_verdict(|verdict, members| {
-            let mut taken = BTreeSet::new();
+            let (mut taken, mut new_ids) = (BTreeSet::new(), BTreeMap::new());
             for incident in &mut verdict.incidents {
                 let is_worst = |member: &Member| {
                     incident.affected.first().is_some_and(|worst| worst.host == member.label)
@@ -59,14 +60,24 @@ impl Joint {
                 let Some((own, _)) = accounts.max_by_key(|&(own, is_worst)| (own.severity, is_worst)) else {
                     continue;
                 };
-                if taken.insert(&own.id) {
-                    for finding in
-                        verdict.findings.iter_mut().filter(|finding| finding.incident == incident.id)
-                    {
-                        finding.incident.clone_from(&own.id);
-                    }
-                    (incident.id, incident.severity) = (own.id.clone(), own.severity);
+                if taken.insert(own.id.clone()) {
+                    new_ids.insert(incident.id.clone(), own.id.clone());
+                    incident.severity = own.severity;
                 }
+            }
+            for incident in &mut verdict.incidents {
+                // What one host took for one incident may be several here, and its id has gone to another of them.
+                let id = new_ids.entry(incident.id.clone()).or_insert_with_key(|id| {
+                    let mut id = id.clone();
+                    while !taken.insert(id.clone()) {
+                        id = short_id(&id);
+                    }
+                    id
+                });
+                incident.id.clone_from(id);
+            }
+            for finding in &mut verdict.findings {
+                finding.incident = new_ids[&finding.incident].clone();
             }
             verdict.sort_by_severity();
         });

@@ -71,7 +71,7 @@ impl Case<'_> {
                 host.map_or(hostnqn, |host| self.wording.name(host))
             ),
             Some((CulpritKind::Tenant, cgroup, _)) if !is_shared(cgroup) && !self.has_victim_below(cgroup) => {
-                self.here(&format!("Move the I/O of {cgroup} to another disk or time, or give that cgroup an io.max."))
+                self.here(&format!("Move the I/O of {cgroup} to another disk or time, or give that cgroup an io.max. If it has no such file, `nvmelag check` says how to turn the io controller on."))
             }
             _ if self.is_served() => self.here("Find the job on the initiators with `nvmelag trace --by cgroup`, and slow it there. A limit on this host would fall on all initiators alike."),
             Some((CulpritKind::Tenant, "/", _)) => self.here("Look for work of the kernel's own, such as write-back or an array's check, and for processes in the root cgroup. That cgroup cannot be limited."),
