@@ -284,6 +284,9 @@ pub mod detect {
     /// One retry is a blip. The alarm takes this many, and the count falls by [`RETRIES_FORGIVEN`] an interval.
     pub const RETRIES_TO_ALARM: f64 = 4.0;
     pub const RETRIES_FORGIVEN: f64 = 0.1;
+    /// A queue moves if this many requests end in a second, and the longest takes at most this many times the mean.
+    pub const MOVING_RATE: f64 = 32.0;
+    pub const MOVING_SPREAD: f64 = 3.0;
     /// In a storm, a request that takes this long was held by it, even if it was the only one in flight.
     pub const HELD: Nanos = Nanos::millis(200);
 

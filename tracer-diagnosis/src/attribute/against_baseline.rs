@@ -96,12 +96,16 @@ impl<'a> AgainstBaseline<'a> {
         is_waiting && longest > self.window.slowest().times(UNFINISHED)
     }
 
+    /// Whether a request took a second, and not just in a deep queue that kept moving.
+    pub fn has_stall(&self) -> bool {
+        self.episode.has_faults && is_stall(self.window.longest())
+    }
+
     /// Whether a few requests that stood still are the main thing that happened.
     pub fn is_stalled(&self) -> bool {
-        let is_long = is_stall(self.window.longest());
         let lost: f64 = self.losses.iter().map(|loss| loss.seconds).sum();
         let stalled: f64 = self.window.series.values().map(|times| time_beyond(times, STOOD_STILL)).sum();
-        is_long && (self.is_unfinished() || stalled >= lost * STALLED_SHARE)
+        self.has_stall() && (self.is_unfinished() || stalled >= lost * STALLED_SHARE)
     }
 
     /// Whether it is a target that got no commands in a storm.

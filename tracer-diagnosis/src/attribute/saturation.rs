@@ -6,7 +6,7 @@ use super::against_baseline::{AgainstBaseline, Loss};
 use super::case::Case;
 use super::hypothesis::{Basis, Hypothesis};
 use crate::finding::{Change, Evidence, Symptom};
-use crate::measure::{Metric, Series, is_stall};
+use crate::measure::{Metric, Series};
 use crate::params::attribute::{
     AS_MUCH, BEYOND_HEALTHY, BEYOND_HEALTHY_WHILE_WRITTEN, BeyondHealthy, FEW_WRITES, LOAD_THROUGHOUT,
     MORE_DONE,
@@ -82,7 +82,7 @@ pub fn confidence_in_drive(against: &AgainstBaseline) -> Confidence {
     };
     let is_sure = limits.iter().any(is_beyond)
         || episode.is_harmful
-        || is_stall(window.longest())
+        || against.has_stall()
         || window.is_throttled_by_heat();
     if is_sure { Confidence::Likely } else { Confidence::Possible }
 }
@@ -93,7 +93,7 @@ pub fn severity(against: &AgainstBaseline, symptom: &Symptom, cause: Cause) -> S
     let is_by_design =
         cause == Cause::Throttled || cause == Cause::Saturated && episode.saturated_series().is_some();
     let deserves_warning = episode.is_harmful && !is_by_design || episode.missed_objective.is_some();
-    let of_episode = if episode.has_faults && is_stall(against.window.longest()) {
+    let of_episode = if against.has_stall() {
         Severity::Critical
     } else if deserves_warning {
         Severity::Warning

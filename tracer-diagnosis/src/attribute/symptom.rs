@@ -6,7 +6,7 @@ use super::added_wait::AddedWait;
 use super::against_baseline::{AgainstBaseline, Loss};
 use crate::detect::errors;
 use crate::finding::{Change, Evidence, Percentile, Rise, Symptom};
-use crate::measure::{DeviceWindow, Metric, is_stall};
+use crate::measure::{DeviceWindow, Metric};
 use crate::params::attribute::{
     CLEARLY_MORE, LEAST_ALIKE, LEAST_BEYOND, LEAST_RISE, NEARLY_ALL, NOTABLE_SOFTIRQ, SLIGHT,
 };
@@ -51,7 +51,7 @@ fn victim<'a>(against: &'a AgainstBaseline) -> Option<&'a Loss> {
 fn of_longest(against: &AgainstBaseline) -> Symptom {
     let window = against.window;
     let (longest, is_unfinished) = (window.longest(), against.is_unfinished());
-    if !is_stall(longest) {
+    if !against.has_stall() {
         return Symptom::SlowRequests { longest };
     }
     let slowest = window.series.iter().max_by_key(|(_, times)| times.slowest(1)).map(|(series, _)| series.op);

@@ -112,8 +112,14 @@ pub struct Normal {
     deviation: Average,
     #[serde(skip_serializing_if = "Average::is_empty")]
     rate_deviation: Average,
+    /// The rate and the depth of the last interval, and how far each moves from one interval to the next. A
+    /// program that adds threads has then moved its depth only once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_load: Option<[f64; 2]>,
     #[serde(skip_serializing_if = "Average::is_empty")]
-    depth_deviation: Average,
+    rate_step: Average,
+    #[serde(skip_serializing_if = "Average::is_empty")]
+    depth_step: Average,
     times: Distribution,
 }
 
@@ -146,9 +152,12 @@ impl Normal {
     pub fn learn(&mut self, sample: &Sample) {
         self.intervals = self.intervals.saturating_add(1);
         self.requests = self.requests.saturating_add(sample.count);
-        if let Some((rate, depth)) = self.rate.get().zip(self.depth.get()) {
+        if let Some(rate) = self.rate.get() {
             self.rate_deviation.add((sample.load.rate - rate).abs());
-            self.depth_deviation.add((sample.load.depth - depth).abs());
+        }
+        if let Some([rate, depth]) = self.last_load.replace([sample.load.rate, sample.load.depth]) {
+            self.rate_step.add((sample.load.rate - rate).abs());
+            self.depth_step.add((sample.load.depth - depth).abs());
         }
         self.rate.add_slowly(sample.load.rate);
         self.depth.add_slowly(sample.load.depth);
@@ -175,7 +184,7 @@ impl Normal {
     }
 
     fn keeps_depth(&self) -> bool {
-        let Some((of_depth, of_rate)) = self.depth_deviation.get().zip(self.rate_deviation.get()) else {
+        let Some((of_depth, of_rate)) = self.depth_step.get().zip(self.rate_step.get()) else {
             return false;
         };
         let depth = self.depth.value().exp();

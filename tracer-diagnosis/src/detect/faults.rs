@@ -3,16 +3,21 @@
 use nvmelag_core::model::{Counter, IoCount, NvmeStatus};
 
 use crate::measure::{DeviceWindow, is_stall};
-use crate::params::detect::{HELD, MOST_TRIALS, RETRIES_FORGIVEN, RETRIES_TO_ALARM};
+use crate::params::detect::{
+    HELD, MOST_TRIALS, MOVING_RATE, MOVING_SPREAD, RETRIES_FORGIVEN, RETRIES_TO_ALARM,
+};
 
 /// `invalid_opcode` and `invalid_field`: how a drive answers a tool that tries what it supports.
 const UNSUPPORTED: [NvmeStatus; 2] = [NvmeStatus(0x001), NvmeStatus(0x002)];
 
 /// What is wrong with one interval whatever is normal.
 #[derive(Clone, Copy, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "they are separate facts")]
 pub struct Faults {
     /// A stall, a storm or a lost path, each of which has an event of its own.
     pub is_stopped: bool,
+    /// It counts as stopped only because its requests took long, while many of them ended.
+    pub is_deep_queue: bool,
     pub has_errors: bool,
     pub misses_objective: bool,
 }
@@ -37,17 +42,26 @@ pub fn errors(window: &DeviceWindow) -> u64 {
     window.count(IoCount::Errors).saturating_sub(if are_trials { unsupported } else { 0 })
 }
 
+/// Whether many requests ended, and none took far longer than the others. A stall holds a few, or ends a silence.
+fn is_queue_moving(window: &DeviceWindow) -> bool {
+    let rate = window.requests() as f64 / window.seconds();
+    !window.follows_silence
+        && rate >= MOVING_RATE
+        && window.longest().seconds() <= MOVING_SPREAD * window.depth() / rate
+}
+
 impl FaultDetector {
     pub fn observe(&mut self, window: &DeviceWindow) -> Faults {
         let retries = window.count(IoCount::Retries);
         self.retries = (self.retries - RETRIES_FORGIVEN).clamp(0.0, RETRIES_TO_ALARM) + retries as f64;
         let longest = window.longest();
+        let is_cut_off = window.has_lost_its_path()
+            || window.counter(Counter::LostInterrupts) > 0 && longest >= HELD
+            || window.counter(Counter::TimeoutResets) > 0 && (longest >= HELD || retries > 0)
+            || window.is_in_storm() && longest >= HELD;
         Faults {
-            is_stopped: is_stall(longest)
-                || window.has_lost_its_path()
-                || window.counter(Counter::LostInterrupts) > 0 && longest >= HELD
-                || window.counter(Counter::TimeoutResets) > 0 && (longest >= HELD || retries > 0)
-                || window.is_in_storm() && longest >= HELD,
+            is_stopped: is_stall(longest) || is_cut_off,
+            is_deep_queue: !is_cut_off && is_stall(longest) && is_queue_moving(window),
             has_errors: errors(window) > 0 || retries > 0 && self.retries >= RETRIES_TO_ALARM,
             misses_objective: window.objectives.miss.is_some(),
         }

@@ -20,7 +20,8 @@ use super::wake_ups::WakeUps;
 use crate::baseline::{Baseline, Identity, Reference};
 use crate::measure::{DeviceWindow, Metric, Series, is_stall};
 use crate::params::detect::{
-    CUT_OFF_WITHIN, IDLE_AFTER, MAX_UNDECIDED, NEW_NORMAL_AFTER, NOTABLE_PAUSE, VISIBLE_SHIFT, VISIBLE_TAIL,
+    CUT_OFF_WITHIN, IDLE_AFTER, MAX_UNDECIDED, MOST_HARM, NEW_NORMAL_AFTER, NOTABLE_PAUSE, VISIBLE_SHIFT,
+    VISIBLE_TAIL,
 };
 use crate::time::{RecentSpans, TimeSpan};
 use crate::topology::{Delay, DeviceHealth};
@@ -130,6 +131,8 @@ impl Tracker {
         }
         let readings = self.read(&window, &judged);
         let slowdown = Slowdown::of(&judged, saturated, window.seconds());
+        // With hundreds of threads, a request takes a second on a device that is healthy or only mildly slow.
+        faults.is_stopped &= !(faults.is_deep_queue && !judged.is_empty() && slowdown.level < MOST_HARM);
         let is_harmful = self.harm.add(slowdown, window.seconds());
         let saturated = saturated.map(|saturated| saturated.series);
         if let Some(each) = judged.iter().find(|each| Some(each.series) == saturated && saturated == so_far) {
@@ -141,7 +144,8 @@ impl Tracker {
         if is_fine && !faults.any() {
             self.fine.add(window.start, window.end);
         }
-        let is_slow_request = |series: &Series| window.series[series].slowest(1).is_some_and(is_stall);
+        let is_slow_request =
+            |series: &Series| faults.is_stopped && window.series[series].slowest(1).is_some_and(is_stall);
         let raised = readings
             .into_iter()
             .filter(|(series, _, reading)| reading.is_raised || is_slow_request(series))

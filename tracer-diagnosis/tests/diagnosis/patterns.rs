@@ -146,6 +146,17 @@ fn rising_threads_are_saturation_and_teach_the_maximum() {
 }
 
 #[test]
+fn so_many_threads_that_each_request_takes_a_second_are_saturation_and_no_stall() {
+    for mut case in cases("very deep", Op::Write, 180) {
+        let drive = &mut case.host.volumes[0].drive;
+        (drive.write, drive.parallelism, drive.spread, drive.tail_share) = (10e-3, 4.0, 0.1, 0.0);
+        case.change(&(90..180), |host| host.volumes[0].streams[0].load = Load::Closed(512.0));
+        let found = verdicts(&diagnose(&case).incidents());
+        assert!(matches!(found[..], [(Severity::Info, Cause::Saturated, _)]), "{found:?}");
+    }
+}
+
+#[test]
 fn a_drive_that_was_never_near_its_maximum_has_no_utilization() {
     assert!(cases("steady", Op::Read, 60).all(|case| diagnose(&case).utilization().is_empty()));
 }
