@@ -49,23 +49,30 @@ fn slow_calls<'a>(report: &'a Value, name: &str, call: &str) -> Vec<&'a Value> {
     items(&report["slow_calls"]).iter().filter(|each| each["file"] == file && each["call"] == call).collect()
 }
 
-/// The layers of some call add up to what fio measured, none took longer than fio's longest, and some call has most
-/// of its time in `layer`.
+fn sum_of_layers(call: &Value) -> f64 {
+    call["layers_ns"].as_object().unwrap().values().map(number).sum()
+}
+
+/// No call's layers add up to more than fio's longest, and some call has most of its time in `layer`.
 #[track_caller]
-fn assert_divided(calls: &[&Value], layer: &str, witness: &Value) {
-    let sum = |call: &Value| call["layers_ns"].as_object().unwrap().values().map(number).sum::<f64>();
-    let (least, most) = (number(&witness["min"]), number(&witness["max"]));
-    println!("{layer}: fio saw {least} to {most} ns");
-    calls
-        .iter()
-        .take(3)
-        .for_each(|call| println!("  {} {} {}", call["file"], call["total_ns"], call["layers_ns"]));
-    assert!(calls.iter().all(|call| sum(call) <= most * 1.01), "{calls:#?}");
+fn assert_mostly_in(calls: &[&Value], layer: &str, witness: &Value) {
     assert!(
-        calls.iter().any(|call| [least, most].iter().any(|ns| (sum(call) / ns - 1.0).abs() < 0.1)),
+        calls.iter().all(|call| sum_of_layers(call) <= number(&witness["max"]) * 1.01),
+        "{witness}: {calls:#?}"
+    );
+    assert!(
+        calls.iter().any(|call| number(&call["layers_ns"][layer]) > sum_of_layers(call) / 2.0),
         "{calls:#?}"
     );
-    assert!(calls.iter().any(|call| number(&call["layers_ns"][layer]) > sum(call) / 2.0), "{calls:#?}");
+}
+
+/// Besides, the layers of fio's shortest or longest call add up to within 10% of what it measured. That takes calls
+/// which are long beside a guest's own pauses.
+#[track_caller]
+fn assert_divided(calls: &[&Value], layer: &str, witness: &Value) {
+    assert_mostly_in(calls, layer, witness);
+    let agrees = |call, key: &str| (sum_of_layers(call) / number(&witness[key]) - 1.0).abs() < 0.1;
+    assert!(calls.iter().any(|call| agrees(call, "min") || agrees(call, "max")), "{witness}: {calls:#?}");
 }
 
 #[test]
@@ -79,7 +86,7 @@ fn a_slow_fsync_is_put_down_to_the_disk_the_volume_or_the_journal_that_held_it()
                 device=/dev/$(dmsetup info -c --noheadings -o blkdevname $type$layer)
                 [[ $layer == volume ]] || device=$(losetup --find --show --direct-io=on $device)
                 on_disk $type-$layer $type $device
-                dmsetup --noudevsync reload $type$layer --table "$table 100"
+                dmsetup --noudevsync reload $type$layer --table "$table 250"
                 dmsetup --noudevsync resume --nolockfs $type$layer
             done
         done
@@ -126,6 +133,6 @@ fn a_freeze_is_found_with_and_without_the_call_probes_and_so_are_pauses_for_dirt
     let (report, witness) =
         trace("--calls", || run(fio_command(&names, "--size=1M --bs=16K")).exits(0).json());
     for (name, job) in names.iter().zip(items(&witness["jobs"])) {
-        assert_divided(&slow_calls(&report, name, "write"), "dirty_throttle", &job["write"]["lat_ns"]);
+        assert_mostly_in(&slow_calls(&report, name, "write"), "dirty_throttle", &job["write"]["lat_ns"]);
     }
 }
