@@ -295,6 +295,8 @@ pub mod detect {
     /// or fourfold under writes, which fill a cache and start garbage collection.
     pub const HEALTHY: f64 = 1.1;
     pub const HEALTHY_WHILE_WRITTEN: f64 = 1.4;
+    /// It is twofold where each request takes a second in a deep queue.
+    pub const HEALTHY_AT_A_SECOND: f64 = 0.7;
     /// This much is a warning: tenfold for 42 s, or for 55 s under writes.
     pub const HARM_TO_WARN: f64 = 50.0;
     /// A slowdown counts as no more than thirtyfold, so a warning takes at least 22 s.

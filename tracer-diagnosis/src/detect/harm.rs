@@ -6,8 +6,8 @@ use nvmelag_core::model::Op;
 use super::judged::JudgedSeries;
 use super::saturation::Saturated;
 use crate::params::detect::{
-    FULL_RATE, HARM_DOUBT, HARM_TO_WARN, HEALTHY, HEALTHY_WHILE_WRITTEN, IDLE_RELIEF, MOST_HARM,
-    NOTABLE_WRITES,
+    FULL_RATE, HARM_DOUBT, HARM_TO_WARN, HEALTHY, HEALTHY_AT_A_SECOND, HEALTHY_WHILE_WRITTEN, IDLE_RELIEF,
+    MOST_HARM, NOTABLE_WRITES,
 };
 
 /// Of one interval.
@@ -45,12 +45,21 @@ fn level_of(each: &JudgedSeries, saturated: Option<Saturated>) -> f64 {
 
 impl Slowdown {
     /// That of the reads, of the writes if they hold a part of the time, or of all requests, whichever is worst.
-    pub fn of(judged: &[JudgedSeries], saturated: Option<Saturated>, seconds: f64) -> Self {
+    pub fn of(
+        judged: &[JudgedSeries],
+        saturated: Option<Saturated>,
+        takes_a_second: bool,
+        seconds: f64,
+    ) -> Self {
         let depth_of = |each: &JudgedSeries| each.sample.load.depth.exp();
         let all_depth: f64 = judged.iter().map(depth_of).sum();
         let read_depth: f64 = judged.iter().filter(|each| each.series.op == Op::Read).map(depth_of).sum();
         let is_written = all_depth - read_depth >= NOTABLE_WRITES * all_depth;
-        let healthy = if is_written { HEALTHY_WHILE_WRITTEN } else { HEALTHY };
+        let healthy = match (takes_a_second, is_written) {
+            (true, _) => HEALTHY_AT_A_SECOND,
+            (false, true) => HEALTHY_WHILE_WRITTEN,
+            (false, false) => HEALTHY,
+        };
         let of_ops = |ops: &[Op]| {
             let (mut depth, mut expected, mut rate) = (0.0, 0.0, 0.0);
             for each in judged.iter().filter(|each| ops.contains(&each.series.op)) {

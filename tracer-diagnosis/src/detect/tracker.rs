@@ -130,7 +130,7 @@ impl Tracker {
             saturated.withdraw_allowance(&mut judged);
         }
         let readings = self.read(&window, &judged);
-        let slowdown = Slowdown::of(&judged, saturated, window.seconds());
+        let slowdown = Slowdown::of(&judged, saturated, faults.is_deep_queue, window.seconds());
         // With hundreds of threads, a request takes a second on a device that is healthy or only mildly slow.
         faults.is_stopped &= !(faults.is_deep_queue && !judged.is_empty() && slowdown.level < MOST_HARM);
         let is_harmful = self.harm.add(slowdown, window.seconds());

@@ -14,6 +14,8 @@ pub fn instructions() {
     {
         sh(format!("{make} $GUEST_DISK; mount -t {file_system} $GUEST_DISK {folder}"));
         sh(format!("head -c 16M /dev/zero > {folder}/overwrite; touch {folder}/append; sync"));
+        // The first run of fio reads its own program, which would count.
+        fio(&format!("{folder}/overwrite"), "--size=8K");
         let mut tracer = Tracer::start("--calls");
         for (work, options) in [("overwrite", ""), ("append", "--file_append=1 --fallocate=none")] {
             let before = bpf::run_times(tracer.process.id());
