@@ -28,6 +28,13 @@ fn rising_threads_of_rocksdb_are_saturation_with_its_rate() {
     assert!(found[0]["headline"].as_str().unwrap().contains("requests a second"), "{:#}", found[0]);
 }
 
+/// `tests/lab/record-applications` made both. pgbench goes to 256 clients, and db_bench to 512 threads.
+#[test]
+fn databases_under_ever_more_clients_get_no_warning() {
+    assert_eq!(causes(&quiet("db_bench")), ["saturated"]);
+    assert!(!causes(&quiet("pgbench")).contains(&"local_device"));
+}
+
 #[test]
 fn spells_eight_seconds_apart_are_one_incident_with_their_count_and_period() {
     for (recording, count) in [("spells", 6), ("spells-in-noise", 4)] {
