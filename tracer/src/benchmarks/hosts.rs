@@ -105,7 +105,7 @@ pub fn report(options: &[&str]) {
     let began = Instant::now();
     crate::commands::run(&cli).unwrap();
     let took = began.elapsed().as_secs_f64();
-    assert!(std::fs::read_to_string(page).unwrap().contains(">1 incident, ended: target.<"));
+    assert!(std::fs::read_to_string(page).unwrap().contains(" 1 incident, ended: target.<"));
     println!(
         "result: {} recordings of ten minutes of 8 paths × 32 queues, {} MiB, with options {options:?}: reported in {took:.1} s, peak {} MiB",
         paths.len(),
