@@ -78,6 +78,14 @@ impl Histogram {
 
     /// How many values it holds.
     pub fn count(&self) -> u64 {
+        // Only a forged recording comes near an overflow, and adding is much faster without the check.
+        let (sum, bits) = self
+            .counts
+            .iter()
+            .fold((0_u64, 0), |(sum, bits), &count| (sum.wrapping_add(count), bits | count));
+        if bits <= u64::MAX / bucket::COUNT as u64 {
+            return sum;
+        }
         self.counts.iter().fold(0, |sum, &count| sum.saturating_add(count))
     }
 
@@ -98,8 +106,8 @@ impl Histogram {
 
     /// How many values lie in buckets above the one that holds `limit`.
     pub fn count_above(&self, limit: Nanos) -> u64 {
-        let above = self.buckets().filter(|&(index, _)| index > bucket::index(limit.0));
-        above.fold(0, |sum, (_, count)| sum.saturating_add(count))
+        let skipped = (bucket::index(limit.0) + 1).saturating_sub(self.first);
+        self.counts.iter().skip(skipped).fold(0, |sum, &count| sum.saturating_add(count))
     }
 
     /// The bucket of the `rank`th slowest value, counting from 1.

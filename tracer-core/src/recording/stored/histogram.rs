@@ -1,15 +1,15 @@
 //! A stored histogram: `{sum, first, counts}`. These are most of a recording's bytes.
 
-use std::fmt;
-
 use nvmelag_common::bucket;
-use serde::de::{Error, SeqAccess, Visitor};
+use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
 
 use super::{Shape, UnknownFields};
 use crate::model;
 
 const TOO_WIDE: &str = "a histogram has buckets beyond the last";
+const NOT_COUNTS: &str = "a histogram's counts are not a list of whole numbers";
 
 /// The counts of consecutive buckets, from number `first`.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -39,29 +39,30 @@ impl TryFrom<Unchecked> for Histogram {
     }
 }
 
-/// Allocates once, and stops at the first count too many.
+/// Most of a recording is these lists. serde takes three times as long over them, since it asks of each count
+/// whether it is an unknown field. So it only checks that the list is JSON.
 fn counts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u64>, D::Error> {
-    struct CountsVisitor;
+    let json = Box::<RawValue>::deserialize(deserializer)?;
+    parse_counts(json.get().as_bytes()).map_err(D::Error::custom)
+}
 
-    impl<'de> Visitor<'de> for CountsVisitor {
-        type Value = Vec<u64>;
-
-        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-            f.write_str("a list of counts")
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<u64>, A::Error> {
-            let mut counts = [0; bucket::COUNT];
-            let mut length = 0;
-            while let Some(count) = list.next_element()? {
-                *counts.get_mut(length).ok_or_else(|| A::Error::custom(TOO_WIDE))? = count;
-                length += 1;
+fn parse_counts(json: &[u8]) -> Result<Vec<u64>, &'static str> {
+    let list = json.strip_prefix(b"[").ok_or(NOT_COUNTS)?;
+    let mut counts = Vec::with_capacity((list.len() / 2).min(bucket::COUNT));
+    let mut count = None;
+    for &byte in list {
+        match byte {
+            b'0'..=b'9' => {
+                let tens = count.unwrap_or(0_u64).checked_mul(10);
+                count = Some(tens.and_then(|tens| tens.checked_add((byte - b'0').into())).ok_or(NOT_COUNTS)?);
             }
-            Ok(counts[..length].to_vec())
+            b',' if counts.len() == bucket::COUNT => return Err(TOO_WIDE),
+            b',' | b']' => counts.extend(count.take()),
+            _ if byte.is_ascii_whitespace() => {}
+            _ => return Err(NOT_COUNTS),
         }
     }
-
-    deserializer.deserialize_seq(CountsVisitor)
+    Ok(counts)
 }
 
 impl Shape for Histogram {
@@ -74,5 +75,20 @@ impl Shape for Histogram {
 
     fn load(self, _: &mut UnknownFields) -> model::Histogram {
         model::Histogram::from_parts(self.first, self.counts, self.sum)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_are_read_as_serde_reads_them_and_nothing_else_is_taken_for_a_count() {
+        for json in ["[]", "[0]", "[ 7,\n 0, 18446744073709551615 ]"] {
+            assert_eq!(parse_counts(json.as_bytes()), Ok(serde_json::from_str::<Vec<u64>>(json).unwrap()));
+        }
+        for json in ["7", "[-1]", "[1.5]", "[1e3]", "[[1]]", "[\"1\"]", "[null]", "[18446744073709551616]"] {
+            assert_eq!(parse_counts(json.as_bytes()), Err(NOT_COUNTS), "{json}");
+        }
     }
 }
