@@ -106,6 +106,14 @@ pub fn short_id(name: &str) -> String {
     format!("{:08x}", checksum.sum())
 }
 
+/// Adds `id` to those that are `taken`, or else the first free one that follows from it.
+pub fn take_id(mut id: String, taken: &mut std::collections::BTreeSet<String>) -> String {
+    while !taken.insert(id.clone()) {
+        id = short_id(&id);
+    }
+    id
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

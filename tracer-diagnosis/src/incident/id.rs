@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
-use nvmelag_core::text::short_id;
+use nvmelag_core::text::{short_id, take_id};
 
 use super::model::Incident;
 use crate::finding::{HostFinding, Symptom, User};
@@ -80,10 +80,6 @@ pub fn hand_on_ids(before: &[Incident], now: &mut [Incident], hosts: &[Host], st
         }
     }
     for incident in now.iter_mut().filter(|each| each.given_id.is_none()) {
-        let mut id = incident.id(hosts);
-        while !taken.insert(id.clone()) {
-            id = short_id(&id);
-        }
-        incident.given_id = Some(id);
+        incident.given_id = Some(take_id(incident.id(hosts), &mut taken));
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nvmelag_core::analysis::report::{IncidentReport, Verdict};
 use nvmelag_core::model::Nanos;
-use nvmelag_core::text::short_id;
+use nvmelag_core::text::take_id;
 
 use super::{Joint, Member};
 use crate::view::severity;
@@ -67,13 +67,9 @@ impl Joint {
             }
             for incident in &mut verdict.incidents {
                 // What one host took for one incident may be several here, and its id has gone to another of them.
-                let id = new_ids.entry(incident.id.clone()).or_insert_with_key(|id| {
-                    let mut id = id.clone();
-                    while !taken.insert(id.clone()) {
-                        id = short_id(&id);
-                    }
-                    id
-                });
+                let id = new_ids
+                    .entry(incident.id.clone())
+                    .or_insert_with_key(|id| take_id(id.clone(), &mut taken));
                 incident.id.clone_from(id);
             }
             for finding in &mut verdict.findings {
