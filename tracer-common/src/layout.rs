@@ -36,6 +36,7 @@ pub struct Kernel {
     pub waits: Waits,
     pub tags: Tags,
     pub calls: crate::calls::Offsets,
+    pub cast: Cast,
     /// 1 if the stage probes come and go, so that totals rest on the kernel's stamps.
     pub samples: u32,
     /// 1 if the kernel has `block_io_start`.
@@ -46,6 +47,16 @@ pub struct Kernel {
     pub cell_shift: u32,
     /// How far to shift a 32-bit hash to get a block of the in-flight table.
     pub block_shift: u32,
+}
+
+/// The numbers in the kernel's BTF that let a probe load from any address. Both are zero if it cannot.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Cast {
+    /// Of `bpf_rdonly_cast`, which Linux has from 6.2.
+    pub function: u32,
+    /// Of a structure that begins with a plain word.
+    pub word_type: u32,
 }
 
 /// Byte offsets on the way from a bio or a task to its cgroup. All zero if tenants cannot be seen.

@@ -46,13 +46,14 @@ pub struct RdmaLayout {
     pub device_name: u32,
 }
 
-/// The way from a completion queue to the requests whose commands it has completed.
+/// The way from a completion queue to the requests whose commands it has completed. All zero without an RDMA path.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct WireLayout {
     pub cq_completions: u32,
     pub completion_size: u32,
     pub completion_entry: u32,
+    /// Its opcode follows that.
     pub completion_status: u32,
     /// From the start of a block request to the `ib_cqe` that its command is sent with.
     pub request_entry: u32,
@@ -118,8 +119,8 @@ pub mod transport {
 pub const MOST_CONTROLLERS: usize = 4096;
 /// The highest namespace number that fits a row's key.
 pub const HIGHEST_NSID: u32 = 8191;
-/// In a row of [`Kind::Served`], each operation's [`Kind`] is the column of its service times. The sizes of
-/// reads and of writes follow from this column on.
+/// In a row of [`Kind::Served`], each operation's [`Kind`] is the column of its service times. The bytes of
+/// reads and of writes are the sums of this column and the next.
 pub const SIZE_COLUMN: usize = 5;
 
 /// An NQN has up to 223 bytes.
@@ -203,9 +204,23 @@ impl Command {
 
     /// It has no stages, and takes the room of their stamps.
     #[inline]
-    pub const fn put_in(self, slot: &mut Slot) {
+    pub const fn put_in(self, slot: &mut Slot, queue_tag: u64) {
         (slot.disk, slot.kind, slot.queue) = (0, Kind::Target as u8, self.queue);
-        (slot.setup, slot.issue) = ((self.subject as u64) << 32 | self.nsid as u64, self.op as u64);
+        (slot.setup, slot.issue) =
+            ((self.subject as u64) << 32 | self.nsid as u64, queue_tag << 8 | self.op as u64);
+    }
+
+    /// Stands for the queue at an address, until another controller connects or about a second is over. The probes'
+    /// memory of a controller lasts a minute beyond its last command, so it outlasts the tag.
+    #[inline]
+    pub const fn queue_tag(queue: u64, connects: u64, now: u64) -> u64 {
+        (queue ^ (connects << 32 ^ now >> 30).wrapping_mul(crate::GOLDEN_RATIO)) << 8 >> 8
+    }
+
+    /// What [`Self::put_in`] was given.
+    #[inline]
+    pub const fn tag_in(slot: &Slot) -> u64 {
+        slot.issue >> 8
     }
 }
 

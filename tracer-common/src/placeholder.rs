@@ -10,7 +10,12 @@ use crate::layout::Kernel;
 pub const OFFSET: i16 = i16::MIN;
 /// For the constant of a move or a shift.
 pub const CONSTANT: i32 = 0x7a5e_0000;
+/// For the function of a call: see [`crate::layout::Cast`].
+pub const CAST: i32 = CONSTANT - 1;
 
+const CALL: u8 = 0x85;
+/// In the second byte of a call: it is to a function of the kernel, by the number of its type.
+const TO_KERNEL_FUNCTION: u8 = 0x20;
 const CLASS_BITS: u8 = 0x07;
 const LOAD: u8 = 0x01;
 const ARITHMETIC_32: u8 = 0x04;
@@ -29,6 +34,11 @@ fn field(kernel: &Kernel, placeholder: i32, base: i32) -> Option<u32> {
 /// Gives an offset that is too large for a load.
 pub fn fill(instruction: &mut [u8; 8], kernel: &Kernel) -> Result<(), u32> {
     let [opcode, _, offset_low, offset_high, constant @ ..] = *instruction;
+    // Where the kernel lacks that function, the call is never reached.
+    if opcode == CALL && i32::from_le_bytes(constant) == CAST && kernel.cast.function != 0 {
+        instruction[1] = TO_KERNEL_FUNCTION;
+        instruction[4..].copy_from_slice(&kernel.cast.function.to_le_bytes());
+    }
     match opcode & CLASS_BITS {
         LOAD => {
             let placeholder = i16::from_le_bytes([offset_low, offset_high]);

@@ -41,8 +41,7 @@ pub enum Kind {
     Failed,
     /// Commands that the NVMe target served: one column for each of eight queues of a controller.
     Target,
-    /// One completion vector of an RDMA device: for each poll context, a column of wake-up delays
-    /// and a column of [`poll_value`]s.
+    /// One completion vector of an RDMA device, in one poll context. See [`polling`].
     Rdma,
     /// What a target's controller served from one namespace.
     Served,
@@ -89,10 +88,17 @@ pub const fn size_class(bytes: u32) -> usize {
     }
 }
 
-/// A value whose bucket number is the number of completions that a poll returned (up to 31).
-#[inline]
-pub const fn poll_value(completions: u32) -> u64 {
-    completions as u64 * bucket::UNIT + 1
+/// A row of [`Kind::Rdma`].
+pub mod polling {
+    /// The low bits of its subject are the poll context, and the others the device's index.
+    pub const CONTEXT_BITS: u32 = 2;
+    /// The column of wake-up delays, with one value for each wake-up.
+    pub const WAKEUPS: usize = 0;
+    /// The column of the same delays, with one value for each completion that waited.
+    pub const COMPLETION_WAITS: usize = 1;
+    /// The columns whose sums count the polls and their completions. They have no buckets.
+    pub const POLLS: usize = 2;
+    pub const COMPLETIONS: usize = 3;
 }
 
 /// Names a row in 49 bits. Never zero, since no disk has sequence number 0.
@@ -182,10 +188,5 @@ mod tests {
     fn size_classes_include_their_top_edge() {
         let sizes = [0, 4096, 4097, 32768, 32769, 131_072, 131_073, u32::MAX];
         assert_eq!(sizes.map(size_class), [0, 0, 1, 1, 2, 2, 3, 3]);
-    }
-
-    #[test]
-    fn a_poll_lands_in_the_bucket_of_its_size() {
-        assert!((0..32).all(|got| bucket::index(poll_value(got)) == got as usize && poll_value(got) > 0));
     }
 }

@@ -62,6 +62,19 @@ pub enum Life {
     Alive,
     /// It is alive and, if its disk is on RDMA, the far NIC has acknowledged its command.
     Acknowledged,
+    /// The same, and it has not.
+    Unacknowledged,
+}
+
+impl Life {
+    /// As if the disk were on RDMA.
+    pub const fn is_acknowledged(self) -> Option<bool> {
+        match self {
+            Self::Acknowledged => Some(true),
+            Self::Unacknowledged => Some(false),
+            Self::Ended | Self::Alive => None,
+        }
+    }
 }
 
 /// One request in flight, in one cache line.

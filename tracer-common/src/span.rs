@@ -12,10 +12,8 @@ pub struct Span(u32);
 impl Span {
     /// No time was taken.
     pub const NONE: Self = Self(0);
-    /// None was taken, and none will be.
-    pub const NEVER: Self = Self(1);
 
-    const FIRST_EXACT: u64 = 2;
+    const FIRST_EXACT: u64 = 1;
     const FIRST_COARSE: u64 = 1 << 31;
     const COARSE_SHIFT: u32 = 10;
 
@@ -67,6 +65,6 @@ mod tests {
             assert!(ns - Span::new(ns).ns() < 1024, "{ns}");
         }
         assert_eq!(Span::new(u64::MAX).ns() / 60_000_000_000, 36);
-        assert_eq!([Span::NONE.ns(), Span::NEVER.ns()], [ABSENT; 2]);
+        assert_eq!(Span::NONE.ns(), ABSENT);
     }
 }

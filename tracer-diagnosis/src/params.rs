@@ -284,9 +284,6 @@ pub mod detect {
     /// One retry is a blip. The alarm takes this many, and the count falls by [`RETRIES_FORGIVEN`] an interval.
     pub const RETRIES_TO_ALARM: f64 = 4.0;
     pub const RETRIES_FORGIVEN: f64 = 0.1;
-    /// A queue moves if this many requests end in a second, and the longest takes at most this many times the mean.
-    pub const MOVING_RATE: f64 = 32.0;
-    pub const MOVING_SPREAD: f64 = 3.0;
     /// In a storm, a request that takes this long was held by it, even if it was the only one in flight.
     pub const HELD: Nanos = Nanos::millis(200);
 
@@ -458,6 +455,12 @@ pub mod attribute {
     // acknowledgements.rs
     /// With up to this share of the lost time the wire is ruled out, and from the second it is the cause.
     pub const WIRE_CLEARED: f64 = 0.25;
+    /// mlx5's adaptive moderation holds an interrupt back for up to this long, which looks like time on the wire.
+    pub const MODERATION: Nanos = Nanos(32_000);
+    /// From this mean depth a path has a command in flight so often that a cut of its wire is likely to meet one.
+    pub const MOSTLY_IN_FLIGHT: f64 = 0.3;
+    /// A keep-alive is sent within half of its timeout, so a dead wire is reset within this many timeouts.
+    pub const KEEP_ALIVE_TIMEOUTS: f64 = 2.0;
     pub const WIRE_BLAMED: f64 = 0.65;
     /// A sample speaks for the slow requests if it should hold this many of them, and surely with the second.
     pub const SOME_SAMPLES: f64 = 3.0;

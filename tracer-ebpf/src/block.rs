@@ -17,10 +17,10 @@ use nvmelag_common::count::Count;
 use nvmelag_common::slot::{Life, Slot};
 use nvmelag_common::span::Span;
 
-use crate::ended::{Completion, Ended, Owner};
+use crate::ended::{Completion, Ended, Owner, lag_take_sample};
 use crate::kernel::kernel;
 use crate::request::{Request, state};
-use crate::{bpf, inflight, nvme, plain, record, sampling, settings, tenant, wait};
+use crate::{bpf, inflight, nvme, plain, rdma, record, sampling, tenant, wait};
 
 #[inline(always)]
 fn request(ctx: &BtfTracePointContext) -> Request<true> {
@@ -70,7 +70,7 @@ fn settle(slot: &mut Slot) {
 }
 
 #[inline(always)]
-fn release(slot: &mut Slot) {
+pub fn release(slot: &mut Slot) {
     settle(slot);
     inflight::give_back(slot);
 }
@@ -83,8 +83,7 @@ pub fn lag_issue(ctx: BtfTracePointContext) {
         slot.bytes = slot.bytes.max(request.remaining());
         settle(slot);
         charge_once(request, slot);
-        // The acknowledgements of a polled queue pass no probe.
-        slot.acknowledged = if request.is_polled() { Span::NEVER } else { Span::NONE };
+        slot.acknowledged = Span::NONE;
         (slot.unanswered, slot.issue) = (slot.disk, bpf::now());
     }
 }
@@ -210,11 +209,8 @@ pub fn lag_sampled(ctx: BtfTracePointContext) {
     let (request, completion) = afresh(&ctx);
     let owner = Owner::of(request, end);
     let Some(mut ended) = Ended::untracked(request, disk, end, completion) else { return };
-    if sampling::is_open()
-        && let Some(slot) = inflight::find(request.address())
-    {
-        ended.add_sample(slot);
-        release(slot);
+    if sampling::is_open() {
+        lag_take_sample(&raw mut ended, request.address());
     }
     ended.record(request, owner, Count::NoStartTime);
 }
@@ -249,14 +245,6 @@ pub fn lag_total(ctx: BtfTracePointContext) {
     }
 }
 
-/// An RDMA request waits for two completions, of its send and of the response, and either proves the
-/// acknowledgement. This holds even if the kernel skipped the probe that would have stamped it.
-#[inline(always)]
-fn is_half_done(address: u64) -> bool {
-    let awaited = settings::modules().map_or(0, |modules| modules.wire.request_awaited);
-    awaited != 0 && bpf::peek::<u32>(address, awaited) == 1
-}
-
 /// Never attached. User space runs it to ask whether the request at an address still belongs to a
 /// disk and, if the third argument is set, is still with the driver. Returns a [`Life`].
 // aya's `raw_tracepoint` macro would discard the result.
@@ -268,7 +256,7 @@ pub extern "C" fn lag_is_alive(ctx: *mut core::ffi::c_void) -> u32 {
     let request = Request::<false>(address);
     let (is_held, state) = (request.is_held(), request.state());
     if is_held && request.disk() == Some(disk) && !(issued && state == state::IDLE) {
-        return if issued && is_half_done(address) { Life::Acknowledged } else { Life::Alive } as u32;
+        return if issued { rdma::life_of(request) } else { Life::Alive } as u32;
     }
     debug!(&ctx, "a request of disk {} has ended: held {}, state {}", disk, u8::from(is_held), state);
     Life::Ended as u32

@@ -6,6 +6,7 @@ use core::intrinsics::{AtomicOrdering, atomic_cxchg, atomic_xadd};
 use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::{bpf_ktime_get_ns, generated};
+use nvmelag_common::placeholder;
 
 use crate::kernel::kernel;
 
@@ -111,9 +112,19 @@ pub fn argument(ctx: *const core::ffi::c_void, index: u32) -> u64 {
 }
 
 /// Reads kernel memory at an address that the verifier knows nothing about. Zero if it is unmapped.
+///
+/// Where the kernel can give an address a type, this is one checked load. The helper takes five times as long.
 #[inline(always)]
 pub fn peek<T>(base: u64, offset: u32) -> T {
     let (mut value, address) = (MaybeUninit::<T>::uninit(), base.wrapping_add(offset.into()));
+    if kernel!(cast.word_type) != 0 {
+        // SAFETY: the loader puts `bpf_rdonly_cast` in place of this number. A load through its result that
+        // faults gives zero, and callers ask for integers of at most a word.
+        unsafe {
+            let cast: extern "C" fn(u64, u32) -> *const T = core::mem::transmute(placeholder::CAST as usize);
+            return cast(address, kernel!(cast.word_type)).read_volatile();
+        }
+    }
     // SAFETY: the helper checks the address and writes zeroes if it fails, and callers ask for integers.
     unsafe {
         generated::bpf_probe_read_kernel(

@@ -14,7 +14,7 @@ use crate::record::Time;
 use crate::request::Request;
 use crate::tenant::Cgroup;
 use crate::trouble::{self, Trouble};
-use crate::{bpf, nvme, record, sampling, wait};
+use crate::{block, bpf, inflight, nvme, record, sampling, wait};
 
 /// What `block_rq_complete` says of a request, or of a part of it.
 #[derive(Clone, Copy)]
@@ -89,6 +89,20 @@ extern "C" fn lag_record(ended: *mut Ended, request: u64, ids: u64, folder: u64,
         ended.add(Request(request), Cgroup { id: ids as u32, folder }, untimed);
     }
     trouble::log_pending();
+    0
+}
+
+/// Adds the slot of the request at `address`, if it has one, and gives it back.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn lag_take_sample(ended: *mut Ended, address: u64) -> u32 {
+    // SAFETY: the caller passes a reference.
+    if let Some(ended) = unsafe { ended.as_mut() }
+        && let Some(slot) = inflight::find(address)
+    {
+        ended.add_sample(slot);
+        block::release(slot);
+    }
     0
 }
 
@@ -193,7 +207,7 @@ impl Ended {
     /// Adds what the stage probes saw to an [`Self::untracked`] request. The slot gives the start only if the
     /// kernel has none, or a stale one.
     #[inline(always)]
-    pub fn add_sample(&mut self, slot: &Slot) {
+    fn add_sample(&mut self, slot: &Slot) {
         let seen = &mut self.seen;
         let mut stamps = stamps_in(slot, seen.end);
         if seen.total != ABSENT {

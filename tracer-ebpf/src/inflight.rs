@@ -2,9 +2,7 @@
 
 use aya_ebpf::btf_maps::Array;
 use aya_ebpf::macros::btf_map;
-use nvmelag_common::row::Kind;
 use nvmelag_common::slot::{self, Block, SETS, Slot, WAYS};
-use nvmelag_common::stage::ABSENT;
 
 use crate::bpf::{self, SHARED};
 use crate::kernel::field;
@@ -126,24 +124,4 @@ pub fn take(address: u64) -> Option<&'static mut Slot> {
 pub fn give_back(slot: &mut Slot) {
     bpf::fence();
     bpf::store(&mut slot.first, Slot::IDLE);
-}
-
-/// Notes the time for a target command or a completion queue, in place of any earlier note.
-#[inline(always)]
-pub fn stamp(address: u64) {
-    if let Some(slot) = take(address) {
-        bpf::store(&mut slot.disk, 0);
-        bpf::store(&mut slot.kind, Kind::Rdma as u8);
-        bpf::store(&mut slot.first, bpf::now());
-    }
-}
-
-/// The time since [`stamp`], once; or else [`ABSENT`]. LLVM may copy the unset payload of a `None`,
-/// which the verifier refuses.
-#[inline(always)]
-pub fn elapsed(address: u64) -> u64 {
-    let Some(slot) = find(address) else { return ABSENT };
-    let first = bpf::load(&slot.first);
-    give_back(slot);
-    bpf::now().checked_sub(first).filter(|_| first > Slot::CLAIMED).unwrap_or(ABSENT)
 }

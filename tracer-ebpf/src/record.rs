@@ -148,9 +148,14 @@ impl Time {
     }
 
     #[inline(always)]
-    fn add_to(self, row: &mut Row, column: usize) {
-        bpf::add(&mut row.columns[column][self.bucket % bucket::COUNT], 1);
-        bpf::add(&mut row.sums[column], self.ns);
+    pub fn add_to(self, row: &mut Row, column: usize) {
+        self.add_times(row, column, 1);
+    }
+
+    #[inline(always)]
+    pub fn add_times(self, row: &mut Row, column: usize, times: u32) {
+        bpf::add(&mut row.columns[column][self.bucket % bucket::COUNT], times);
+        bpf::add(&mut row.sums[column], self.ns * u64::from(times));
     }
 }
 

@@ -7,18 +7,17 @@ use aya_ebpf::btf_maps::Array;
 use aya_ebpf::helpers::generated::{bpf_get_current_task, bpf_jiffies64};
 use aya_ebpf::macros::btf_map;
 use aya_ebpf::programs::RawTracePointContext;
+use nvmelag_common::slot::Life;
 use nvmelag_common::tags::{Findings, SIGHTINGS, Sighting};
 
 use crate::bpf::{self, SHARED, peek};
 use crate::kernel::kernel;
 use crate::request::{Request, state};
-use crate::{inflight, sampling, settings};
+use crate::{inflight, rdma, sampling};
 
 const POINTER_BYTES: u64 = 8;
 /// The deepest queue has 10,240 tags, 64 to a word.
 const MOST_WORDS: u32 = 256;
-/// What an RDMA request starts with: one for its command's send, and one for the response.
-const AWAITS_BOTH: u32 = 2;
 
 #[btf_map]
 static FINDINGS: Array<Findings, 1, SHARED> = Array::new();
@@ -61,10 +60,10 @@ pub extern "C" fn lag_find_queue(ctx: *mut core::ffi::c_void) -> u32 {
 
 #[inline(always)]
 fn acknowledgement(request: Request<false>) -> u8 {
-    match settings::modules().map_or(0, |modules| modules.wire.request_awaited) {
-        0 => 0,
-        awaited if peek::<u32>(request.0, awaited) == AWAITS_BOTH => Sighting::UNACKNOWLEDGED,
-        _ => Sighting::ACKNOWLEDGED,
+    match rdma::life_of(request) {
+        Life::Acknowledged => Sighting::ACKNOWLEDGED,
+        Life::Unacknowledged => Sighting::UNACKNOWLEDGED,
+        Life::Ended | Life::Alive => 0,
     }
 }
 

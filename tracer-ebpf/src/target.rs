@@ -26,6 +26,7 @@ use nvmelag_common::spread;
 use nvmelag_common::stage::ABSENT;
 
 use crate::bpf::{self, SHARED, peek};
+use crate::record::Time;
 use crate::{inflight, record, settings};
 
 /// The opcode of connect and the other fabrics commands, which are not I/O.
@@ -46,6 +47,15 @@ static STORE: Array<Store, 1> = Array::new();
 
 #[btf_map]
 static COPIED_WORDS: Array<CopiedWords, 1, SHARED> = Array::new();
+
+/// How many controllers have connected. It is a global, which takes no lookup.
+static mut CONNECTS: u64 = 0;
+
+#[inline(always)]
+fn connects() -> &'static mut u64 {
+    // SAFETY: it is used only through the atomic and volatile functions.
+    unsafe { &mut *&raw mut CONNECTS }
+}
 
 /// Copies kernel memory, or zeroes if it is unmapped.
 #[inline(always)]
@@ -120,6 +130,7 @@ fn read_command(modules: &Modules, request: u64) -> Command {
     let (opcode, nsid) = (head as u8, (head >> 32) as u32);
     if qid == 0 && opcode == FABRICS && nsid as u8 == CONNECT {
         let _ = CONTROLLERS.remove(ctrl);
+        bpf::add(connects(), 1);
     }
     if qid == 0 || opcode == FABRICS || ctrl == 0 {
         return Command::default();
@@ -135,14 +146,24 @@ fn read_command(modules: &Modules, request: u64) -> Command {
 pub fn lag_target_init(ctx: RawTracePointContext) {
     let request: u64 = ctx.arg(0);
     let Some(modules) = settings::modules() else { return };
+    let layout = &modules.target;
+    let (sq, now): (u64, u64) = (peek(request, layout.request_sq), bpf::now());
+    let head: u64 = peek(peek(request, layout.request_cmd), 0);
+    let queue_tag = Command::queue_tag(sq, bpf::load(connects()), now);
+    let Some(slot) = inflight::take(request) else { return };
+    // A transport uses the same memory for one queue's commands again and again, so the slot knows their controller.
+    if bpf::likely(Command::is_in(slot) && Command::tag_in(slot) == queue_tag && head as u8 != FABRICS) {
+        let op = Kind::of_nvme_opcode(head as u8) as u8;
+        Command { nsid: (head >> 32) as u32, op, ..Command::from_slot(slot) }.put_in(slot, queue_tag);
+        return bpf::store(&mut slot.first, now);
+    }
     let command = read_command(modules, request);
     if command.subject == 0 {
-        // A command that was dropped with its connection may have left a slot at this address.
-        if let Some(slot) = inflight::find(request) {
-            inflight::give_back(slot);
-        }
-    } else if let Some(slot) = inflight::take(request) {
-        command.put_in(slot);
+        // A command that was dropped with its connection may have left its life at this address.
+        inflight::give_back(slot);
+    } else {
+        command.put_in(slot, queue_tag);
+        // A controller that has only now been announced must not be younger than its first command.
         bpf::store(&mut slot.first, bpf::now());
     }
 }
@@ -169,7 +190,7 @@ fn row(key: Key, has_most: u32, describe: impl FnOnce(&mut Row)) -> Option<&'sta
 }
 
 #[inline(always)]
-fn record_namespace(modules: &Modules, request: u64, command: Command, elapsed: u64) {
+fn record_namespace(modules: &Modules, request: u64, command: Command, elapsed: Time) {
     let layout = &modules.target;
     let ns: u64 = peek(request, layout.request_ns);
     if command.nsid > HIGHEST_NSID {
@@ -186,10 +207,10 @@ fn record_namespace(modules: &Modules, request: u64, command: Command, elapsed: 
     };
     let Some(row) = row(key, modules.has_most_namespace_rows, describe) else { return };
     if command.op <= Kind::Write as u8 {
-        let bytes = peek(request, layout.request_length);
-        record::observe(row, SIZE_COLUMN + usize::from(command.op), bytes);
+        let column = bpf::masked::<COLUMNS>(SIZE_COLUMN + usize::from(command.op));
+        bpf::add(&mut row.sums[column], peek(request, layout.request_length));
     }
-    record::observe(row, command.op.into(), elapsed);
+    elapsed.add_to(row, bpf::masked::<COLUMNS>(command.op.into()));
 }
 
 #[raw_tracepoint]
@@ -215,7 +236,8 @@ pub fn lag_target_done(ctx: RawTracePointContext) {
     match row {
         _ if failed => record::count(Count::TargetError, subject, queue),
         Some(row) if elapsed != ABSENT => {
-            record::observe(row, queue.into(), elapsed);
+            let elapsed = Time::new(elapsed);
+            elapsed.add_to(row, bpf::masked::<COLUMNS>(queue.into()));
             record_namespace(modules, request, command, elapsed);
         }
         _ => record::count(Count::TargetUnmeasured, subject, 0),

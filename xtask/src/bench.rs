@@ -23,7 +23,7 @@ const APPLICATIONS: &str = "target/applications";
 enum Part {
     /// BPF time per I/O against biolatency, and time to attach, on a loop device on this kernel
     Loop,
-    /// Instructions per I/O against biolatency, on NVMe over PCIe and over RDMA, and the daemon's own, in a guest
+    /// Instructions per I/O against biolatency, on NVMe over PCIe, TCP and RDMA, and the daemon's own, in a guest
     Instructions,
     /// The time from a storm's onset to its alert, in a guest
     Guest,
@@ -128,15 +128,18 @@ impl Cost {
         lab::install()?;
         for (part, subject) in [
             ("pcie", "NVMe over PCIe"),
+            ("tcp", "NVMe over TCP, and its target"),
             ("rdma", "NVMe over RDMA"),
             ("calls", "a write with its fsync"),
             ("tenants", "the daemon"),
         ] {
             say(&format!("instructions in a guest: {subject}"));
             let mut guest = lab::guest(Kernel::V6_12, &self.binary);
+            // A guest that waits for another must not skip its idle time.
+            let sleep = if part == "rdma" { "on" } else { "off" };
             guest
                 .env("GUEST_CPUS", "1")
-                .env("GUEST_QEMU", "-icount shift=0,sleep=off")
+                .env("GUEST_QEMU", format!("-icount shift=0,sleep={sleep}"))
                 .env("GUEST_TIMEOUT", "3600");
             shell::run(guest.arg(&self.program).arg(part))?;
         }

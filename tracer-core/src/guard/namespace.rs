@@ -10,7 +10,7 @@ use crate::text;
 pub struct PathState<'a> {
     pub device: &'a Device,
     pub unusable: Option<&'a Unusable>,
-    /// Its oldest request in flight.
+    /// Its oldest request in flight, unless that only waits for its turn in a queue that moves.
     pub waiting: Option<Waiting>,
     /// A path that is not traced raises no event of its own, but still keeps its namespace alive.
     pub is_traced: bool,

@@ -33,6 +33,8 @@ pub enum Counter {
     CnpReceived,
     EcnMarked,
     OutOfBuffer,
+    /// The times that a far NIC refused a send of this port, because it had no receive buffer.
+    ReceiverNotReady,
     SequenceErrors,
     Retransmits,
     Reconnects,

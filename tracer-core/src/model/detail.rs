@@ -17,7 +17,7 @@ pub enum TraceDetail {
     Totals,
 }
 
-/// A figure that is taken only while the stage probes are attached. Each is named as its key in a report.
+/// A figure that is taken only while the stage probes are attached, or of only some polls. Each is named as its key in a report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -35,6 +35,11 @@ impl Sampled {
     pub fn note(figures: impl Iterator<Item = Self>) -> Option<String> {
         let figures: Vec<&str> = figures.map(Self::words).collect();
         let listed = match figures.split_last()? {
+            (&only, []) if only == Self::Rdma.words() => {
+                return Some(format!(
+                    "{only} are sampled where there are many, and their counts are estimates"
+                ));
+            }
             (only, []) => (*only).to_owned(),
             (last, others) => format!("{} and {last}", others.join(", ")),
         };

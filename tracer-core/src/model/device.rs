@@ -155,6 +155,9 @@ pub struct Device {
     pub members: Vec<String>,
     /// After this long the kernel gives up on a request, or looks for a lost interrupt.
     pub io_timeout_ns: Option<Nanos>,
+    /// The driver resets a connection whose keep-alive has had no answer for this long.
+    #[serde(skip)]
+    pub keep_alive_ns: Option<Nanos>,
     /// `None` unless its controller reports ANA.
     pub ana_state: Option<AnaState>,
     /// It takes I/O, and no path of its namespace that does, traced or not, is optimized.

@@ -22,11 +22,14 @@ pub enum PollContext {
     Direct,
 }
 
-/// How the completion queues of one vector were served, in one context.
+/// How the completion queues of one vector were served, in one context. Where there are many wake-ups, all of
+/// it is scaled up from a sample.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Polling {
     /// From the NIC's interrupt to the first look at the queue: host delay, not wire time.
     pub wakeup: Histogram,
+    /// The same delays, once for each completion that waited. One late poll holds many. Empty in older recordings.
+    pub completion_wait: Histogram,
     pub polls: u64,
     pub completions: u64,
 }
@@ -34,6 +37,7 @@ pub struct Polling {
 impl Merge for Polling {
     fn merge_from(&mut self, later: &Self) {
         self.wakeup.merge_from(&later.wakeup);
+        self.completion_wait.merge_from(&later.completion_wait);
         self.polls.merge_from(&later.polls);
         self.completions.merge_from(&later.completions);
     }

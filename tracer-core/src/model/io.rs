@@ -134,8 +134,32 @@ pub enum IoCount {
 /// A request that takes this long is an incident, whatever is normal.
 pub const STALL: Nanos = Nanos::SECOND;
 
+/// No working wire leaves a command without its acknowledgement for this long.
+pub const UNACKNOWLEDGED: Nanos = Nanos::millis(250);
+
+/// How fast a queue moves. With hundreds of requests in it, each takes a second on a healthy disk.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct QueueFlow {
+    /// The requests that end in a second.
+    pub rate: f64,
+    /// The requests in flight.
+    pub depth: f64,
+}
+
+impl QueueFlow {
+    /// A disk that ends fewer requests in a second is not taken to work.
+    const LEAST_RATE: f64 = 32.0;
+    /// A request may wait this many times as long as the queue takes to pass once.
+    const SPREAD: f64 = 3.0;
+
+    /// Whether a request that took `time` only waited for its turn. Such a request is no stall.
+    pub fn explains(self, time: Nanos) -> bool {
+        self.rate >= Self::LEAST_RATE && time.seconds() <= Self::SPREAD * self.depth / self.rate
+    }
+}
+
 /// A request in flight. Ordered by age.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Waiting {
     pub age: Nanos,
     /// Unknown for a request from before tracing began, whose `age` is only a lower bound.
@@ -144,8 +168,34 @@ pub struct Waiting {
     pub issued: bool,
     /// What it does, if that is known.
     pub op: Option<Op>,
-    /// Whether the far NIC has acknowledged its command. Known only on RDMA.
+    /// Whether the far NIC has acknowledged its command. Known only on RDMA, as are the next two.
     pub acknowledged: Option<bool>,
+    /// Of all that were in flight with it: the age of the oldest command that had no acknowledgement. A wire is far
+    /// quicker than a drive, so when it is cut, the oldest command has nearly always got through.
+    pub oldest_unacknowledged: Option<Nanos>,
+    /// The same of the newest command that had one. The wire worked until that was sent.
+    pub newest_acknowledged: Option<Nanos>,
+}
+
+impl Waiting {
+    /// One of which only the age is known.
+    pub fn aged(age: Nanos) -> Self {
+        Self { age, issued: true, ..Self::default() }
+    }
+
+    pub fn with_acknowledgement(self, acknowledged: Option<bool>) -> Self {
+        let age_if = |wanted| (acknowledged == Some(wanted)).then_some(self.age);
+        Self { acknowledged, oldest_unacknowledged: age_if(false), newest_acknowledged: age_if(true), ..self }
+    }
+
+    /// The older of two that are in flight at one time, with the acknowledgements of both.
+    pub fn beside(self, other: Self) -> Self {
+        Self {
+            oldest_unacknowledged: self.oldest_unacknowledged.max(other.oldest_unacknowledged),
+            newest_acknowledged: self.newest_acknowledged.into_iter().chain(other.newest_acknowledged).min(),
+            ..self.max(other)
+        }
+    }
 }
 
 /// What one disk did over some time.

@@ -47,8 +47,8 @@ pub use histogram::{Histogram, Summary};
 pub use importance::Importance;
 pub use interval::{Activity, Blindness, Interval, PollContext, Polling, Vector};
 pub use io::{
-    DeviceActivity, IoCount, Latency, Op, Outcome, Queue, QueueActivity, STALL, SizeClass, SlowRequest,
-    Stage, Waiting,
+    DeviceActivity, IoCount, Latency, Op, Outcome, Queue, QueueActivity, QueueFlow, STALL, SizeClass,
+    SlowRequest, Stage, UNACKNOWLEDGED, Waiting,
 };
 pub use marking::{Egress, Marking, PathPriorities, kernel_priority_of};
 pub use merge::{Merge, Tally};

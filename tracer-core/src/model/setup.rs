@@ -70,7 +70,7 @@ impl Setup {
     pub fn detail(&self) -> TraceDetail {
         if self.totals_only {
             TraceDetail::Totals
-        } else if self.sampled.is_empty() {
+        } else if !self.sampled.contains(&Sampled::Stages) {
             TraceDetail::Full
         } else {
             TraceDetail::Auto

@@ -61,7 +61,7 @@ pub struct PendingCommand {
 
 impl From<PendingCommand> for Waiting {
     fn from(PendingCommand { age, queue, op, .. }: PendingCommand) -> Self {
-        Self { age, queue: Some(queue), issued: true, op, acknowledged: None }
+        Self { queue: Some(queue), op, ..Self::aged(age) }
     }
 }
 

@@ -1,10 +1,12 @@
 //! The most that a recording may hold. Packing shrinks repetition a thousandfold, so without these a
 //! small file could take all memory. `docs/recordings.md` states them.
 
-use std::collections::HashMap;
 use std::fmt;
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::{BuildHasher, Hash};
 use std::ops::Range;
+
+use foldhash::HashMap;
+use foldhash::quality::RandomState;
 
 use crate::model::{
     Activity, Cgroup, Context, Device, DeviceActivity, DiskId, Histogram, IoLimit, Latency, Target,
@@ -114,6 +116,7 @@ impl TotalsSize {
                 );
                 for (&context, polling) in contexts {
                     self.add_histogram(("polling", name, vector.0, context as u8), &polling.wakeup);
+                    self.add_histogram(("polled", name, vector.0, context as u8), &polling.completion_wait);
                 }
             }
         }

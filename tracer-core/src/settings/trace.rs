@@ -15,7 +15,8 @@ pub struct TraceConfig {
     pub exclude: Selection,
     #[serde(deserialize_with = "duration")]
     pub stall: Nanos,
-    pub detail: TraceDetail,
+    /// Its default depends on the command.
+    pub detail: Option<TraceDetail>,
     /// The older way to ask for [`TraceDetail::Totals`].
     pub totals_only: bool,
     #[serde(deserialize_with = "some_duration")]
@@ -33,7 +34,7 @@ impl Default for TraceConfig {
             devices: Selection::default(),
             exclude: Selection::default(),
             stall: STALL,
-            detail: TraceDetail::default(),
+            detail: None,
             totals_only: false,
             p99_objective: None,
             drive_health: true,
@@ -43,9 +44,9 @@ impl Default for TraceConfig {
 }
 
 impl TraceConfig {
-    /// What `detail` and `totals_only` ask for together.
-    pub fn wanted_detail(&self) -> TraceDetail {
-        if self.totals_only { TraceDetail::Totals } else { self.detail }
+    /// What `detail` and `totals_only` ask for together, or else `usual`.
+    pub fn detail_or(&self, usual: TraceDetail) -> TraceDetail {
+        if self.totals_only { TraceDetail::Totals } else { self.detail.unwrap_or(usual) }
     }
 
     /// Whether the disk is to be traced.

@@ -4,7 +4,9 @@
 //! may be held back by itself, and a wire may fail after it has delivered a command. No physical NIC has
 //! confirmed any of this, so nothing here is `proven`.
 
-use nvmelag_core::model::{Cause, Confidence, Counter, Nanos, Op, SizeClass, Transport};
+use nvmelag_core::model::{
+    Cause, Confidence, Counter, Nanos, Op, SizeClass, Transport, UNACKNOWLEDGED, Waiting,
+};
 
 use super::against_baseline::{AgainstBaseline, time_beyond};
 use super::fabric;
@@ -12,7 +14,8 @@ use super::service_time::is_fetched;
 use crate::finding::{Evidence, SideVerdict};
 use crate::measure::Metric;
 use crate::params::attribute::{
-    ENOUGH_SAMPLES, LARGE_BYTES, SOME_SAMPLES, SURELY_COUNTED, WIRE_BLAMED, WIRE_CLEARED,
+    ENOUGH_SAMPLES, KEEP_ALIVE_TIMEOUTS, LARGE_BYTES, MODERATION, MOSTLY_IN_FLIGHT, SOME_SAMPLES,
+    SURELY_COUNTED, WIRE_BLAMED, WIRE_CLEARED,
 };
 
 /// What the acknowledgements say, with the evidence, which is worth telling even if they leave it open.
@@ -49,19 +52,60 @@ fn target(against: &AgainstBaseline, confidence: Confidence, evidence: Evidence)
     SideEvidence::new(Cause::Target, confidence.min(most), evidence)
 }
 
+/// A target with no receive buffers leaves commands unacknowledged too, but its NIC says so. The count is the
+/// port's, so it must have risen with the trouble.
+pub fn refusals(against: &AgainstBaseline) -> Option<Evidence> {
+    let usual = against.episode.usual.get(Metric::Refusals).unwrap_or(0.0);
+    let has_risen =
+        against.increase(Metric::Refusals) > usual && against.episode.raised(Metric::Refusals).is_from_onset;
+    has_risen.then(|| Evidence::Refused(against.window.counter(Counter::ReceiverNotReady)))
+}
+
+/// Acknowledgements were late. That points to the wire, unless the target refused the commands.
+fn late(against: &AgainstBaseline, confidence: Confidence, evidence: Evidence) -> SideEvidence {
+    match refusals(against) {
+        Some(refused) => {
+            SideEvidence { side: Some((Cause::Target, confidence)), evidence: vec![refused, evidence] }
+        }
+        None => SideEvidence::new(Cause::Fabric, confidence, evidence),
+    }
+}
+
+/// What shows that the wire still worked while `oldest` was stuck.
+fn sign_of_a_working_wire(against: &AgainstBaseline, oldest: Waiting) -> Option<Evidence> {
+    let is_later = |newest: Nanos| oldest.age - newest >= UNACKNOWLEDGED;
+    let is_outlasted = |timeout: &Nanos| oldest.age >= timeout.times(KEEP_ALIVE_TIMEOUTS);
+    if oldest.newest_acknowledged.is_some_and(is_later) {
+        return Some(Evidence::LaterAcknowledged);
+    }
+    let timeout = against.window.device.keep_alive_ns.filter(is_outlasted);
+    timeout.filter(|_| !against.window.has_lost_its_path()).map(Evidence::KeptAlive)
+}
+
 fn of_stuck_request(against: &AgainstBaseline) -> Option<SideEvidence> {
     let window = against.window;
     let half = window.longest().times(0.5);
-    let acknowledged = window.oldest.filter(|waiting| waiting.age >= half)?.acknowledged?;
-    // The oldest may have got through just before the wire stopped, and the later ones not.
-    if acknowledged && window.round_trips.slowest(1).is_some_and(|slowest| slowest >= half) {
-        return Some(SideEvidence::new(Cause::Fabric, Confidence::Likely, Evidence::Acknowledged(false)));
+    let oldest = window.oldest.filter(|waiting| waiting.age >= half)?;
+    // The oldest has often got through just before the wire stopped, and the later ones not.
+    let is_any_unacknowledged = !oldest.acknowledged?
+        || oldest.oldest_unacknowledged.is_some_and(|age| age >= UNACKNOWLEDGED)
+        || window.round_trips.slowest(1).is_some_and(|slowest| slowest >= half);
+    if is_any_unacknowledged {
+        return Some(late(against, Confidence::Likely, Evidence::Acknowledged(false)));
     }
-    let evidence = Evidence::Acknowledged(acknowledged);
-    Some(if acknowledged {
-        target(against, Confidence::Likely, evidence)
-    } else {
-        SideEvidence::new(Cause::Fabric, Confidence::Likely, evidence)
+    let acknowledged = Evidence::Acknowledged(true);
+    Some(match sign_of_a_working_wire(against, oldest) {
+        Some(sign) if against.episode.is_one_standstill() && !fabric::shows_congestion(against) => {
+            SideEvidence {
+                side: Some((Cause::Target, Confidence::Likely)),
+                evidence: vec![acknowledged, sign],
+            }
+        }
+        // A program that waits for its requests sends no more, so a cut leaves only acknowledged commands.
+        None if against.episode.is_one_standstill() && window.depth_before >= MOSTLY_IN_FLIGHT => {
+            SideEvidence { side: None, evidence: vec![acknowledged, Evidence::NothingSentSince] }
+        }
+        _ => target(against, Confidence::Likely, acknowledged),
     })
 }
 
@@ -86,6 +130,9 @@ fn of_round_trips(against: &AgainstBaseline, lost: f64) -> Option<SideEvidence> 
     let evidence = Evidence::RoundTrip { mean, share };
 
     if share > WIRE_CLEARED {
+        if limit.is_none() && added <= MODERATION.seconds() {
+            return Some(SideEvidence { side: None, evidence: vec![evidence, Evidence::WithinModeration] });
+        }
         // A write that does not fit in its command takes a second round trip, and data takes its own time.
         let fetches = worst.is_some_and(|loss| is_fetched(loss.series));
         let is_all = share >= WIRE_BLAMED
@@ -94,13 +141,12 @@ fn of_round_trips(against: &AgainstBaseline, lost: f64) -> Option<SideEvidence> 
             || fabric::shows_congestion(against);
         let slow_samples = window.round_trips.count_above(limit.unwrap_or(usual)) as f64;
         let is_sure = is_all && (slow_samples >= SOME_SAMPLES || against.is_stalled());
-        let cause =
-            if is_all || share >= 0.5 || against.is_stalled() { Cause::Fabric } else { Cause::Target };
-        return Some(SideEvidence::new(
-            cause,
-            if is_sure { Confidence::Likely } else { Confidence::Possible },
-            evidence,
-        ));
+        let confidence = if is_sure { Confidence::Likely } else { Confidence::Possible };
+        return Some(if is_all || share >= 0.5 || against.is_stalled() {
+            late(against, confidence, evidence)
+        } else {
+            SideEvidence::new(Cause::Target, confidence, evidence)
+        });
     }
     let slow_in_sample = samples * against.slow_requests() / window.requests().max(1) as f64;
     let has_them_all = samples >= window.requests() as f64;

@@ -5,7 +5,7 @@
 use nvmelag_core::model::{Cause, Confidence};
 
 use super::causes::{Location, location};
-use crate::finding::{HostFinding, Shares, Side, SideVerdict, TargetEndpoint, TargetSignal};
+use crate::finding::{Evidence, HostFinding, Shares, Side, SideVerdict, TargetEndpoint, TargetSignal};
 use crate::params::attribute::HUNG;
 
 /// Which of the wire's causes it was.
@@ -13,13 +13,17 @@ use crate::params::attribute::HUNG;
 /// What the target did not take is a remainder. It holds the wire, and also the time for which this host's
 /// transport waited for a CPU. Only a late acknowledgement measures the wire itself.
 fn on_the_wire(finding: &HostFinding, endpoint: &TargetEndpoint) -> SideVerdict {
+    let is_refused = finding.evidence.iter().any(|each| matches!(each, Evidence::Refused(_)));
+    let is_within_moderation = finding.evidence.contains(&Evidence::WithinModeration);
     let (cause, most) = match (&endpoint.signal, finding.side) {
         (Some(TargetSignal::WorkerWait { .. }), _) => (Cause::Target, Confidence::Likely),
         (Some(TargetSignal::Pause { .. }), _) => (Cause::PfcCongestion, Confidence::Likely),
         _ if location(finding.cause()) == Location::Wire => {
             return (finding.cause(), finding.causes[0].confidence);
         }
+        (_, Some((Cause::Target, _))) if is_refused => (Cause::Target, Confidence::Likely),
         (Some(TargetSignal::Retransmits(_)), _) => (Cause::FabricLoss, Confidence::Likely),
+        (None, _) if is_within_moderation => (Cause::HostCompletion, Confidence::Possible),
         (None, Some((Cause::Fabric, Confidence::Possible))) => (Cause::Fabric, Confidence::Likely),
         (None, Some((Cause::Fabric, _))) => (Cause::Fabric, Confidence::Proven),
         (None, _) => (Cause::Fabric, Confidence::Possible),

@@ -4,6 +4,7 @@
 use nvmelag_core::audit::congestion::Feedback;
 use nvmelag_core::model::{Cause, Confidence, Nanos, Pause, PauseState, Stage};
 
+use super::acknowledgements;
 use super::against_baseline::AgainstBaseline;
 use super::case::Case;
 use super::contrary::Reach;
@@ -187,7 +188,10 @@ pub fn loss_evidence(against: &AgainstBaseline) -> Vec<Evidence> {
 }
 
 /// Whatever stops all acknowledgements makes the timers fire: a storm, a dead link, a frozen target. So
-/// retransmits beside one standstill explain nothing.
+/// retransmits beside one standstill explain nothing. A send that the target refused is sent again too.
 pub fn packet_loss(case: &Case) -> Option<Hypothesis> {
-    loss(&case.against).filter(|_| case.may_be_the_wire() && !case.against.episode.is_one_standstill())
+    let against = &case.against;
+    let has_other_reason =
+        against.episode.is_one_standstill() || acknowledgements::refusals(against).is_some();
+    loss(against).filter(|_| case.may_be_the_wire() && !has_other_reason)
 }

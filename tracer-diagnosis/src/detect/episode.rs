@@ -38,7 +38,9 @@ impl TroubledInterval {
 
     /// The series that were in alarm, or that stood still.
     pub fn degraded(&self) -> impl Iterator<Item = &(Series, Reference, Reading)> {
-        self.raised.iter().filter(|(.., reading)| reading.degraded_for.is_some() || self.faults.is_stopped)
+        self.raised
+            .iter()
+            .filter(|(.., reading)| reading.degraded_for.is_some() || self.faults.needs_no_alarm())
     }
 }
 

@@ -1,11 +1,9 @@
 //! Trouble that needs no baseline: errors, stalls, lost paths, and a missed objective.
 
-use nvmelag_core::model::{Counter, IoCount, NvmeStatus};
+use nvmelag_core::model::{Counter, IoCount, NvmeStatus, QueueFlow};
 
 use crate::measure::{DeviceWindow, is_stall};
-use crate::params::detect::{
-    HELD, MOST_TRIALS, MOVING_RATE, MOVING_SPREAD, RETRIES_FORGIVEN, RETRIES_TO_ALARM,
-};
+use crate::params::detect::{HELD, MOST_TRIALS, RETRIES_FORGIVEN, RETRIES_TO_ALARM};
 
 /// `invalid_opcode` and `invalid_field`: how a drive answers a tool that tries what it supports.
 const UNSUPPORTED: [NvmeStatus; 2] = [NvmeStatus(0x001), NvmeStatus(0x002)];
@@ -16,15 +14,22 @@ const UNSUPPORTED: [NvmeStatus; 2] = [NvmeStatus(0x001), NvmeStatus(0x002)];
 pub struct Faults {
     /// A stall, a storm or a lost path, each of which has an event of its own.
     pub is_stopped: bool,
-    /// It counts as stopped only because its requests took long, while many of them ended.
+    /// Its requests took a second, but only because of a deep queue that kept moving.
     pub is_deep_queue: bool,
+    /// That queue is far slower than the device's normal, or it has no normal.
+    pub is_overrun: bool,
     pub has_errors: bool,
     pub misses_objective: bool,
 }
 
 impl Faults {
+    /// Whether requests took so long that they count as degraded at once.
+    pub fn needs_no_alarm(self) -> bool {
+        self.is_stopped || self.is_overrun
+    }
+
     pub fn any(self) -> bool {
-        self.is_stopped || self.has_errors || self.misses_objective
+        self.needs_no_alarm() || self.has_errors || self.misses_objective
     }
 }
 
@@ -42,12 +47,10 @@ pub fn errors(window: &DeviceWindow) -> u64 {
     window.count(IoCount::Errors).saturating_sub(if are_trials { unsupported } else { 0 })
 }
 
-/// Whether many requests ended, and none took far longer than the others. A stall holds a few, or ends a silence.
+/// The backlog that ends a silence looks like a deep queue, and is a stall.
 fn is_queue_moving(window: &DeviceWindow) -> bool {
-    let rate = window.requests() as f64 / window.seconds();
-    !window.follows_silence
-        && rate >= MOVING_RATE
-        && window.longest().seconds() <= MOVING_SPREAD * window.depth() / rate
+    let flow = QueueFlow { rate: window.requests() as f64 / window.seconds(), depth: window.depth() };
+    !window.follows_silence && flow.explains(window.longest())
 }
 
 impl FaultDetector {
@@ -59,9 +62,11 @@ impl FaultDetector {
             || window.counter(Counter::LostInterrupts) > 0 && longest >= HELD
             || window.counter(Counter::TimeoutResets) > 0 && (longest >= HELD || retries > 0)
             || window.is_in_storm() && longest >= HELD;
+        let is_deep_queue = !is_cut_off && is_stall(longest) && is_queue_moving(window);
         Faults {
-            is_stopped: is_stall(longest) || is_cut_off,
-            is_deep_queue: !is_cut_off && is_stall(longest) && is_queue_moving(window),
+            is_stopped: is_stall(longest) && !is_deep_queue || is_cut_off,
+            is_deep_queue,
+            is_overrun: false,
             has_errors: errors(window) > 0 || retries > 0 && self.retries >= RETRIES_TO_ALARM,
             misses_objective: window.objectives.miss.is_some(),
         }

@@ -51,6 +51,8 @@ pub struct Tracker {
     /// Some series has been measured against its normal.
     pub is_judged: bool,
     was_reachable: bool,
+    /// Of the last two intervals.
+    depths: [f64; 2],
     detectors: BTreeMap<Series, Detector>,
     faults: FaultDetector,
     saturation: SaturationTest,
@@ -81,6 +83,7 @@ impl Tracker {
             busy: None,
             is_judged: false,
             was_reachable: false,
+            depths: [0.0; 2],
             detectors: BTreeMap::new(),
             faults: FaultDetector::default(),
             saturation: SaturationTest::default(),
@@ -100,6 +103,8 @@ impl Tracker {
         window.is_pathless &= self.was_reachable;
         let silence = self.busy.map(|(_, last)| Nanos::between(last, window.start));
         window.follows_silence = silence.is_some_and(|silence| silence >= window.length.times(0.5));
+        window.depth_before = self.depths[0].max(self.depths[1]);
+        self.depths = [self.depths[1], window.depth()];
         if !window.series.is_empty() {
             self.busy = Some((self.busy.map_or(window.start, |(first, _)| first), window.end));
         }
@@ -131,8 +136,7 @@ impl Tracker {
         }
         let readings = self.read(&window, &judged);
         let slowdown = Slowdown::of(&judged, saturated, faults.is_deep_queue, window.seconds());
-        // With hundreds of threads, a request takes a second on a device that is healthy or only mildly slow.
-        faults.is_stopped &= !(faults.is_deep_queue && !judged.is_empty() && slowdown.level < MOST_HARM);
+        faults.is_overrun = faults.is_deep_queue && (judged.is_empty() || slowdown.level >= MOST_HARM);
         let is_harmful = self.harm.add(slowdown, window.seconds());
         let saturated = saturated.map(|saturated| saturated.series);
         if let Some(each) = judged.iter().find(|each| Some(each.series) == saturated && saturated == so_far) {
@@ -144,8 +148,9 @@ impl Tracker {
         if is_fine && !faults.any() {
             self.fine.add(window.start, window.end);
         }
-        let is_slow_request =
-            |series: &Series| faults.is_stopped && window.series[series].slowest(1).is_some_and(is_stall);
+        let is_slow_request = |series: &Series| {
+            faults.needs_no_alarm() && window.series[series].slowest(1).is_some_and(is_stall)
+        };
         let raised = readings
             .into_iter()
             .filter(|(series, _, reading)| reading.is_raised || is_slow_request(series))

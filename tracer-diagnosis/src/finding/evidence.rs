@@ -280,6 +280,16 @@ pub enum Evidence {
     },
     /// Whether the far NIC had acknowledged the command of the request that was stuck.
     Acknowledged(bool),
+    /// It also acknowledged a command that was sent well after that one.
+    LaterAcknowledged,
+    /// The connection outlasted this keep-alive timeout, so the target answered meanwhile.
+    KeptAlive(Nanos),
+    /// All commands in flight had been acknowledged, and none was sent later that could test the wire.
+    NothingSentSince,
+    /// How many sends the far NIC refused for lack of a receive buffer.
+    Refused(u64),
+    /// The round trip rose by no more than a NIC may hold its interrupt back.
+    WithinModeration,
     /// The commands arrived in time, but congestion may have delayed the data alone.
     OnlyDataInDoubt,
     /// The time for which the path's TCP connections had data that was not acknowledged, as is the next.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use nvmelag_core::model::{
     Backing, Device, Histogram, Initiator, Interval, IoCount, Merge, Moment, Nsid, ServedNamespace, Target,
-    Transport, Waiting,
+    Transport,
 };
 
 use super::backing::Disks;
@@ -159,9 +159,7 @@ impl Exports {
         if let Some(pending) = target.oldest
             && let Some(window) = windows.get_mut(&subject(pending.nsid))
         {
-            let (age, queue, op) = (pending.age, Some(pending.queue), pending.op);
-            window.oldest =
-                window.oldest.max(Some(Waiting { age, queue, issued: true, op, acknowledged: None }));
+            window.oldest = window.oldest.max(Some(pending.into()));
         }
         if target.error_count() > 0
             && let Some(window) = windows.get_mut(&subject(self.only_namespace(&target.nqn)))

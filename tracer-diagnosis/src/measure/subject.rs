@@ -66,7 +66,8 @@ pub fn add_network(window: &mut DeviceWindow, all: &Activity) {
         let vectors = name.split('/').next().and_then(|rdma_device| all.rdma.get(rdma_device));
         for contexts in vectors.into_iter().flat_map(BTreeMap::values) {
             if let Some(polling) = contexts.get(&PollContext::Softirq) {
-                window.wakeup.add(&polling.wakeup);
+                let is_weighted = !polling.completion_wait.is_empty();
+                window.wakeup.add(if is_weighted { &polling.completion_wait } else { &polling.wakeup });
             }
         }
     }

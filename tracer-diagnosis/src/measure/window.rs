@@ -31,10 +31,12 @@ pub enum Metric {
     Paused(PortLane),
     /// 1 while the watchdog calls that pause a storm.
     Storm(PortLane),
-    /// Per second, as are the next five.
+    /// Per second, as are the next six.
     PauseFrames(PortLane),
     Packets(PortLane),
     Loss,
+    /// Sends that a far NIC refused for lack of a buffer.
+    Refusals,
     /// ECN marks and the notifications that they cause.
     Marks,
     Work(Series),
@@ -132,6 +134,8 @@ pub struct DeviceWindow {
     pub tags_in_use: f64,
     /// The device has been busy before, but finished nothing in the interval before this one.
     pub follows_silence: bool,
+    /// The mean depth just before its first interval.
+    pub depth_before: f64,
     pub full_intervals: u32,
     /// The lanes that its packets may use.
     pub pause: BTreeMap<PortLane, Pause>,
@@ -276,6 +280,7 @@ impl DeviceWindow {
             add(Metric::Work(series), Some(per_second(self.work(series))));
         }
         add(Metric::Loss, Some(per_second(self.loss() as f64)));
+        add(Metric::Refusals, Some(per_second(self.counter(Counter::ReceiverNotReady) as f64)));
         add(Metric::Marks, Some(per_second(self.marks() as f64)));
         add(Metric::BackingTime, self.behind.as_ref().and_then(|behind| behind.disk.as_ref()?.mean_ns()));
         add(Metric::RoundTrip, self.round_trips.mean().map(|mean| mean.0 as f64));
@@ -297,6 +302,9 @@ impl Merge for DeviceWindow {
         self.device.clone_from(&later.device);
         self.end = later.end;
         self.length.merge_from(&later.length);
+        if self.intervals == 0 {
+            self.depth_before = later.depth_before;
+        }
         self.intervals += later.intervals;
         self.ops.merge_from(&later.ops);
         self.series.merge_from(&later.series);

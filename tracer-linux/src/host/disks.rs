@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::mounts::Mounts;
-use super::{fibre_channel, net, pcie, stack, sysfs};
+use super::{fibre_channel, net, pcie, rdma, stack, sysfs};
 use crate::clock;
 use nvmelag_core::model::{AnaState, Controller, Device, DiskId, Moment, Nanos, Transport, Unusable};
 use nvmelag_core::settings::TraceConfig;
@@ -22,6 +22,8 @@ pub struct Disk {
     /// An unused loop device, for example.
     pub is_empty: bool,
     pub unusable: Option<Unusable>,
+    /// Whether the end of a command's send means that the target's NIC has acknowledged it.
+    pub has_acknowledgements: bool,
     described: Moment,
 }
 
@@ -86,6 +88,8 @@ fn describe(name: &str, mounts: &BTreeMap<String, Vec<String>>, paths: &mut net:
         device.nsid = sysfs::parse(disk.join("nsid"));
         device.cntlid = cntlid(name);
         device.hostnqn = sysfs::text(disk.join("device/hostnqn"));
+        device.keep_alive_ns =
+            sysfs::parse(disk.join("device/kato")).filter(|&kato| kato > 0).map(Nanos::secs);
         device.firmware = sysfs::text(disk.join("device/firmware_rev"));
         device.power_saving =
             (device.transport == Transport::Pcie).then(|| pcie::power_saving(&disk.join("device")));
@@ -216,7 +220,11 @@ pub fn scan(known: &BTreeMap<DiskId, Disk>, now: Moment) -> BTreeMap<DiskId, Dis
             Arc::make_mut(&mut device).ana_state = ana_state;
         }
         let is_empty = sysfs::parse::<u64>(folder.join("size")) == Some(0);
-        disks.insert(id, Disk { device, is_empty, unusable, described });
+        let has_acknowledgements = match known.get(&id) {
+            Some(known) if known.described == described => known.has_acknowledgements,
+            _ => device.transport == Transport::Rdma && !rdma::may_be_iwarp(device.interface.as_deref()),
+        };
+        disks.insert(id, Disk { device, is_empty, unusable, has_acknowledgements, described });
     }
     link_multipath(&mut disks, has_dm);
     mark_detours(&mut disks);

@@ -9,7 +9,7 @@ use nvmelag_core::model::Counter;
 
 /// The files in `hw_counters` that add up to each counter: those of mlx5, bnxt_re, irdma, hns, mlx4
 /// and soft-RoCE, in that order.
-const COUNTERS: [(Counter, &[&str]); 6] = [
+const COUNTERS: [(Counter, &[&str]); 7] = [
     (Counter::CnpSent, &["np_cnp_sent", "tx_cnp_pkts", "cnpSent", "tx_cnp_pkt"]),
     (
         Counter::CnpReceived,
@@ -17,6 +17,7 @@ const COUNTERS: [(Counter, &[&str]); 6] = [
     ),
     (Counter::EcnMarked, &["np_ecn_marked_roce_packets", "rx_ecn_marked_pkts", "RxECNMrkd", "ecn_doorbell"]),
     (Counter::OutOfBuffer, &["out_of_buffer", "rx_out_of_buffer", "rq_num_rnr", "send_rnr_err"]),
+    (Counter::ReceiverNotReady, &["rnr_nak_retry_err", "rnr_naks_rcvd", "sq_num_rnr", "rcvd_rnr_err"]),
     (
         Counter::SequenceErrors,
         &[
@@ -100,6 +101,13 @@ pub fn port_under(interface: &str) -> Option<SysfsPort> {
         .filter(|name| !stack.is_standby(name))
         .find_map(|name| interfaces.iter().position(|own| own.as_ref() == Some(name)))?;
     Some(ports.swap_remove(place))
+}
+
+/// Whether an RDMA path on `interface` is on iWARP or, if its port is unknown, could be. There a send ends when TCP
+/// has taken it, which says nothing about the wire.
+pub fn may_be_iwarp(interface: Option<&str>) -> bool {
+    let own = interface.and_then(port_under);
+    own.map_or_else(|| ports(Path::new(CLASS)).iter().any(SysfsPort::is_iwarp), |port| port.is_iwarp())
 }
 
 impl SysfsPort {

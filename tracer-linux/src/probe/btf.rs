@@ -165,6 +165,21 @@ impl<'a> Btf<'a> {
         self.own_types().filter(|found| found.kind() == ENUM).find_map(|found| self.value_in(found, name))
     }
 
+    /// Only for the kernel's own file, whose types are numbered from 1.
+    fn id_of(&self, kind: u32, name: &str) -> Option<u32> {
+        let place =
+            self.own_types().position(|found| found.kind() == kind && self.is_named(found.word(0), name));
+        Some(place? as u32 + 1)
+    }
+
+    pub fn function_id(&self, name: &str) -> Option<u32> {
+        self.id_of(FUNC, name)
+    }
+
+    pub fn struct_id(&self, name: &str) -> Option<u32> {
+        self.id_of(STRUCT, name)
+    }
+
     pub fn has_tracepoint(&self, name: &str) -> bool {
         self.find(TYPEDEF, &format!("btf_trace_{name}")).is_some()
     }

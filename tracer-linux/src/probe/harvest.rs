@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use enum_map::EnumMap;
 use nvmelag_common::count::{Count, LOCAL_DISCONNECT};
-use nvmelag_common::row::{Kind, TOTAL_COLUMN};
+use nvmelag_common::row::{Kind, TOTAL_COLUMN, polling};
 use nvmelag_common::slow::{self, Slow};
 use nvmelag_common::stage::ABSENT;
 use strum::IntoEnumIterator;
@@ -124,17 +124,16 @@ impl Harvest {
     }
 
     fn add_vector(&mut self, row: &Drained) {
+        let Some(context) = self.poll_contexts[row.key.subject() as usize % (1 << polling::CONTEXT_BITS)]
+        else {
+            return;
+        };
         let vectors = self.activity.rdma.entry(row.label.to_owned()).or_default();
-        let contexts = vectors.entry(Vector(row.key.queue())).or_default();
-        for (context, [wakeups, polls]) in self.poll_contexts.iter().zip(row.columns.as_chunks().0) {
-            let is_active = !wakeups.is_empty() || !polls.is_empty();
-            if is_active && let Some(context) = *context {
-                let polling = contexts.entry(context).or_default();
-                polling.wakeup.merge_from(wakeups);
-                polling.polls += polls.count();
-                polling.completions += polls.buckets().map(|(size, count)| size as u64 * count).sum::<u64>();
-            }
-        }
+        let of_vector = vectors.entry(Vector(row.key.queue())).or_default().entry(context).or_default();
+        of_vector.wakeup.merge_from(&row.columns[polling::WAKEUPS]);
+        of_vector.completion_wait.merge_from(&row.columns[polling::COMPLETION_WAITS]);
+        of_vector.polls += row.sum(polling::POLLS);
+        of_vector.completions += row.sum(polling::COMPLETIONS);
     }
 
     /// Call this after the rows, which name the subjects.

@@ -16,8 +16,7 @@ use super::inflight::LivenessQuery;
 use super::layout::BlockLayer;
 use super::programs::{Group, ProgramSpec};
 use super::subsystem::Subsystem;
-use crate::clock;
-use nvmelag_core::model::{Moment, Nanos};
+use nvmelag_core::model::Nanos;
 
 /// Keeps the verifier's log, which can run to megabytes, for `-v`.
 fn brief(error: ProgramError) -> anyhow::Error {
@@ -59,19 +58,13 @@ pub enum Fentry {
     Refused(String),
 }
 
-/// The programs of one subsystem.
-struct Attached {
-    /// Dropping a link detaches its program.
-    _links: Vec<RawTracePointLink>,
-    since: Moment,
-}
-
 /// The loaded programs, and which of them are attached.
 pub struct Hooks {
     ebpf: Ebpf,
     /// The block layer's programs, in the order in which they attach. One that is detached has no link.
     block: Vec<(ProgramSpec, Option<FdLink>)>,
-    modules: BTreeMap<Subsystem, Attached>,
+    /// Dropping a link detaches its program.
+    modules: BTreeMap<Subsystem, Vec<RawTracePointLink>>,
     pub fentry: Fentry,
 }
 
@@ -207,7 +200,7 @@ impl Hooks {
             });
             links.push(link.with_context(|| format!("cannot attach to {tracepoint}"))?);
         }
-        self.modules.insert(subsystem, Attached { _links: links, since: clock::moment() });
+        self.modules.insert(subsystem, links);
         Ok(())
     }
 
@@ -248,15 +241,10 @@ impl Hooks {
     pub fn life(&self, question: LivenessQuery) -> Life {
         let answer =
             self.run("lag_is_alive", &[question.address, question.disk.0.into(), question.issued.into()]);
-        [Life::Alive, Life::Acknowledged]
+        [Life::Alive, Life::Acknowledged, Life::Unacknowledged]
             .into_iter()
             .find(|&life| answer == Some(life as u32))
             .unwrap_or(Life::Ended)
-    }
-
-    /// Since when the acknowledgements of RDMA commands have been stamped, if they are.
-    pub fn acknowledged_since(&self) -> Option<Moment> {
-        self.modules.get(&Subsystem::Wire).map(|attached| attached.since)
     }
 
     /// Of each program that is loaded, since it was.

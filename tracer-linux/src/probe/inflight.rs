@@ -7,8 +7,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use nvmelag_common::modules::Command;
 use nvmelag_common::row::Kind;
 use nvmelag_common::slot::{Block, Life, SETS, Slot, WAYS};
-use nvmelag_common::span::Span;
-use nvmelag_common::stage::ABSENT;
 
 use super::harvest;
 use super::shared::{self, Shared};
@@ -49,8 +47,8 @@ pub struct InFlight {
     slots: Shared,
     /// Requests that ended unseen, since this was last taken.
     pub missed: Tally<DiskId>,
-    /// Since when acknowledgements have been stamped, if they are.
-    pub acknowledged_since: Option<Moment>,
+    /// The kernel is then asked about each request that has waited long, to learn which have been acknowledged.
+    pub has_rdma_paths: bool,
 }
 
 /// A slot in the middle of a life.
@@ -96,16 +94,7 @@ impl<'a> Busy<'a> {
 
 impl InFlight {
     pub fn new(slots: Shared) -> Self {
-        Self { slots, missed: Tally::new(), acknowledged_since: None }
-    }
-
-    /// As if the disk were on RDMA. Unknown unless an acknowledgement would have been seen.
-    fn is_acknowledged(&self, slot: &Slot) -> Option<bool> {
-        if slot.acknowledged.ns() != ABSENT {
-            return Some(true);
-        }
-        let was_watched = Moment(slot.issue) > self.acknowledged_since?;
-        (was_watched && slot.acknowledged == Span::NONE).then_some(false)
+        Self { slots, missed: Tally::new(), has_rdma_paths: false }
     }
 
     /// Gives back the slots that the stage probes have left behind. Nothing was missed: they were detached.
@@ -138,10 +127,10 @@ impl InFlight {
             let disk = DiskId(slot.disk);
             let queue = Queue(slot.queue);
             let is_oldest = oldest.get(&(disk, queue)).is_none_or(|so_far| age > so_far.age);
-            if !thorough && !is_oldest {
+            let issued = slot.issue != 0 && now - Moment(slot.issue) > SETTLED_AFTER_ISSUE;
+            if !(thorough || is_oldest || issued && self.has_rdma_paths) {
                 continue;
             }
-            let issued = slot.issue != 0 && now - Moment(slot.issue) > SETTLED_AFTER_ISSUE;
             let is_trusted = age < TRUSTED_AGE && !thorough;
             let life = if is_trusted {
                 Life::Alive
@@ -153,23 +142,13 @@ impl InFlight {
                 if missed > 0 {
                     *self.missed.entry(disk).or_default() += missed;
                 }
-            } else if is_oldest {
-                let op = Some(harvest::op(Kind::from_bits(slot.kind)));
-                oldest.insert(
-                    (disk, queue),
-                    Waiting {
-                        age,
-                        queue: Some(queue),
-                        issued: slot.issue != 0,
-                        op,
-                        acknowledged: if life == Life::Acknowledged {
-                            Some(true)
-                        } else {
-                            self.is_acknowledged(&slot)
-                        },
-                    },
-                );
+                continue;
             }
+            let op = Some(harvest::op(Kind::from_bits(slot.kind)));
+            let waiting =
+                Waiting { age, queue: Some(queue), issued: slot.issue != 0, op, ..Waiting::default() }
+                    .with_acknowledgement(life.is_acknowledged());
+            oldest.entry((disk, queue)).and_modify(|kept| *kept = kept.beside(waiting)).or_insert(waiting);
         }
         oldest
     }
@@ -237,24 +216,17 @@ mod tests {
     }
 
     #[test]
-    fn a_command_is_unacknowledged_only_if_an_acknowledgement_would_have_been_seen() {
-        let mut table = table(7, &[]);
-        let slot = |issue, acknowledged| Slot { issue, acknowledged, ..Slot::zeroed() };
-        assert_eq!(table.is_acknowledged(&slot(200, Span::NONE)), None, "no probe");
-        table.acknowledged_since = Some(Moment(100));
-        assert_eq!(table.is_acknowledged(&slot(200, Span::NONE)), Some(false));
-        assert_eq!(table.is_acknowledged(&slot(200, Span::new(0))), Some(true));
-        assert_eq!(table.is_acknowledged(&slot(200, Span::NEVER)), None, "polled");
-        assert_eq!(table.is_acknowledged(&slot(50, Span::NONE)), None, "issued before the probe");
-        assert_eq!(table.is_acknowledged(&slot(0, Span::NONE)), None, "not issued");
-    }
-
-    #[test]
-    fn the_kernels_word_stands_in_for_a_stamp_that_was_skipped() {
-        let mut table = table(7, &[(0x100, 2000)]);
-        table.acknowledged_since = Some(Moment(1));
-        let oldest = table.scan(NOW, false, |_| Life::Acknowledged, |_, _| true);
-        assert_eq!(oldest[&(DiskId(7), Queue(0))].acknowledged, Some(true));
+    fn a_wire_that_was_cut_after_the_oldest_command_shows_in_a_later_one() {
+        let mut table = table(7, &[(0x100, 2000), (0x200, 1990), (0x300, 1995), (0x400, 1980)]);
+        table.has_rdma_paths = true;
+        let life = |question: LivenessQuery| match question.address {
+            0x100 | 0x300 => Life::Acknowledged,
+            _ => Life::Unacknowledged,
+        };
+        let oldest = table.scan(NOW, false, life, |_, _| true)[&(DiskId(7), Queue(0))];
+        assert_eq!((oldest.age, oldest.acknowledged), (Nanos::secs(2), Some(true)));
+        assert_eq!(oldest.oldest_unacknowledged, Some(Nanos::millis(1990)));
+        assert_eq!(oldest.newest_acknowledged, Some(Nanos::millis(1995)));
     }
 
     #[test]

@@ -172,6 +172,7 @@ pub fn block_layer() -> Result<BlockLayer> {
             waits: optional(waits(btf)),
             tags: optional(tags(btf)),
             calls: optional(calls::layout::offsets(btf)),
+            cast: optional(super::cast::find(btf)),
             ..requests
         };
         Ok(BlockLayer {

@@ -2,6 +2,7 @@
 
 mod btf;
 mod calls;
+mod cast;
 mod control;
 mod counts;
 mod harvest;
@@ -229,7 +230,6 @@ impl Probes {
         if self.detail != TraceDetail::Totals {
             let has_stages = self.has_stages();
             self.modules.follow(now, &mut self.hooks, has_stages);
-            self.inflight.acknowledged_since = self.hooks.acknowledged_since();
         }
     }
 
@@ -320,14 +320,14 @@ impl Probes {
         let walk = tags.walk(now, stall_limit, traced, &self.hooks);
         self.is_walk_incomplete |= walk.is_incomplete && self.detail == TraceDetail::Auto;
         for (queue, waiting) in walk.oldest {
-            let kept = oldest.entry(queue).or_insert(waiting);
-            *kept = waiting.max(*kept);
+            oldest.entry(queue).and_modify(|kept| *kept = kept.beside(waiting)).or_insert(waiting);
         }
         oldest
     }
 
     /// See [`InFlight::scan`].
     fn scan_slots(&mut self, now: Moment, thorough: bool) -> Oldest {
+        self.inflight.has_rdma_paths = self.modules.works(Subsystem::Wire);
         self.inflight.scan(
             now,
             thorough,

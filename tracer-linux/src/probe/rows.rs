@@ -30,6 +30,13 @@ pub struct Drained<'a> {
     pub columns: [Histogram; COLUMNS],
 }
 
+impl Drained<'_> {
+    /// Of a column that is a plain sum.
+    pub fn sum(&self, column: usize) -> u64 {
+        self.columns.get(column).map_or(0, |column| column.clone().into_parts().2 as u64)
+    }
+}
+
 #[derive(Clone, Default)]
 struct Usage {
     label: Option<String>,

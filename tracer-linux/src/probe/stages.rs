@@ -6,14 +6,14 @@ use anyhow::Result;
 use nvmelag_common::layout::WaitCoverage;
 use nvmelag_core::model::{Sampled, TraceDetail};
 
-use super::Probes;
+use super::{Probes, Subsystem};
 use crate::clock;
 
 impl Probes {
-    /// The figures that come only while the stage probes are attached, if those come and go.
+    /// The figures that are taken of only some requests or polls.
     pub fn sampled(&self) -> BTreeSet<Sampled> {
         if self.detail != TraceDetail::Auto {
-            return BTreeSet::new();
+            return self.modules.works(Subsystem::Rdma).then_some(Sampled::Rdma).into_iter().collect();
         }
         let always = [Sampled::Stages, Sampled::WireRoundTrip, Sampled::Rdma, Sampled::Unmeasured];
         let has_wait_hooks = !self.stamps_bios && self.wait_coverage != WaitCoverage::Nothing;
@@ -44,7 +44,6 @@ impl Probes {
         self.switch.open();
         self.hooks.attach_stages()?;
         self.modules.keep_needed(clock::moment(), &mut self.hooks, true);
-        self.inflight.acknowledged_since = self.hooks.acknowledged_since();
         self.switch.start_sampling(clock::moment());
         Ok(())
     }

@@ -15,6 +15,7 @@ pub enum Subsystem {
     Nvme,
     Target,
     Rdma,
+    /// It has no program of its own. [`Self::Rdma`] stamps acknowledgements once it has this one's layout.
     Wire,
     RdmaCm,
 }

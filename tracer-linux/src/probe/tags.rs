@@ -85,10 +85,10 @@ impl Walk {
             queue: Some(key.1),
             issued: sighting.has(Sighting::ISSUED),
             op: Some(harvest::op(Kind::from_bits(sighting.kind))),
-            acknowledged: is_known.then_some(sighting.has(Sighting::ACKNOWLEDGED)),
-        };
-        let kept = self.oldest.entry(key).or_insert(waiting);
-        *kept = waiting.max(*kept);
+            ..Waiting::default()
+        }
+        .with_acknowledgement(is_known.then_some(sighting.has(Sighting::ACKNOWLEDGED)));
+        self.oldest.entry(key).and_modify(|kept| *kept = kept.beside(waiting)).or_insert(waiting);
     }
 }
 

@@ -144,7 +144,7 @@ pub fn run(options: &Trace, config: Config) -> Result<ExitCode> {
     let interrupts = Interrupts::catch(&[SIGCHLD, SIGXFSZ])?;
     let asked = if options.totals_only { Some(TraceDetail::Totals) } else { options.detail.level };
     let callers = callers(options)?;
-    let detail = asked.unwrap_or(config.trace.wanted_detail());
+    let detail = asked.unwrap_or(config.trace.detail_or(TraceDetail::Full));
     let probes = Options { detail, slow: options.slow, has_room_for_calls: callers.is_some() };
     let chosen = selection::to_trace(&options.devices)?;
     let mut pipeline =

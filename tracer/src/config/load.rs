@@ -134,7 +134,7 @@ fn flaw(config: &Config) -> Option<(&'static str, &'static str)> {
         ),
         (within(trace.stall, 100, 3600), "trace.stall", "must be from 100ms to 1h"),
         (
-            !trace.totals_only || trace.detail != TraceDetail::Auto,
+            !trace.totals_only || trace.detail != Some(TraceDetail::Auto),
             "trace.totals_only",
             "cannot be true beside detail = \"auto\"",
         ),

@@ -61,7 +61,7 @@ impl<'a> Observing<'a> {
         daemon.bus.set_neighbours(pipeline.observer.neighbours());
         pipeline.observer.keep_history();
         pipeline.observer.resolve_selectors();
-        let detail = daemon.config.get().trace.wanted_detail();
+        let detail = daemon.config.get().trace.detail_or(TraceDetail::Auto);
         let has_room_for_calls = daemon.config.get().trace.calls_in_trouble && detail != TraceDetail::Totals;
         if matches!(probes, Probes::Wanted)
             && let Err(error) = pipeline.observer.attach(Options { detail, slow: None, has_room_for_calls })

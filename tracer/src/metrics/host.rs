@@ -66,6 +66,12 @@ pub fn add(out: &mut Families, totals: &Totals) {
     counter("rdma_cnp_received", &ports, Counter::CnpReceived, "Congestion notifications received");
     counter("rdma_ecn_marked", &ports, Counter::EcnMarked, "Received packets with an ECN mark");
     counter("rdma_out_of_buffer", &ports, Counter::OutOfBuffer, "Packets that found no posted receive");
+    counter(
+        "rdma_receiver_not_ready",
+        &ports,
+        Counter::ReceiverNotReady,
+        "Sends that a far NIC refused for lack of a buffer",
+    );
     counter("rdma_sequence_errors", &ports, Counter::SequenceErrors, "Packets out of sequence or repeated");
     counter("rdma_retransmits", &ports, Counter::Retransmits, "Retransmits and acknowledgement timeouts");
     counter(

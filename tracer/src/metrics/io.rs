@@ -6,7 +6,7 @@ use strum::IntoEnumIterator;
 
 use super::family::{Families, Labels, labels, or_empty};
 use super::totals::{Latest, Totals};
-use nvmelag_core::model::{Blindness, Histogram, IoCount, Latency, Merge, Polling, Stage};
+use nvmelag_core::model::{Blindness, Histogram, IoCount, Latency, Merge, Polling, Sampled, Stage};
 
 fn seen_stages(latency: &Latency) -> impl Iterator<Item = (Stage, &Histogram)> {
     latency.stages.iter().filter(|(_, histogram)| !histogram.is_empty())
@@ -96,7 +96,7 @@ fn add_latency(out: &mut Families, totals: &Totals) {
 fn add_counts(out: &mut Families, totals: &Totals) {
     let any = totals.is_tracing;
     let complete = totals.is_complete;
-    let samples = totals.probes.as_ref().is_some_and(|probes| !probes.sampled.is_empty());
+    let samples = totals.probes.as_ref().is_some_and(|probes| probes.sampled.contains(&Sampled::Stages));
     for what in IoCount::iter() {
         let (is_known, help) = match what {
             IoCount::Errors => (any, "Requests that ended in an error"),

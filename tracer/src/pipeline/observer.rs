@@ -153,7 +153,7 @@ impl Observer {
     pub fn request_stages(&mut self, is_troubled: impl FnOnce(bool) -> bool) {
         let Some(io) = &mut self.io else { return };
         let sampled = io.probes().sampled();
-        if !sampled.is_empty() && is_troubled(sampled.contains(&Sampled::Wait)) {
+        if sampled.contains(&Sampled::Stages) && is_troubled(sampled.contains(&Sampled::Wait)) {
             io.need_stages(Need::Trouble);
         }
     }
@@ -311,7 +311,7 @@ impl Observer {
             .map(|(&id, disk)| PathState {
                 device: &disk.device,
                 unusable: disk.unusable.as_ref(),
-                waiting: self.io.as_ref().and_then(|io| io.waiting(id)),
+                waiting: self.io.as_ref().and_then(|io| io.stuck(id)),
                 is_traced: disk.is_traced(&self.trace),
             })
             .collect();
@@ -359,6 +359,7 @@ impl Observer {
             interval.activity.volumes = volumes;
         }
         self.stalls.note_interval(&interval, self.trace.stall);
+        self.serving.note_interval(&interval, &self.trace);
         let activity = &mut interval.activity;
         for (&id, disk) in self.selected() {
             let device =

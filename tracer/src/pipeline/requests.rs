@@ -9,10 +9,10 @@ use nvmelag_common::bucket;
 use nvmelag_common::slow::SLOWEST;
 
 use nvmelag_core::guard::sampling::{self, Need, Sampling};
-use nvmelag_core::guard::stall;
+use nvmelag_core::guard::stall::{self, DiskCounts, FlowMeter};
 use nvmelag_core::model::{
-    Blindness, Controller, Counter, Device, DeviceActivity, DiskId, Interval, Moment, Nanos, Now, Sampled,
-    SlowRequest, Source, Sources, Tally, TraceDetail, Transport, Waiting,
+    Blindness, Controller, Counter, Device, DeviceActivity, DiskId, Histogram, Interval, Moment, Nanos, Now,
+    Sampled, SlowRequest, Source, Sources, Tally, Target, TraceDetail, Transport, Waiting,
 };
 use nvmelag_core::settings::TraceConfig;
 use nvmelag_linux::clock;
@@ -34,8 +34,12 @@ pub struct IoObserver {
     scanned: Moment,
     /// The oldest request of each disk then.
     waiting: BTreeMap<DiskId, Waiting>,
-    /// The oldest of each queue over all of this interval's scans.
-    oldest: Oldest,
+    /// How the queues of those disks move, with each one's namespace.
+    flows: BTreeMap<DiskId, (String, FlowMeter)>,
+    /// The oldest of each disk over all of this interval's scans.
+    oldest: BTreeMap<DiskId, Waiting>,
+    /// The same of each queue.
+    oldest_of_queues: Oldest,
     /// Disks that had requests in flight before the probes were attached, with the kernel's count
     /// of ended requests then. Until that moves, those requests are still waiting, even if the search of the tags
     /// cannot find them.
@@ -124,7 +128,9 @@ impl IoObserver {
             attached,
             scanned: Moment::default(),
             waiting: BTreeMap::new(),
-            oldest: Oldest::new(),
+            flows: BTreeMap::new(),
+            oldest: BTreeMap::new(),
+            oldest_of_queues: Oldest::new(),
             inherited,
             slow: Vec::new(),
             admin_commands: None,
@@ -209,23 +215,52 @@ impl IoObserver {
         self.waiting.get(&disk).copied()
     }
 
+    /// The same, unless it only waits for its turn in a queue that moves.
+    pub fn stuck(&self, disk: DiskId) -> Option<Waiting> {
+        let flow = self.flows.get(&disk);
+        self.waiting(disk).filter(|waiting| !flow.is_some_and(|(_, flow)| flow.explains_request(waiting.age)))
+    }
+
+    /// Whether a controller's oldest command only waits for its turn at a disk whose queue moves.
+    pub fn is_only_queued(&self, target: &Target) -> bool {
+        let backings = target.namespaces.values().flat_map(|served| &served.backing);
+        let disks: Vec<&String> = backings.flat_map(|backing| &backing.disks).collect();
+        let mut flows = self.flows.values().filter(|(namespace, _)| disks.contains(&namespace));
+        target.oldest.is_some_and(|command| flows.any(|(_, flow)| flow.explains_command(command.age)))
+    }
+
+    fn measure_flows(&mut self, at: Moment, disks: &Disks) {
+        let commands = self.modules().commands_waiting();
+        self.flows.retain(|id, _| self.waiting.contains_key(id));
+        for (&id, disk) in disks.iter().filter(|(id, _)| self.waiting.contains_key(id)) {
+            if let Some(Statistics { ended, in_flight, .. }) = Statistics::of(&disk.device.name) {
+                let new = || (disk.device.namespace.clone(), FlowMeter::default());
+                self.flows.entry(id).or_insert_with(new).1.add(DiskCounts { at, ended, in_flight, commands });
+            }
+        }
+    }
+
     fn scan(&mut self, now: Moment, disks: &Disks, config: &TraceConfig, thorough: bool) {
         self.inherited.retain(|id, ended| {
             let counts = disks.get(id).and_then(|disk| Statistics::of(&disk.device.name));
             counts.is_some_and(|now| now.in_flight > 0 && now.ended == *ended)
         });
         self.scanned = now;
-        let inherited =
-            Waiting { age: now - self.attached, queue: None, issued: true, op: None, acknowledged: None };
+        let inherited = Waiting::aged(now - self.attached);
         self.waiting = self.inherited.keys().map(|&disk| (disk, inherited)).collect();
         let traced = disks.iter().filter(|(_, disk)| disk.is_traced(config));
         let traced: Vec<_> = traced.map(|(&id, disk)| (id, disk.device.name.as_str())).collect();
         for ((disk, queue), mut waiting) in self.probes.oldest(now, config.stall, thorough, &traced) {
-            let is_rdma = disks.get(&disk).is_some_and(|disk| disk.device.transport == Transport::Rdma);
-            waiting.acknowledged = waiting.acknowledged.filter(|_| is_rdma);
-            keep_older(self.waiting.entry(disk).or_insert(waiting), waiting);
-            keep_older(self.oldest.entry((disk, queue)).or_insert(waiting), waiting);
+            if !disks.get(&disk).is_some_and(|disk| disk.has_acknowledgements) {
+                waiting = waiting.with_acknowledgement(None);
+            }
+            self.waiting.entry(disk).and_modify(|kept| *kept = kept.beside(waiting)).or_insert(waiting);
+            keep_older(self.oldest_of_queues.entry((disk, queue)).or_insert(waiting), waiting);
         }
+        for (&disk, &waiting) in &self.waiting {
+            keep_older(self.oldest.entry(disk).or_insert(waiting), waiting);
+        }
+        self.measure_flows(now, disks);
     }
 
     /// Gives the slow requests that have ended. Scans for stuck ones when `closing` an interval,
@@ -261,8 +296,9 @@ impl IoObserver {
             disks.append(&mut disks::scan(disks, now.moment));
         }
         for request in &mut slow {
-            request.device =
-                disks.get(&request.disk).map(|disk| disk.device.name.clone()).unwrap_or_default();
+            let disk = disks.get(&request.disk);
+            request.device = disk.map(|disk| disk.device.name.clone()).unwrap_or_default();
+            request.wire_round_trip_ns.take_if(|_| disk.is_some_and(|disk| !disk.has_acknowledgements));
         }
         self.slow.extend(slow.iter().cloned());
         slow.retain(|request| disks.get(&request.disk).is_some_and(|disk| config.selects(&disk.device)));
@@ -300,13 +336,11 @@ impl IoObserver {
         interval.activity.calls =
             self.probes.drain_calls(clock::now(), &mut FileSystems::new(present, config));
         let devices = &mut interval.activity.devices;
-        for ((id, queue), waiting) in std::mem::take(&mut self.oldest) {
-            let activity = devices.entry(id).or_default();
-            activity.oldest = activity.oldest.max(Some(waiting));
-            activity.queues.entry(queue).or_default().oldest = Some(waiting.age);
+        for ((id, queue), waiting) in std::mem::take(&mut self.oldest_of_queues) {
+            devices.entry(id).or_default().queues.entry(queue).or_default().oldest = Some(waiting.age);
         }
-        for &id in self.inherited.keys() {
-            devices.entry(id).or_default().oldest = self.waiting(id);
+        for (id, waiting) in std::mem::take(&mut self.oldest) {
+            devices.entry(id).or_default().oldest = Some(waiting);
         }
         if let Some(held) = self.probes.held() {
             add_held(devices, held, present, config);
@@ -320,6 +354,9 @@ impl IoObserver {
             let mut may_be_selected = false;
             if let Some(disk) = present.get(id).or_else(|| before.get(id)).or_else(|| latest.get(id)) {
                 activity.device = disk.device.clone();
+                if !disk.has_acknowledgements {
+                    activity.wire_round_trip = Histogram::default();
+                }
             } else if activity.device.name.is_empty() {
                 activity.device = Arc::new(Device::named(&format!("disk-{}", id.0)));
                 // It came and went, and got no row to hold its name. Its counts must not vanish.

@@ -153,7 +153,7 @@ impl Live {
         if let DaemonNews::Unreachable(why) = &self.daemon {
             notices.push(format!("The daemon's incidents are unknown: {why}."));
         }
-        if !self.recent.sampled.is_empty() {
+        if self.recent.sampled.contains(&Sampled::Stages) {
             let figures =
                 if self.recent.sampled.contains(&Sampled::Wait) { "Stages and waits" } else { "Stages" };
             notices.push(format!("{figures} are sampled (detail auto): shown now and then, and in trouble."));

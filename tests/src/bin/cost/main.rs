@@ -1,5 +1,5 @@
 //! The measuring half of `cargo xtask bench`: `cost loop` and `cost daemon` on this kernel, the others in a guest.
-//! A number after the part's name is its number of rounds.
+//! A number after the part's name is its number of rounds, and a word after that chooses one detail.
 
 mod bpf;
 mod calls;
@@ -90,12 +90,19 @@ fn instructions(script: &str, rounds: usize) {
         std::process::id()
     ));
     let load = "--iodepth=8 --rate_iops=2000";
-    Bench { disk: &sh(script), load, unit: "instructions", rounds }.compare(&TOOLS[..4]);
+    let words: Vec<String> = std::env::args().skip(3).collect();
+    let mut tools = TOOLS[..4].to_vec();
+    tools.retain(|(name, _)| *name == TOOLS[0].0 || words.iter().all(|word| name.ends_with(word)));
+    Bench { disk: &sh(script), load, unit: "instructions", rounds }.compare(&tools);
 }
 
 /// The target serves a file in memory, so that only the initiator has block requests.
-const OVER_RDMA: &str = "wire 1; soft_roce host1 target1; truncate -s 64M /run/media; target t /run/media
-    connect rdma 1 t --keep-alive-tmo=600";
+const OVER_TCP: &str =
+    "wire 1; truncate -s 64M /run/media; target t /run/media; connect tcp 1 t --keep-alive-tmo=600";
+/// The probes of completion queues would run for both ends, so the target is another guest.
+const OVER_RDMA: &str = "add_hosts store; join_segment; soft_roce pfc0
+    on store 'join_segment; soft_roce pfc0; target t $(null_disk media 0 irqmode=0); export_target rdma t'
+    connect_to store rdma t --keep-alive-tmo=600";
 
 fn a_storms_alert() {
     sh("pfc_nics; ip link set pfc0 up; pfc_rate pfc0 rx_prio3_packets 1000");
@@ -145,6 +152,7 @@ fn main() {
         Some("fleet") => a_synthetic_fleet(),
         Some("guest") => a_storms_alert(),
         Some("pcie") => instructions("echo $GUEST_DISK", rounds(1)),
+        Some("tcp") => instructions(OVER_TCP, rounds(1)),
         Some("rdma") => instructions(OVER_RDMA, rounds(1)),
         Some("calls") => calls::instructions(),
         Some("tenants") => a_daemon_with_tenants(),

@@ -51,8 +51,11 @@ struct Cost {
 impl Cost {
     /// An NVMe target in the same kernel is another host's work.
     fn ns(&self) -> f64 {
-        let own = self.programs.iter().filter(|(name, _)| !name.starts_with("lag_target"));
-        own.fold(0.0, |sum, (_, ns)| sum + ns)
+        self.programs.values().sum::<f64>() - self.ns_at_target()
+    }
+
+    fn ns_at_target(&self) -> f64 {
+        self.programs.iter().filter(|(name, _)| name.starts_with("lag_target")).map(|(_, ns)| ns).sum()
     }
 }
 
@@ -102,6 +105,14 @@ impl Bench<'_> {
             let cost = column(&|round| round[index].ns(), 0);
             let ratio = column(&|round| round[index].ns() / round[0].ns(), 2);
             println!("{name:<24}{cost:<30}{ratio:<24}{}", column(&|round| round[index].iops, 0));
+            if rounds[0][index].ns_at_target() > 0.0 {
+                let ratio = column(&|round| round[index].ns_at_target() / round[0].ns(), 2);
+                println!(
+                    "{:<24}{:<30}{ratio}",
+                    "at the target",
+                    column(&|round| round[index].ns_at_target(), 0)
+                );
+            }
             for (program, _) in rounds[0][index].programs.iter().filter(|(_, ns)| **ns >= 1.0) {
                 println!("  {program:<22}{}", column(&|round| round[index].programs[program], 0));
             }

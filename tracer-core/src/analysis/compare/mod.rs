@@ -24,7 +24,7 @@ pub use self::sweep::{Step, Sweep, SweptDevice};
 use self::times::RequestTimes;
 pub use self::times::WaitCoverage;
 pub use self::values::{LatencyLimit, Mapping, Percentile, Share};
-use crate::model::{DeviceActivity, Histogram, Nanos, Op, Stage};
+use crate::model::{DeviceActivity, Histogram, Nanos, Op, Sampled, Stage};
 use crate::recording::Coverage;
 use crate::text;
 
@@ -374,7 +374,7 @@ impl Gate {
         let mut notes = Vec::new();
         for (side, run) in [("before", before), ("after", after)] {
             notes.extend(run.sums.coverage.notes().iter().map(|note| format!("{side}: {note}")));
-            if !run.sums.sampled.is_empty() {
+            if run.sums.sampled.contains(&Sampled::Stages) {
                 notes.push(format!(
                     "{side}: stages are sampled (detail auto); the totals are of all requests"
                 ));

@@ -114,8 +114,7 @@ fn new_errors_or_a_stall_fail_however_fast_the_rest_is() {
     let before = run(&[("a", "x", 2000, 100)]);
     let (mut failing, mut stalled) = (before.clone(), before.clone());
     failing.devices.get_mut(&DiskId(1)).unwrap().counts.insert(IoCount::Errors, 1);
-    stalled.devices.get_mut(&DiskId(1)).unwrap().oldest =
-        Some(Waiting { age: Nanos::secs(5), queue: None, issued: true, op: None, acknowledged: None });
+    stalled.devices.get_mut(&DiskId(1)).unwrap().oldest = Some(Waiting::aged(Nanos::secs(5)));
     assert_eq!([verdict(&before, &failing, &[]), verdict(&before, &stalled, &[])], [Verdict::Regression; 2]);
 }
 
@@ -291,7 +290,7 @@ fn what_is_plainly_worse_fails_although_the_percentiles_are_as_they_were() {
     let stalled = |seconds| {
         let age = Nanos::secs(seconds);
         changed(&|disk| {
-            disk.oldest = Some(Waiting { age, queue: None, issued: true, op: None, acknowledged: None });
+            disk.oldest = Some(Waiting::aged(age));
         })
     };
     let held = |bios| {

@@ -18,7 +18,7 @@ pub fn of(setup: &Setup, totals: &Activity, pathless: &BTreeSet<String>) -> Vec<
         );
     }
     notes.extend(sampling(setup, totals));
-    let why_untimed = if setup.sampled.is_empty() {
+    let why_untimed = if !setup.sampled.contains(&Sampled::Stages) {
         "the kernel keeps no start time for passthrough commands, or with queue/iostats off"
     } else {
         "the kernel keeps no start time for passthrough commands, or with queue/iostats off; while such \

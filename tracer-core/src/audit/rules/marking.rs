@@ -20,8 +20,13 @@ impl Link<'_> {
             return Some(priority);
         }
         if !map.is_empty() {
-            // Broadcom's firmware is not known to have the usual map.
-            let is_usual = self.family() != Family::Bnxt || dscp == Dscp::of_tos(0);
+            let is_usual = match self.family() {
+                // Broadcom's firmware is not known to have the usual map.
+                Family::Bnxt => dscp == Dscp::of_tos(0),
+                // A code point whose entry was deleted has priority 0, and looks like one that never had an entry.
+                Family::Mlx5 => dscp.usual_priority().index() == 0,
+                _ => true,
+            };
             return is_usual.then(|| dscp.usual_priority());
         }
         if self.family() == Family::Bnxt && self.port.details.roce_priority.is_some() {
@@ -108,7 +113,7 @@ impl Link<'_> {
 fn mark_roce(ruling: Ruling, link: &Link) -> Ruling {
     let is_ours = link.expect.dscp.is_empty() && !link.lacks_tags();
     let is_lossy = |&dscp: &Dscp| link.priority_of(dscp).is_some() && !link.is_lossless(dscp);
-    // Only an entry of its own makes a code point's priority known on bnxt_en.
+    // Only an entry of its own makes a code point's priority known on bnxt_en and mlx5.
     let is_unlisted = |&dscp: &Dscp| {
         link.port.settings.dscp_map.is_some() && !link.trusts_pcp() && link.priority_of(dscp).is_none()
     };
@@ -156,7 +161,8 @@ fn roce_tos(link: &Link) -> Option<Ruling> {
         ),
         None => {
             let ruling = unknown(format!("{found}, and its priority cannot be read."));
-            if dscp == Dscp::of_tos(0) {
+            let lacks_entry = link.port.settings.dscp_map.is_some() && !link.trusts_pcp();
+            if dscp == Dscp::of_tos(0) || lacks_entry && link.family() == Family::Mlx5 {
                 mark_roce(ruling, link)
             } else if link.port.is_tagged && link.trusts_pcp() {
                 ruling.by_hand(format!("make sure that the VLAN gives RoCE priority {}.", link.lossless()))

@@ -37,7 +37,7 @@ impl Run {
         let mut health = DriveHealth { is_hourly, ..DriveHealth::default() };
         let (mut run, mut readings) = (Self::default(), BTreeMap::new());
         let idle = interval(0, &path("disk", Transport::Pcie), Latency::default()).activity;
-        let stuck = Waiting { age: STALL, queue: None, issued: true, op: None, acknowledged: None };
+        let stuck = Waiting::aged(STALL);
         for second in 0..seconds {
             let (now, state) = (Moment(0) + Nanos::secs(second), state(second, &run.reads));
             let mut activity = idle.clone();

@@ -6,6 +6,7 @@
 //! only once the namespace has stayed calm for a while, and its end is dated back to when the calm began.
 
 mod age;
+mod flow;
 mod outcome;
 mod target;
 #[cfg(test)]
@@ -16,12 +17,14 @@ mod wording;
 use std::collections::BTreeMap;
 
 pub use self::age::KernelAge;
+pub use self::flow::{DiskCounts, FlowMeter};
 use self::outcome::Outcome;
 pub use self::target::TargetStalls;
 pub use self::volume::VolumeStalls;
 use super::namespace::{Namespace, PathState};
 use crate::model::{
-    AWAIT_RECOVERY, Detail, Device, Event, Interval, Moment, Nanos, Now, Op, Reason, Unusable, Waiting,
+    AWAIT_RECOVERY, Detail, Device, Event, Interval, IoCount, Moment, Nanos, Now, Op, Reason, Unusable,
+    Waiting,
 };
 
 /// Controller and ANA states are read once a second, so they may trail the requests by up to this.
@@ -228,8 +231,10 @@ impl Stalls {
     pub fn note_interval(&mut self, interval: &Interval, limit: Nanos) {
         for (name, tracked) in &mut self.namespaces {
             let Some(stall) = &mut tracked.stall else { continue };
-            let paths = interval.activity.devices.values().filter(|path| path.device.head() == name);
-            stall.outcome.observe(&paths.collect::<Vec<_>>(), still_stalled(limit));
+            let mut paths = interval.activity.devices.values().filter(|path| path.device.head() == name);
+            let ended: Vec<_> = paths.clone().flat_map(|path| &path.ops).collect();
+            let has_errors = paths.any(|path| path.count(IoCount::Errors) > 0);
+            stall.outcome.observe(&ended, has_errors, still_stalled(limit));
         }
     }
 

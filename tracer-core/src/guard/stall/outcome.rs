@@ -1,7 +1,7 @@
 //! How a stall's requests ended. Nothing waits any more when they have failed, or when the application has
 //! given up on a disk that answers each request late, and neither shows that I/O works again.
 
-use crate::model::{DeviceActivity, IoCount, Nanos, Op};
+use crate::model::{Latency, Nanos, Op};
 
 /// Late answers in this many intervals are a slow disk, and not one backlog that has cleared.
 const SLOW_RUN: u32 = 3;
@@ -16,11 +16,11 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// Takes one interval of the namespace's paths. A request is late from `limit` on.
-    pub fn observe(&mut self, paths: &[&DeviceActivity], limit: Nanos) {
-        let all = || paths.iter().flat_map(|path| &path.ops).map(|(&op, latency)| (op, &latency.total));
+    /// Takes the requests that succeeded in one interval. One is late from `limit` on.
+    pub fn observe(&mut self, ended: &[(&Op, &Latency)], has_errors: bool, limit: Nanos) {
+        let all = || ended.iter().map(|&(&op, latency)| (op, &latency.total));
         let quick = || all().filter(|(_, times)| times.count_above(limit) < times.count()).map(|(op, _)| op);
-        self.has_failed |= paths.iter().any(|path| path.counts.get(&IoCount::Errors) > Some(&0));
+        self.has_failed |= has_errors;
         self.has_failed &= quick().next().is_none();
         // A run of discards ends when its work is done.
         if let Some((op, _)) = all().find(|(op, times)| *op != Op::Discard && times.count_above(limit) > 0) {

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::{Announced, Stall, Tracked, before, calm_after, still_stalled, wording};
-use crate::model::{Detail, Event, Nanos, Now, PendingCommand, Target};
+use crate::model::{Detail, Event, Interval, Nanos, Now, PendingCommand, Target};
 
 /// Turns looks at the target's controllers into `io_stalled` and `io_resumed`, with an NQN as the device.
 #[derive(Default)]
@@ -44,6 +44,18 @@ impl TargetStalls {
             self.stalled.insert(nqn.into(), Tracked { stall: Some(stall), ..Tracked::default() });
         }
         events
+    }
+
+    /// Takes the commands that have ended, which say whether a stall that is calm has recovered.
+    pub fn note_interval(&mut self, interval: &Interval, limit: Nanos) {
+        for (nqn, tracked) in &mut self.stalled {
+            let Some(stall) = &mut tracked.stall else { continue };
+            let mut controllers = interval.activity.targets.values().filter(|target| target.nqn == *nqn);
+            let namespaces = controllers.clone().flat_map(|target| target.namespaces.values());
+            let ended: Vec<_> = namespaces.flat_map(|served| &served.ops).collect();
+            let has_errors = controllers.any(|target| target.error_count() > 0);
+            stall.outcome.observe(&ended, has_errors, still_stalled(limit));
+        }
     }
 
     /// Ends all that is under way.
@@ -97,6 +109,18 @@ mod tests {
         );
         assert_eq!(messages, [&start, &format!("I/O on db has resumed after {}.", Nanos::secs(14))]);
         assert_eq!(events[0].id, events[1].id);
+    }
+
+    #[test]
+    fn a_stall_whose_commands_failed_has_not_recovered() {
+        let mut stalls = TargetStalls::default();
+        stalls.observe(Now::at_millis(5000), Nanos::SECOND, &[waiting("db", 1, 0, 5000)]);
+        let mut interval = Interval::default();
+        interval.activity.target_mut("db", 1).errors.insert(Queue(0), 1);
+        stalls.note_interval(&interval, Nanos::SECOND);
+        let events =
+            (6..700).flat_map(|second| stalls.observe(Now::at_millis(second * 1000), Nanos::SECOND, &[]));
+        assert_eq!(events.map(|end| end.detail.reason()).collect::<Vec<_>>(), [Some(Reason::Idle)]);
     }
 
     #[test]

@@ -30,7 +30,7 @@ fn look(stalls: &mut Stalls, millis: u64, limit: Nanos, paths: &[Path]) -> Vec<E
                     queue: Some(Queue(2)),
                     issued: true,
                     op: Some(op),
-                    acknowledged: None,
+                    ..Waiting::default()
                 });
             }
             Down => state.unusable = Some(&down),
@@ -181,8 +181,14 @@ fn stopping_ends_a_stall_as_it_was_last_seen() {
 #[test]
 fn a_stall_says_whether_the_far_nic_has_acknowledged_its_request() {
     let message = |acknowledged| {
-        let waiting =
-            Waiting { age: Nanos::SECOND, queue: Some(Queue(0)), issued: true, op: None, acknowledged };
+        let waiting = Waiting {
+            age: Nanos::SECOND,
+            queue: Some(Queue(0)),
+            issued: true,
+            op: None,
+            acknowledged,
+            ..Waiting::default()
+        };
         wording::stalled(&Device::named("p0"), waiting)
     };
     assert!(message(Some(true)).contains("has acknowledged it"));

@@ -185,7 +185,7 @@ mod tests {
                 let is_stuck = (4..12).contains(&second);
                 let ended = if second == 12 { (3, 8_000_000) } else { (0, 0) };
                 add_volume(interval, "md0", "raid5", "sda", ended).in_flight = Some(3 * u64::from(is_stuck));
-                let waiting = Waiting { age: STALL, queue: None, issued: true, op: None, acknowledged: None };
+                let waiting = Waiting::aged(STALL);
                 for disk in interval.activity.devices.values_mut() {
                     disk.oldest = (is_stuck && is_disk_stuck).then_some(waiting);
                 }

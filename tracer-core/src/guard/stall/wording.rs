@@ -1,7 +1,7 @@
 //! The messages of stall and path events.
 
 use crate::guard::namespace::Namespace;
-use crate::model::{Detail, Device, Nanos, Op, PendingCommand, Reason, Target, Waiting};
+use crate::model::{Detail, Device, Nanos, Op, PendingCommand, Reason, Target, UNACKNOWLEDGED, Waiting};
 use crate::text;
 
 /// As in `a read request`.
@@ -13,7 +13,7 @@ fn one(op: Option<Op>, noun: &str) -> String {
 }
 
 pub fn stalled(device: &Device, waiting: Waiting) -> String {
-    let Waiting { age, queue, issued, op, acknowledged } = waiting;
+    let Waiting { age, queue, issued, op, acknowledged, oldest_unacknowledged, .. } = waiting;
     let request = one(op, "request");
     let what = match queue {
         None => format!("requests from before tracing began have waited at least {age}"),
@@ -21,6 +21,9 @@ pub fn stalled(device: &Device, waiting: Waiting) -> String {
         Some(queue) => format!("{request} on queue {} has waited {age} to be sent to the device", queue.0),
     };
     let wire = match acknowledged {
+        Some(true) if oldest_unacknowledged.is_some_and(|age| age >= UNACKNOWLEDGED) => {
+            " The target's NIC has acknowledged it, but not a later command, so the wire may have stopped since."
+        }
         Some(true) => " The target's NIC has acknowledged it, so it reached the target.",
         Some(false) => " The target's NIC has not acknowledged it.",
         None => "",

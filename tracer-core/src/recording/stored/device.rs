@@ -32,6 +32,7 @@ sparse! {
         member_of: Option<String>,
         members: Vec<String>,
         io_timeout_ns: Option<Nanos>,
+        keep_alive_ns: Option<Nanos>,
         ana_state: Option<Name<AnaState>>,
         lacks_optimized_path: bool,
         pcie_link: Option<PcieLink>,

@@ -19,6 +19,7 @@ use crate::model::{self, Blindness, Cgroup, DiskId, Lane, Nanos, PauseState, Pol
 sparse! {
     pub struct Polling for model::Polling {
         wakeup: Histogram,
+        completion_wait: Histogram,
         polls: u64,
         completions: u64,
     }

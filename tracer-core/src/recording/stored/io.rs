@@ -108,6 +108,10 @@ shape! {
         op: Option<Name<Op>>,
         #[serde(skip_serializing_if = "Option::is_none")]
         acknowledged: Option<bool>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        oldest_unacknowledged: Option<Nanos>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        newest_acknowledged: Option<Nanos>,
     }
 }
 

@@ -37,6 +37,8 @@ fn full_interval() -> Interval {
         issued: true,
         op: Some(Op::Discard),
         acknowledged: Some(false),
+        oldest_unacknowledged: Some(Nanos::SECOND),
+        newest_acknowledged: Some(Nanos::millis(5)),
     });
     disk.unusable = Some(model::Unusable::Ana("inaccessible".into()));
     let counters = model::Tally::from([(Counter::Reconnects, 0), (Counter::LostInterrupts, 2)]);

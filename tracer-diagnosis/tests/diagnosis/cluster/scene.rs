@@ -181,8 +181,13 @@ impl Scene {
             groups.iter().map(|&(count, [submit, wire, target])| (count, [submit, 5, wire + target, 5]));
         let mut latency = requests(&stages.collect::<Vec<_>>());
         latency.bytes *= if flow.op == Op::Write { 64 } else { 1 };
-        let waiting =
-            |age| Waiting { age, queue: Some(Queue(0)), issued: true, op: Some(flow.op), acknowledged: None };
+        let waiting = |age| Waiting {
+            age,
+            queue: Some(Queue(0)),
+            issued: true,
+            op: Some(flow.op),
+            ..Waiting::default()
+        };
         DeviceActivity {
             peak_queue_depth: 1.0,
             ops: [(flow.op, latency)].into(),

@@ -98,15 +98,14 @@ pub fn fill(
                 (Counter::SequenceErrors, lost),
                 (Counter::Retransmits, lost / 4),
                 (Counter::OutOfBuffer, 0),
+                (Counter::ReceiverNotReady, random.poisson(port.refusals)),
                 (Counter::EcnMarked, random.poisson(port.marks)),
                 (Counter::CnpSent, random.poisson(port.marks)),
             ];
             let counters = RdmaPort { interface: Some(port.name.to_string()), counters: counters.into() };
             activity.context.rdma_ports.insert(format!("mlx5_{number}/1"), counters);
 
-            let polls = lossless_requests.div_ceil(2);
-            scratch.draw(random, polls, port.wakeup, 0.3);
-            let polling = Polling { wakeup: scratch.take(), polls, completions: lossless_requests };
+            let polling = polling(port, lossless_requests, random, scratch);
             let vectors = activity.rdma.entry(format!("mlx5_{number}")).or_default();
             vectors.entry(Vector(0)).or_default().insert(PollContext::Softirq, polling);
         }
@@ -141,5 +140,25 @@ fn pause(port: &Port, lane: Lane, is_storage: bool, requests: u64, random: &mut 
         paused: Some(Nanos::SECOND.times(share)),
         packets: Some(if state == PauseState::Storm { 0 } else { packets }),
         observed: Nanos::SECOND,
+    }
+}
+
+/// A poll takes one more completion for each 100,000 requests a second. One that is late takes a whole queue's.
+fn polling(port: &Port, completions: u64, random: &mut Random, scratch: &mut Buckets) -> Polling {
+    const HELD_BY_A_LATE_POLL: u64 = 64;
+    let (late_share, lateness) = port.late_polls.map_or((0.0, 0.0), |tail| (tail.share, tail.extra));
+    let late = random.binomial(completions, late_share);
+    let (prompt_polls, late_polls) =
+        ((completions - late).div_ceil(2 + completions / 100_000), late.div_ceil(HELD_BY_A_LATE_POLL));
+    let mut draw = |prompt, late| {
+        scratch.draw(random, prompt, port.wakeup, 0.3);
+        scratch.draw(random, late, port.wakeup + lateness, 0.3);
+        scratch.take()
+    };
+    Polling {
+        wakeup: draw(prompt_polls, late_polls),
+        completion_wait: draw(completions - late, late),
+        polls: prompt_polls + late_polls,
+        completions,
     }
 }

@@ -146,7 +146,7 @@ pub struct Path {
     pub is_losing: bool,
     /// Nothing crosses it.
     pub is_held: bool,
-    /// The commands that it holds had been acknowledged.
+    /// Its target holds the commands, and its wire still works.
     pub is_acknowledged: bool,
     pub error_share: f64,
     pub retry_share: f64,
@@ -248,6 +248,10 @@ pub struct Port {
     pub paused: Vec<(Lane, f64)>,
     /// From an RDMA interrupt to the first poll.
     pub wakeup: f64,
+    /// The completions whose poll comes later than that.
+    pub late_polls: Option<Tail>,
+    /// Sends a second that a target refuses for lack of a buffer.
+    pub refusals: f64,
     /// Packets a second that arrive marked by ECN.
     pub marks: f64,
 }

@@ -38,12 +38,39 @@ fn nanos(seconds: f64) -> Nanos {
     Nanos::SECOND.times(seconds)
 }
 
+/// The stuck requests of a stream on RDMA. A command is `on_the_wire` for only that share of its life, so a wire that
+/// stops has delivered most of those in flight. An open load goes on sending until it runs out of threads.
+fn with_acknowledgements(
+    waited: u32,
+    stream: &Stream,
+    path: &Path,
+    on_the_wire: f64,
+    chance: f64,
+) -> Waiting {
+    let age = Nanos::secs(waited.into());
+    let (is_any_on_the_wire, sends_for) = match stream.load {
+        Load::Open(rate) | Load::Paced(rate) => (true, nanos(MOST_IN_FLIGHT / rate)),
+        Load::Closed(depth) => (chance > (1.0 - on_the_wire).powf(depth), Nanos::ZERO),
+        Load::Idle => (false, Nanos::ZERO),
+    };
+    let is_cut = !path.is_acknowledged;
+    Waiting {
+        op: Some(stream.op),
+        acknowledged: Some(!is_cut || chance < 1.0 - on_the_wire),
+        oldest_unacknowledged: (is_cut && is_any_on_the_wire).then_some(age),
+        newest_acknowledged: Some(if is_cut { age } else { age - sends_for }),
+        ..Waiting::aged(age)
+    }
+}
+
 /// What carries over from one second to the next, for a stream on a path.
 #[derive(Default)]
 struct Memory {
     /// For how many seconds its requests have had no answer.
     waited: u32,
     was_active: bool,
+    /// From 0 to 1. It decides which commands are on the wire when that stops.
+    chance: Option<f64>,
     /// What has not yet been shown by queue.
     undealt: Latency,
 }
@@ -146,9 +173,13 @@ impl Probes {
             if is_asking && (stream.is_stuck || path.is_held) {
                 memory.waited += 1;
                 row.see_waiting(stream, stream.queues.start, memory.waited.into());
-                if let Some(oldest) = &mut row.activity.oldest {
-                    let is_known = path.device.transport == Transport::Rdma && !host.is_released;
-                    oldest.acknowledged = is_known.then_some(path.is_acknowledged);
+                if path.device.transport == Transport::Rdma && !host.is_released {
+                    let (on_the_wire, seconds) = (path.stages[Stage::Device], volume.latency());
+                    let chance = *memory.chance.get_or_insert_with(|| self.random.uniform(0.0, 1.0));
+                    let stuck =
+                        with_acknowledgements(memory.waited, stream, path, on_the_wire / seconds, chance);
+                    row.activity.oldest =
+                        row.activity.oldest.map(|oldest| Waiting { queue: oldest.queue, ..stuck });
                 }
             } else if memory.was_active && path.state != PathState::Live {
                 let aborted = self.left_in_flight(volume, index, path, &mut memory);
@@ -308,7 +339,7 @@ impl Row {
             queue: Some(Queue(queue)),
             issued: true,
             op: Some(stream.op),
-            acknowledged: None,
+            ..Waiting::default()
         };
         if self.activity.oldest.is_none_or(|oldest| oldest.age < waiting.age) {
             self.activity.oldest = Some(waiting);

@@ -97,7 +97,8 @@ fn draw_stages(random: &mut Random, transport: Transport) -> Stages {
     micros[Stage::Driver] = random.uniform(0.2, 0.8);
     micros[Stage::Completion] = random.uniform(0.4, 2.0);
     micros[Stage::Device] = match transport {
-        Transport::Rdma => random.uniform(6.0, 25.0),
+        // A wire of about 5 µs, and the time for which the NIC moderates its interrupts.
+        Transport::Rdma => random.uniform(4.0, 7.0) + random.log_uniform(0.5, 16.0),
         Transport::Tcp => random.uniform(30.0, 150.0),
         _ => 0.0,
     };
@@ -114,6 +115,7 @@ impl Host {
             scheduler: Some("none".into()),
             firmware: Some("1.0".into()),
             priority: device.priority.filter(|_| !self.is_released),
+            keep_alive_ns: (!self.is_released && device.transport.is_fabric()).then_some(Nanos::secs(5)),
             io_timeout_ns: (!self.is_released).then_some(IO_TIMEOUT),
             ..device
         };
@@ -185,6 +187,8 @@ impl Host {
             background_pause: if is_paused { random.log_uniform(1e-5, 3e-3) } else { 0.0 },
             paused: Vec::new(),
             wakeup: random.uniform(1.0, 3.0) * MICROSECOND,
+            late_polls: None,
+            refusals: 0.0,
             marks: 0.0,
         });
     }

@@ -3,7 +3,7 @@
 use nvmelag_core::model::{Cause, Op, Stage, Transport};
 
 use crate::case::{Case, Chosen, Span, on_array, on_controller, on_port, on_volume};
-use crate::host::{Array, KIB, Path, Tail};
+use crate::host::{Array, KIB, Load, Path, Tail};
 
 kinds![
     lone_path_slow,
@@ -12,6 +12,7 @@ kinds![
     rdma_side_tail,
     rdma_data_alone_is_late,
     lone_target_hangs,
+    target_lacks_buffers,
     lone_wire_stops,
     one_namespace_slow,
     one_namespace_hangs,
@@ -128,6 +129,22 @@ fn lone_target_hangs(case: &mut Case) {
     let transport = case.transport();
     lone_path_of_small_requests(case, transport);
     hang(case);
+    allow_doubt_after_a_last_command(case);
+}
+
+/// On RDMA, a program that sends nothing more leaves the same acknowledged commands whichever side has stopped.
+fn allow_doubt_after_a_last_command(case: &mut Case) {
+    if case.host.volumes[0].paths[0].device.transport == Transport::Rdma {
+        case.faults.last_mut().unwrap().or(Cause::FabricOrTarget);
+    }
+}
+
+/// Its NIC refuses each command a few times, so acknowledgements are late as on a slow wire.
+fn target_lacks_buffers(case: &mut Case) {
+    lone_path_of_small_requests(case, Transport::Rdma);
+    let span = slow_wire(case, on_volume(0));
+    case.change(&span, |host| host.ports[0].refusals = 500.0);
+    case.expect_target(&span, on_volume(0));
 }
 
 /// As when the target storms: nothing is acknowledged, so timers fire, though no packet is lost.
@@ -144,6 +161,9 @@ fn lone_wire_stops(case: &mut Case) {
         case.expect(Cause::FabricOrTarget, &span, on_volume(0));
     } else {
         case.expect_path(Cause::Fabric, &span, on_volume(0));
+        if case.host.volumes[0].streams.iter().all(|stream| matches!(stream.load, Load::Closed(_))) {
+            allow_doubt_after_a_last_command(case);
+        }
     }
 }
 

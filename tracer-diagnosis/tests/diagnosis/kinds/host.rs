@@ -6,13 +6,14 @@ use nvmelag_core::analysis::report::CulpritKind;
 use nvmelag_core::model::{Cause, Nanos, Op, Stage, Transport};
 
 use crate::case::{Case, everywhere, on_array, on_port, on_volume};
-use crate::host::{KIB, Load};
+use crate::host::{KIB, Load, Tail};
 
 kinds![
     slow_submit,
     slow_driver,
     slow_completion,
     late_rdma_wakeup,
+    few_late_rdma_polls,
     stolen_cpu_slows_everything,
     lost_interrupt,
     submit_and_drive_together,
@@ -48,6 +49,19 @@ fn late_rdma_wakeup(case: &mut Case) {
     let extra = case.latency(on_port(0)) * case.draw("factor", 3.0, 30.0);
     case.change_paths(&span, on_port(0), move |path| path.stages[Stage::Device] += extra);
     case.change(&span, move |host| host.ports[0].wakeup += extra);
+    case.expect(Cause::HostCompletion, &span, on_port(0));
+}
+
+/// Each holds many completions, so the mean of the wake-ups hardly moves.
+fn few_late_rdma_polls(case: &mut Case) {
+    case.as_today();
+    case.demand.least_rate = 2000.0;
+    case.lone_path(Transport::Rdma);
+    let span = case.episode(5, 60);
+    let extra = (case.latency(on_port(0)) * case.draw("factor", 30.0, 200.0)).min(0.1);
+    let tail = Some(Tail { share: case.draw("share", 0.03, 0.1), stage: Stage::Device, extra });
+    case.change_paths(&span, on_port(0), move |path| path.tail = tail);
+    case.change(&span, move |host| host.ports[0].late_polls = tail);
     case.expect(Cause::HostCompletion, &span, on_port(0));
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::Ebpf;
 use aya::maps::{Array, MapData};
 use nvmelag_common::modules::{AdminLayout, Modules, RdmaLayout, TargetLayout, TransportLayout, WireLayout};
@@ -93,11 +93,16 @@ fn admin(btf: &Btf) -> Result<AdminLayout> {
 }
 
 fn wire(core: &Btf, request_entry: u32, request_awaited: u32) -> Result<WireLayout> {
+    let completion_status = core.offset("ib_wc", "status")?;
+    ensure!(
+        core.offset("ib_wc", "opcode")? == completion_status + 4,
+        "a completion's opcode does not follow its status"
+    );
     Ok(WireLayout {
         cq_completions: core.offset("ib_cq", "wc")?,
         completion_size: core.size("ib_wc")?,
         completion_entry: core.offset("ib_wc", "wr_cqe")?,
-        completion_status: core.offset("ib_wc", "status")?,
+        completion_status,
         request_entry,
         request_awaited,
     })
@@ -150,6 +155,14 @@ impl Layout {
             Subsystem::Nvme | Subsystem::RdmaCm => {}
         }
         self.publish()
+    }
+
+    /// Spares the polls of a host that has no RDMA path the search for acknowledgements.
+    pub fn forget_wire(&mut self) {
+        self.known.wire = WireLayout::default();
+        if let Err(error) = self.publish() {
+            log::debug!("{error:#}");
+        }
     }
 
     /// For one of the target's transports, which may load long after the target.

@@ -14,7 +14,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use aya::Ebpf;
-use nvmelag_common::modules::Command;
 use nvmelag_common::slot::Slot;
 use nvmelag_core::model::{Activity, Moment, Nanos, PollContext, Source, Sources, Target};
 use nvmelag_core::text;
@@ -33,8 +32,6 @@ use crate::memory;
 const ATTACH_RETRY: Nanos = Nanos::secs(2);
 /// The wait grows with each failure, up to this many times the first.
 const MAX_BACKOFF: u32 = 30;
-/// A completion queue cannot be asked about, so its stamp is dropped once no histogram could hold it.
-const STAMPS_EXPIRE: Nanos = Nanos::secs(137);
 
 enum State {
     /// Its hooks work, and are attached whenever they are needed.
@@ -73,7 +70,9 @@ impl Modules {
         for subsystem in Subsystem::iter() {
             if !subsystem.has_devices() {
                 hooks.detach(subsystem);
-                self.states.remove(&subsystem);
+                if self.states.remove(&subsystem).is_some() && subsystem == Subsystem::Wire {
+                    self.layout.forget_wire();
+                }
                 continue;
             }
             let attempts = match self.states.get(&subsystem) {
@@ -143,7 +142,7 @@ impl Modules {
         sources
     }
 
-    fn works(&self, subsystem: Subsystem) -> bool {
+    pub(super) fn works(&self, subsystem: Subsystem) -> bool {
         matches!(self.states.get(&subsystem), Some(State::Attached))
     }
 
@@ -167,18 +166,19 @@ impl Modules {
         self.target.begin_scan(now, hooks);
     }
 
-    /// Takes note of a busy slot that is no block request's. False if it is to be given back.
+    /// Takes note of the slot of a command at the target. False if it is to be given back.
     pub(super) fn keeps(&mut self, now: Moment, address: u64, slot: &Slot, hooks: &Hooks) -> bool {
-        if Command::is_in(slot) {
-            self.target.keeps(now, address, slot, hooks)
-        } else {
-            now - Moment(slot.first) <= STAMPS_EXPIRE
-        }
+        self.target.keeps(now, address, slot, hooks)
     }
 
     /// The age of the target's oldest command at the last scan.
     pub fn oldest_command(&self) -> Option<Nanos> {
         self.target.oldest_age()
+    }
+
+    /// How many commands it had then.
+    pub fn commands_waiting(&self) -> u64 {
+        self.target.commands_waiting()
     }
 
     /// The target's controllers whose oldest command had waited for `age` at the last scan. Each has only

@@ -39,6 +39,8 @@ type Life = (u64, u64);
 #[derive(Default)]
 pub struct Pending {
     pub at_last_scan: BTreeMap<u32, Found>,
+    /// How many commands that scan found.
+    pub count: u64,
     /// Over all scans since this was last taken.
     pub of_interval: BTreeMap<u32, Found>,
     notes: BTreeMap<Life, Note>,
@@ -52,6 +54,7 @@ fn is_older(age: Nanos, so_far: Option<&Found>) -> bool {
 impl Pending {
     pub fn begin_scan(&mut self) {
         self.at_last_scan.clear();
+        self.count = 0;
         self.earlier_notes = std::mem::take(&mut self.notes);
     }
 
@@ -65,6 +68,7 @@ impl Pending {
     ) -> bool {
         let Command { subject, nsid, queue, op } = Command::from_slot(slot);
         let life = (address, slot.first);
+        self.count += 1;
         let note = self.earlier_notes.get(&life).copied();
         let since = match note {
             Some(Note::AwaitsData) => now,
@@ -111,7 +115,7 @@ mod tests {
         let mut released = Vec::new();
         for &(began, state) in commands {
             let mut slot = Slot { first: Nanos::secs(began).0, ..Slot::zeroed() };
-            Command { subject: 7, nsid: 1, queue: 0, op: 1 }.put_in(&mut slot);
+            Command { subject: 7, nsid: 1, queue: 0, op: 1 }.put_in(&mut slot, 0);
             if !pending.keeps(Moment(Nanos::secs(second).0), began, &slot, || (state, None)) {
                 released.push(began);
             }

@@ -123,6 +123,10 @@ impl TargetReader {
         self.pending.at_last_scan.values().map(|found| found.command.age).max()
     }
 
+    pub fn commands_waiting(&self) -> u64 {
+        self.pending.count
+    }
+
     /// See [`super::Modules::controllers_waiting`].
     pub fn waiting(&self, age: Nanos) -> Vec<Target> {
         let old = self.pending.at_last_scan.iter().filter(|(_, found)| found.command.age >= age);

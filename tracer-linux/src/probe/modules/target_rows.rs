@@ -78,9 +78,8 @@ impl TargetRows {
         let served = self.controllers.entry(subject).or_default();
         served.stores.extend(StoredAt::new(row.label, device).map(|store| (nsid, store)));
         let ops = &mut served.target.namespaces.entry(nsid).or_default().ops;
-        let (times, sizes) = row.columns.split_at(SIZE_COLUMN);
-        for (column, total) in times.iter().enumerate() {
-            let bytes = sizes.get(column).map_or(0, |sizes| sizes.clone().into_parts().2 as u64);
+        for (column, total) in row.columns[..SIZE_COLUMN].iter().enumerate() {
+            let bytes = row.sum(SIZE_COLUMN + column);
             if !total.is_empty() || bytes > 0 {
                 let latency = Latency { bytes, total: total.clone(), ..Latency::default() };
                 ops.entry(harvest::op(Kind::from_bits(column as u8))).or_default().merge_from(&latency);

@@ -62,7 +62,8 @@ impl UnseenCommands {
             {
                 let mut slot = Slot { first: self.searched.0, ..Slot::zeroed() };
                 let op = Kind::of_nvme_opcode(header as u8) as u8;
-                Command { subject, nsid: (header >> 32) as u32, queue: queue.number, op }.put_in(&mut slot);
+                Command { subject, nsid: (header >> 32) as u32, queue: queue.number, op }
+                    .put_in(&mut slot, 0);
                 slots.push((address, slot));
             }
             !commands.is_empty()

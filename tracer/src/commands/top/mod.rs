@@ -22,7 +22,7 @@ use crate::pipeline::Pipeline;
 use crate::view::incident;
 use crate::view::top::Live;
 use nvmelag_core::analysis::report::{Builder, Verdict};
-use nvmelag_core::model::{Interval, Setup};
+use nvmelag_core::model::{Interval, Setup, TraceDetail};
 use nvmelag_diagnosis::sources::host::Analysis;
 use nvmelag_linux::probe::Options;
 
@@ -99,8 +99,10 @@ pub fn run(Top { devices, by, detail }: &Top, config: Config) -> Result<ExitCode
     ensure!(io::stdout().is_terminal(), "top needs a terminal: in a script, use `trace --duration T`");
     let interrupts = Interrupts::catch(&[])?;
     let daemon = DaemonFeed::start(config.runtime_dir.clone());
-    let options =
-        Options { detail: detail.level.unwrap_or(config.trace.wanted_detail()), ..Options::default() };
+    let options = Options {
+        detail: detail.level.unwrap_or(config.trace.detail_or(TraceDetail::Full)),
+        ..Options::default()
+    };
     let chosen = selection::to_trace(devices)?;
     let mut pipeline = session::attach(config, chosen.traced, options, |_| {})?;
     let setup = session::begin(&mut pipeline, false)?;

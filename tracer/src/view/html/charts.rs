@@ -14,7 +14,7 @@ use crate::view::overview::{DeviceRow, Involvement};
 use crate::view::subsystems::Subsystem;
 use crate::view::verdict::IncidentText;
 use nvmelag_core::analysis::report::{CulpritKind, DeviceReport, Report, Slice};
-use nvmelag_core::model::{Cause, Event, Lane, PauseState, Priority, Stage};
+use nvmelag_core::model::{Cause, Event, Lane, PauseState, Priority, Sampled, Stage};
 use nvmelag_core::text::{self, printable};
 
 /// Up to this many devices, targets or hosts, each has an open section, and charts are finest.
@@ -257,7 +257,7 @@ fn stage_bar(report: &DeviceReport) -> Markup {
         @if !parts.is_empty() {
             h3 {
                 "Where the time went"
-                @if !report.sampled.is_empty() { ", in a sample" }
+                @if report.sampled.contains(&Sampled::Stages) { ", in a sample" }
                 @for (class, label, seconds) in &parts {
                     (key(class, &format!("{label} {}", text::percent(seconds / all))))
                 }

@@ -165,6 +165,28 @@ fn side_line(evidence: &Evidence) -> Option<Line> {
         Evidence::Acknowledged(false) => {
             line("acknowledged", 0.0, "the target's NIC did not acknowledge a stuck command".into())
         }
+        Evidence::LaterAcknowledged => {
+            let text = "it also acknowledged a command that was sent later, so the wire still worked";
+            line("later_acknowledged", 1.0, text.into())
+        }
+        Evidence::KeptAlive(timeout) => {
+            let text = format!(
+                "the connection outlasted its keep-alive timeout of {timeout}, so the wire still worked"
+            );
+            line("keep_alive_ns", timeout.0 as f64, text)
+        }
+        Evidence::NothingSentSince => {
+            let text = "no command was sent after that, so the wire may as well have stopped as the target";
+            line("nothing_sent_since", 1.0, text.into())
+        }
+        Evidence::Refused(count) => {
+            let text = format!("a far NIC refused {} for lack of a receive buffer", counted(*count, "send"));
+            line("receiver_not_ready", *count as f64, text)
+        }
+        Evidence::WithinModeration => {
+            let text = "the round trip rose by no more than this host's NIC may delay its interrupts";
+            line("within_moderation", 1.0, text.into())
+        }
         Evidence::Unacknowledged(time) => {
             let lead = "time for which the target's TCP left data unacknowledged";
             timed("unacknowledged_ns", lead, Change { value: *time, normal: None })

@@ -180,6 +180,7 @@ fn clause(cause: Cause, evidence: &Evidence) -> Option<String> {
             BackingLayer::NotDisks => format!("while its backing disk {} stayed quick", backing.path),
             BackingLayer::Unknown => format!("on {}", backing.path),
         },
+        (Cause::Target, Evidence::Refused(_)) => "while the target had no receive buffers".into(),
         (Cause::Target, Evidence::RoundTrip { .. } | Evidence::Unacknowledged(_)) => {
             "while the target acknowledged commands in time".into()
         }

@@ -30,7 +30,7 @@ fn a_second_that_a_request_in_flight_held_up_is_not_learned_as_a_lighter_load() 
                 queue: None,
                 issued: true,
                 op: None,
-                acknowledged: None,
+                ..Waiting::default()
             });
             diagnosis.observe(&interval);
         }

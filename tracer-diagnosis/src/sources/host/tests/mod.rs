@@ -323,7 +323,7 @@ fn a_stall_needs_no_baseline_and_no_completion() {
             queue: None,
             issued: true,
             op: None,
-            acknowledged: None,
+            ..Waiting::default()
         });
         interval
     }));
@@ -345,7 +345,7 @@ fn an_outage_is_as_long_as_its_stall_and_its_time_without_a_path() {
                     queue: None,
                     issued: true,
                     op: None,
-                    acknowledged: None,
+                    ..Waiting::default()
                 });
             }
             15..24 => disk(&mut interval).unusable = Some(Unusable::Controller("connecting".into())),

@@ -22,8 +22,7 @@ fn verdict(
         }
         if is_stuck || is_reset {
             let age = Nanos::secs(waited.min(second - 9));
-            disk(&mut interval).oldest =
-                Some(Waiting { age, queue: None, issued: true, op: None, acknowledged: None });
+            disk(&mut interval).oldest = Some(Waiting::aged(age));
             while_stuck(&mut interval);
         }
         if is_reset && transport == Transport::Pcie {
