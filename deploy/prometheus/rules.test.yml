@@ -68,11 +68,15 @@ tests:
         eval_time: 15m
         exp_samples: []
 
-  - name: a stall, by age or by event
+  - name: a stall that the daemon sees, but no request that is only old and none that is silenced
     interval: 1m
     input_series:
-      - { series: 'nvmelag_io_oldest_inflight_seconds{instance="a",device="d"}', values: 0.01 0.2 7 }
-      - { series: 'nvmelag_events_total{instance="a",event="io_stalled"}', values: 0 0 1 }
+      - { series: 'nvmelag_io_oldest_inflight_seconds{instance="deep queue",device="d"}', values: 0.01 0.2 7 }
+      - { series: 'nvmelag_device_stalled{instance="a",device="d"}', values: _ _ 1 }
+      - { series: 'nvmelag_device_silenced_until_timestamp_seconds{instance="a",device="other"}', values: 900x2 }
+      - { series: 'nvmelag_device_stalled{instance="silenced",device="d"}', values: _ _ 1 }
+      - { series: 'nvmelag_events_total{instance="silenced",event="io_stalled"}', values: 0 0 1 }
+      - { series: 'nvmelag_device_silenced_until_timestamp_seconds{instance="silenced",device="d"}', values: 900x2 }
       - { series: 'nvmelag_events_total{instance="b",event="io_stalled"}', values: 0 0 1 }
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertname="NvmelagStalled",alertstate="firing"})
@@ -315,8 +319,11 @@ tests:
   - name: a target that is stuck, slow or failing, and an initiator that is none of those
     interval: 1m
     input_series:
-      - { series: 'nvmelag_target_oldest_inflight_seconds{instance="stuck",nqn="n",controller="1"}', values: 0 4x5 }
-      - { series: 'nvmelag_target_oldest_inflight_seconds{instance="slow",nqn="n",controller="1"}', values: 0.2x5 }
+      - { series: 'nvmelag_device_stalled{instance="stuck",device="n"}', values: _ 1x5 }
+      - { series: 'nvmelag_target_errors_total{instance="stuck",nqn="n",controller="1"}', values: 0x5 }
+      - { series: 'nvmelag_device_stalled{instance="initiator",device="d"}', values: _ 1x5 }
+      - { series: 'nvmelag_target_errors_total{instance="silenced",nqn="n",controller="1"}', values: 0+3x5 }
+      - { series: 'nvmelag_device_silenced_until_timestamp_seconds{instance="silenced",device="n"}', values: 900x5 }
       - { series: 'nvmelag_target_errors_total{instance="slow",nqn="n",controller="1"}', values: 0x5 }
       - { series: 'nvmelag_incident_ongoing{instance="slow",device="n",cause="local_device"}', values: 1x5 }
       - { series: 'nvmelag_target_errors_total{instance="busy",nqn="n",controller="1"}', values: 0x5 }

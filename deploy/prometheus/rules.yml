@@ -1,10 +1,10 @@
-# Alert and recording rules for nvmelag. They need Prometheus 2.40, and use native histograms where
-# those are scraped. Hosts with different values of the label `cluster` are kept apart.
+# Alert and recording rules for nvmelag. They need Prometheus 2.40 or VictoriaMetrics, use native histograms
+# where those are scraped, and obey `nvmelag silence`. Hosts with different values of the label `cluster` are kept apart.
 groups:
   - name: nvmelag.record
     rules:
       - record: device:nvmelag_io_requests:rate5m
-        expr: sum by (cluster, job, instance, device) (histogram_count(rate(nvmelag_io_duration_seconds[5m])) or rate(nvmelag_io_duration_seconds_count[5m]))
+        expr: sum by (cluster, job, instance, device) (rate(nvmelag_io_duration_seconds_count_total[5m]) or rate(nvmelag_io_duration_seconds_count[5m]))
       - record: device:nvmelag_io_duration_seconds:p99_5m
         expr: |
           histogram_quantile(0.99, sum by (cluster, job, instance, device) (rate(nvmelag_io_duration_seconds[5m]))) > 0
@@ -23,6 +23,10 @@ groups:
             unless on (cluster, job, instance, interface) increase(nvmelag_pfc_storms_total{direction="tx"}[2m]) > 0
             unless on (cluster, job, instance, interface) nvmelag_pfc_state{direction="tx",state="storm"} == 1,
           "priority", "global", "", ""), "direction", "tx", "", "")
+      - record: priority:nvmelag_pfc_storm_victim:seen2m
+        expr: priority:nvmelag_pfc_storm:seen2m{direction="rx"} unless on (cluster, job, instance, interface) nvmelag_port_silenced_until_timestamp_seconds
+      - record: nqn:nvmelag_silenced:info
+        expr: label_replace(nvmelag_device_silenced_until_timestamp_seconds, "nqn", "$1", "device", "(.+)")
       # A quarantine hides its storm, so a source stays one until the quarantine ends.
       - record: priority:nvmelag_pfc_storm_source:open
         expr: |
@@ -40,7 +44,7 @@ groups:
       # One bad NIC makes many victims. While its host is known, they need not page.
       - alert: NvmelagStormVictims
         expr: |
-          count by (cluster, priority) (priority:nvmelag_pfc_storm:seen2m{direction="rx"})
+          count by (cluster, priority) (priority:nvmelag_pfc_storm_victim:seen2m)
           and on (cluster, priority) priority:nvmelag_pfc_storm:seen2m{direction="tx"}
         labels: { severity: warning }
         annotations:
@@ -48,7 +52,7 @@ groups:
 
       - alert: NvmelagStormWithoutSource
         expr: |
-          count by (cluster, priority) (priority:nvmelag_pfc_storm:seen2m{direction="rx"})
+          count by (cluster, priority) (priority:nvmelag_pfc_storm_victim:seen2m)
           unless on (cluster, priority) priority:nvmelag_pfc_storm:seen2m{direction="tx"}
         labels: { severity: critical }
         annotations:
@@ -56,14 +60,14 @@ groups:
 
       # Also a storm that other traffic hides, where a driver counts packets only for the whole port.
       - alert: NvmelagCongested
-        expr: avg_over_time(nvmelag_pfc_state{state="congested"}[5m]) > 0.5
+        expr: avg_over_time(nvmelag_pfc_state{state="congested"}[5m]) > 0.5 unless on (cluster, job, instance, interface) nvmelag_port_silenced_until_timestamp_seconds
         for: 5m
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.interface }} of {{ $labels.instance }} stays paused much of the time on priority {{ $labels.priority }}. Run nvmelag pfc there."
 
       - alert: NvmelagStormSuspected
-        expr: nvmelag_pfc_state{state="suspect"} == 1
+        expr: nvmelag_pfc_state{state="suspect"} == 1 unless on (cluster, job, instance, interface) nvmelag_port_silenced_until_timestamp_seconds
         for: 1m
         labels: { severity: warning }
         annotations:
@@ -81,8 +85,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} could not change or restore a NIC. Run nvmelag status there."
 
+      # The daemon decides: an old request alone may only be the last of a long queue that moves.
       - alert: NvmelagStalled
-        expr: nvmelag_io_oldest_inflight_seconds > 1 or on (cluster, instance) increase(nvmelag_events_total{event="io_stalled"}[2m]) > 0
+        expr: |
+          count by (cluster, job, instance) (
+            (nvmelag_device_stalled unless on (cluster, job, instance, device) nvmelag_device_silenced_until_timestamp_seconds)
+            or (increase(nvmelag_events_total{event="io_stalled"}[2m]) > 0 unless on (cluster, job, instance) nvmelag_device_silenced_until_timestamp_seconds)
+          )
         labels: { severity: critical }
         annotations:
           summary: "I/O has stalled on {{ $labels.instance }}. Run nvmelag report --since 10m there."
@@ -92,15 +101,20 @@ groups:
       - alert: NvmelagPathLost
         expr: |
           count by (cluster, job, instance) (
-            max_over_time(nvmelag_device_usable[1m]) == 0 and max_over_time(nvmelag_device_usable[1d]) == 1
-            or increase(nvmelag_events_total{event="path_lost"}[10m]) > 0
+            (
+              max_over_time(nvmelag_device_usable[1m]) == 0 and max_over_time(nvmelag_device_usable[1d]) == 1
+              unless on (cluster, job, instance, device) nvmelag_device_silenced_until_timestamp_seconds
+            )
+            or (increase(nvmelag_events_total{event="path_lost"}[10m]) > 0 unless on (cluster, job, instance) nvmelag_device_silenced_until_timestamp_seconds)
           )
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} has lost a path to its storage. Run nvmelag status there."
 
       - alert: NvmelagRedundancyLost
-        expr: nvmelag_redundancy_lost == 1
+        expr: |
+          nvmelag_redundancy_lost == 1 unless on (cluster, job, instance, namespace_device)
+          label_replace(nvmelag_device_silenced_until_timestamp_seconds, "namespace_device", "$1", "device", "(.+)")
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.namespace_device }} of {{ $labels.instance }} has fewer paths than it should. Run nvmelag status there."
@@ -119,14 +133,16 @@ groups:
           summary: "{{ $labels.subject }} of {{ $labels.instance }} is degraded ({{ $labels.kind }}). Run nvmelag report there."
 
       - alert: NvmelagIoErrors
-        expr: increase(nvmelag_io_errors_total[10m]) > 0
+        expr: increase(nvmelag_io_errors_total[10m]) > 0 unless on (cluster, job, instance, device) nvmelag_device_silenced_until_timestamp_seconds
         labels: { severity: warning }
         annotations:
           summary: "Requests fail on {{ $labels.device }} of {{ $labels.instance }}. Run nvmelag report --since 10m there."
 
       # The counter also has a miss that began and ended between two scrapes.
       - alert: NvmelagObjectiveMissed
-        expr: nvmelag_objective_missed == 1 or increase(nvmelag_objective_missed_seconds_total[5m]) > 0
+        expr: |
+          (nvmelag_objective_missed == 1 or increase(nvmelag_objective_missed_seconds_total[5m]) > 0)
+          unless on (cluster, job, instance, device) nvmelag_device_silenced_until_timestamp_seconds
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.device }} of {{ $labels.instance }} misses the objective {{ $labels.objective }}. Run nvmelag status there."
@@ -138,6 +154,7 @@ groups:
           count by (cluster, job, instance, cause, culprit_kind, culprit) (
             nvmelag_incident_ongoing{cause!~"pfc_storm|path_failover|io_errors|throttled",severity!="info"}
             unless (nvmelag_incident_end_timestamp_seconds < time() - 30) - nvmelag_incident_start_timestamp_seconds < 120
+            unless on (cluster, job, instance, device) nvmelag_device_silenced_until_timestamp_seconds
           )
         for: 2m
         labels: { severity: warning }
@@ -145,7 +162,10 @@ groups:
           summary: "I/O on {{ $labels.instance }} is slow because of {{ $labels.cause }}{{ with $labels.culprit }} at {{ . }}{{ end }}. Run nvmelag status there, or nvmelag fleet."
 
       - alert: NvmelagTargetStalled
-        expr: max by (cluster, job, instance, nqn) (nvmelag_target_oldest_inflight_seconds) > 1
+        expr: |
+          max by (cluster, job, instance, nqn) (label_replace(nvmelag_device_stalled, "nqn", "$1", "device", "(.+)"))
+          and on (cluster, job, instance, nqn) last_over_time(nvmelag_target_errors_total[10m])
+          unless on (cluster, job, instance, nqn) nqn:nvmelag_silenced:info
         labels: { severity: critical }
         annotations:
           summary: "The target {{ $labels.instance }} leaves commands for {{ $labels.nqn }} unanswered. Run nvmelag report --since 10m there."
@@ -160,6 +180,7 @@ groups:
               "nqn", "$1", "device", "(.+)"
             )
             and on (cluster, job, instance, nqn) nvmelag_target_errors_total
+            unless on (cluster, job, instance, nqn) nqn:nvmelag_silenced:info
           )
         for: 1m
         labels: { severity: warning }
@@ -167,7 +188,7 @@ groups:
           summary: "The target {{ $labels.instance }} serves {{ $labels.nqn }} slowly. nvmelag fleet lists its initiators."
 
       - alert: NvmelagTargetErrors
-        expr: sum by (cluster, job, instance, nqn) (increase(nvmelag_target_errors_total[10m])) > 0
+        expr: sum by (cluster, job, instance, nqn) (increase(nvmelag_target_errors_total[10m])) > 0 unless on (cluster, job, instance, nqn) nqn:nvmelag_silenced:info
         labels: { severity: warning }
         annotations:
           summary: "The target {{ $labels.instance }} fails commands for {{ $labels.nqn }}. Run nvmelag report --since 10m there."
@@ -179,6 +200,7 @@ groups:
           and device:nvmelag_io_duration_seconds:p99_5m > 0.001
           and device:nvmelag_io_requests:rate5m > 10
           and on (cluster, job, instance, device) max_over_time(nvmelag_incident_ongoing{severity!="info"}[2m])
+          unless on (cluster, job, instance, device) nvmelag_device_silenced_until_timestamp_seconds
         for: 5m
         labels: { severity: warning }
         annotations:

@@ -2,7 +2,7 @@
 
 use nvmelag_tests::{Background, Daemon, Scratch, Value, metric, run, sh, wait_for, wait_until};
 
-use crate::{Lab, NO_TRACE};
+use crate::{Lab, NO_TRACE, pfc_is_on};
 
 const NICS: &str = "pfc_nics; ip link set pfc0 up; ip link set pfc1 up";
 const QUARANTINE: &str = "quarantine = { mode = 'on', priorities = [3], hold = '1h' }\n";
@@ -38,10 +38,6 @@ impl Drop for Volume {
         Self::resume();
         run(format!("umount --lazy {}", self.path));
     }
-}
-
-fn pfc_is_on() -> bool {
-    sh("dcb pfc show dev pfc0").contains("3:on")
 }
 
 /// A storm is told, quarantined and released, and probes of the daemon's health pass meanwhile.

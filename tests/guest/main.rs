@@ -18,9 +18,11 @@ mod hotplug;
 mod in_flight;
 mod independence;
 mod jobs;
+mod kubernetes;
 mod many_disks;
 mod names;
 mod neighbours;
+mod notifications;
 mod package;
 mod paths;
 mod platforms;
@@ -85,6 +87,10 @@ fn path_on(wire: u32) -> String {
     sh(format!(
         "for p in /sys/block/nvme*c*n1; do [[ $(<$p/device/address) == traddr=10.0.{wire}.2,* ]] && echo ${{p##*/}}; done; true"
     ))
+}
+
+fn pfc_is_on() -> bool {
+    sh("dcb pfc show dev pfc0").contains("3:on")
 }
 
 fn knob_of(port: &str, name: &str) -> u64 {

@@ -1,18 +1,18 @@
 //! The installed packages, outside the checkout.
 
-use nvmelag_tests::{Background, Value, device, fio, items, run, sh, wait_until};
+use nvmelag_tests::{Background, Scratch, Value, device, fio, items, run, sh, wait_until};
 
-use crate::Lab;
 use crate::hardware::{HeatAlarm, has, time_out_the_local_drive};
 use crate::neighbours::Lldpd;
 use crate::wire::assert_round_trips;
+use crate::{Lab, knob_of, pfc_is_on};
 
 /// systemd as process 1 of a namespace. It knows only nvmelag's units, so it starts nothing else.
 struct Systemd(Background);
 
 impl Systemd {
     fn boot() -> Self {
-        sh("mkdir -p /run/units/nvmelag{,-health@}.service.d; cd /run/units; ln -s /usr/lib/systemd/system/nvmelag* .
+        sh("mkdir -p /run/units/nvmelag{,-health@}.service.d; cd /run/units; ln -s /usr/lib/systemd/system/nvmelag* .; touch log
             for name in sysinit basic; do echo -e '[Unit]\\nDefaultDependencies=no' > $name.target; done
             echo -e '[Service]\\nStandardOutput=append:/run/units/log' > nvmelag.service.d/no-journal.conf
             echo -e '[Service]\\nStandardError=append:/run/units/log' > nvmelag-health@.service.d/no-journal.conf");
@@ -48,10 +48,6 @@ fn declare_clock_in_step() {
     (state.modes, state.maxerror) = (libc::ADJ_STATUS | libc::ADJ_MAXERROR, 5000);
     // SAFETY: `state` may be written.
     assert_eq!(unsafe { libc::adjtimex(&raw mut state) }, libc::TIME_OK);
-}
-
-fn pfc_is_on() -> bool {
-    sh("dcb pfc show dev pfc0").contains("3:on")
 }
 
 #[test]
@@ -120,6 +116,40 @@ fn the_installed_deb_traces_nvme_over_rdma_and_handles_a_storm_under_systemd() {
     inside("dpkg --admindir=/run/dpkg --purge nvmelag").exits(0);
     assert!(pfc_is_on() && inside("systemctl is-active nvmelag").stdout == "inactive");
     sh("test ! -e /usr/bin/nvmelag -a ! -e /etc/nvmelag/config.toml");
+}
+
+#[test]
+fn the_unit_of_check_persist_restores_the_settings_of_new_ports_under_systemd() {
+    const NEW_PORTS: &str =
+        "pfc_nics; echo mlx5 >/sys/class/net/pfc0/fake/profile; echo ice >/sys/class/net/pfc1/fake/profile
+        ip link set pfc0 up; ip link set pfc1 up; soft_roce pfc0 pfc1";
+    // The witnesses are the tools, and not nvmelag.
+    let settings = || {
+        sh("for port in pfc0 pfc1; do
+                for part in pfc ets app dcbx; do dcb $part show dev $port; done; dcb buffer show dev $port || true
+                ethtool -a $port; cat /sys/class/net/$port/mtu; cat /sys/kernel/config/rdma_cm/rxe_$port/ports/1/* || true
+            done; ethtool --get-tunable pfc0 pfc-prevention-tout")
+    };
+    let (_lab, folder) = (Lab::with(NEW_PORTS), Scratch::default());
+    let config = folder.write("config.toml", "[[expect]]\npriorities = [3]\ndscp = [26]\nmtu = 9000");
+    let check = format!("nvmelag --config {config} check --skip tracing-stages --skip scheduler");
+    let warned = run(format!("{check} --persist")).exits(0).stderr;
+    assert!(
+        warned.contains("the unit keeps what `check --fix-script` would change: pfc-priority pfc0"),
+        "{warned}"
+    );
+    sh(format!("{check} --fix-script | sh"));
+    let (wanted, unit) = (settings(), run(format!("{check} --persist")).exits(0));
+    assert_eq!(unit.stderr, "");
+    println!("{}", unit.stdout);
+
+    sh(format!("(set +e; teardown; true); {NEW_PORTS}; mkdir /run/units"));
+    assert_ne!(settings(), wanted);
+    std::fs::write("/run/units/nvmelag-roce.service", unit.stdout + "\n").unwrap();
+    let systemd = Systemd::boot();
+    run(systemd.inside("systemctl start nvmelag-roce")).exits(0);
+    assert_eq!(settings(), wanted);
+    assert_eq!(["pfc0", "pfc1"].map(|port| knob_of(port, "refusals")), [0, 0]);
 }
 
 #[test]

@@ -77,13 +77,18 @@ fn a_webhook_is_retried_and_its_secrets_are_sent_but_never_shown() {
     );
 }
 
-/// Puts TLS before a receiver, and gives its address. Its authority is `ca.pem` in the folder.
-pub fn https_front(receiver: &Receiver, folder: &Scratch) -> (Background, String) {
+/// `cert` and `key` for loopback, and their authority `ca.pem`.
+pub fn make_certificates(folder: &Scratch) {
     let new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1";
     sh(format!(
         "cd {folder}; {new} -subj /CN=authority -keyout ca.key -out ca.pem
-         {new} -subj /CN=server -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:false -keyout key -out cert"
+         {new} -subj /CN=server -CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1,IP:::1 -addext basicConstraints=CA:false -keyout key -out cert"
     ));
+}
+
+/// Puts TLS before a receiver, and gives its address.
+pub fn https_front(receiver: &Receiver, folder: &Scratch) -> (Background, String) {
+    make_certificates(folder);
     let front = Background::start(format!(
         "socat -d -d OPENSSL-LISTEN:0,bind=127.0.0.1,fork,verify=0,cert={folder}/cert,key={folder}/key TCP:{}",
         receiver.address
@@ -175,4 +180,34 @@ fn pagerduty_gets_an_incident_and_its_resolution_under_one_key() {
         "{resolve}"
     );
     assert!(trigger["routing_key"] == "k3y" && resolve["routing_key"] == "k3y");
+}
+
+#[test]
+fn a_mock_with_slack_s_rate_limit_gets_every_message_and_is_not_asked_again_too_soon() {
+    let slack = Receiver::limited_to(1, std::time::Duration::from_secs(1));
+    let daemon =
+        Daemon::start(&format!("{ALONE}[[webhook]]\nformat = 'slack'\nurl = 'http://{}'", slack.address));
+    for _ in 0..3 {
+        daemon.ask("test-event").exits(0);
+    }
+    assert!(slack.requests().len() == 3 && slack.refusals() <= 2, "{} refusals", slack.refusals());
+}
+
+#[test]
+fn a_real_alertmanager_on_its_default_waits_tells_of_a_storm_that_has_ended_at_once() {
+    let (receiver, folder) = (Receiver::start(&[]), Scratch::default());
+    let routes = format!(
+        "route: {{receiver: r}}\nreceivers: [{{name: r, webhook_configs: [{{url: 'http://{}'}}]}}]",
+        receiver.address
+    );
+    let alertmanager = Background::start(format!(
+        "prometheus-alertmanager --config.file={} --storage.path={folder} --cluster.listen-address= --web.listen-address=127.0.0.1:0",
+        folder.write("am.yml", routes)
+    ));
+    let address = alertmanager.wait_for_log("msg=\"Listening on\"").rsplit('=').next().unwrap().to_owned();
+    let daemon = Daemon::start(&format!("{ALONE}alertmanager.urls = ['http://{address}']"));
+    daemon.ask("test-event").exits(0);
+    daemon.ask("test-event --event storm_ended").exits(0);
+    let alert = wait_for("a notification", || receiver.requests().pop()).1["alerts"][0].clone();
+    assert!(alert["status"] == "firing" && alert["annotations"]["reason"] == "recovered", "{alert:#}");
 }

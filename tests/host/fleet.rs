@@ -1,4 +1,4 @@
-//! `fleet`, on a real Prometheus.
+//! `fleet`, on a real Prometheus and a real VictoriaMetrics.
 
 use nvmelag_tests::synthetic_fleet::{self, HEALTHY_HOUR, PAIRS_END, TROUBLED_HOUR};
 use nvmelag_tests::{Daemon, Loop, Output, Prometheus, Receiver, Scratch, Value, items, run};
@@ -127,8 +127,37 @@ fn told(prometheus: &Prometheus, cluster: &str, since: &str) -> Vec<String> {
 
 #[test]
 fn a_fleet_claims_no_more_than_its_hosts_and_depends_neither_on_the_window_nor_on_their_clocks() {
-    let prometheus = synthetic_fleet::pairs();
-    let told = |cluster, since| told(&prometheus, cluster, since);
+    for server in [synthetic_fleet::pairs(), synthetic_fleet::pairs_in_victoria_metrics()] {
+        assert_small_clusters(&server);
+        assert_ingress_drops_and_unmoved_marks(&server);
+    }
+}
+
+fn assert_ingress_drops_and_unmoved_marks(server: &Prometheus) {
+    let folder = Scratch::default();
+    for (preset, place) in [
+        ("cumulus", "leaf-a00.example.org swp1"),
+        ("sonic", "leaf-a00.example.org swp1"),
+        ("arista", "arista1 Ethernet2"),
+    ] {
+        let config = folder.write("config.toml", format!("switches.preset = '{preset}'"));
+        let report = fleet(
+            &server.url(),
+            &format!("--config {config} --json {PAIRS_END} --match 'cluster=\"switches\"'"),
+        )
+        .json();
+        let found = lines(&report["switches"], |each| {
+            format!("{} {} {}", each["kind"], each["switch"], each["ports"][0])
+        });
+        assert_eq!(found, [format!("lossless_drops {place}")], "{preset}: {report:#}");
+        let notes = report["notes"].to_string();
+        assert_eq!(notes.contains("no ECN counter there moved"), preset == "cumulus", "{notes}");
+        assert_eq!(notes.contains("pause_sent matches no series"), preset == "arista", "{notes}");
+    }
+}
+
+fn assert_small_clusters(prometheus: &Prometheus) {
+    let told = |cluster, since| told(prometheus, cluster, since);
     assert_eq!(told("loss", "10m"), ["01:06:00 ended fabric_loss likely: nvme0c0n1 of app"]);
     assert_eq!(told("flood", "10m"), ["01:06:00 ended interference likely: app of app"]);
     for (cluster, since) in [("young", "10m"), ("young", "7d"), ("younger", "1h"), ("younger", "7d")] {
@@ -191,6 +220,21 @@ fn warnings_and_refusals_are_said_and_secrets_are_sent_but_never_shown() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     fleet(&format!("http://{}", silent.local_addr().unwrap()), "--timeout 1ms").refuses("timeout");
     fleet("prometheus:9090", "").refuses("http or https URL");
+}
+
+#[test]
+fn a_partial_answer_of_victoria_metrics_is_no_all_clear_and_the_end_of_the_window_is_asked_about_by_itself() {
+    const PARTIAL: &str = r#"{"status":"success","isPartial":true,"data":{"result":[{"metric":{"instance":"a:1"},"value":[1,"1"]}]}}"#;
+    let (mock, folder) = (Receiver::answering(&[], PARTIAL), Scratch::default());
+    let url = format!("http://me@{}", mock.address);
+    let partial = fleet(&url, &format!("--password-file {}", folder.write("password", "p@ss\n"))).exits(2);
+    assert!(partial.stdout.contains("storage nodes did not answer"), "{partial:?}");
+    let requests = mock.requests();
+    assert!(requests[0].0.contains("Basic bWU6cEBzcw=="), "{}", requests[0].0);
+    let about_storms = requests.iter().filter(|(_, body)| body.to_string().contains("nvmelag_pfc_state"));
+    assert_eq!(about_storms.filter(|(head, _)| head.starts_with("POST /api/v1/query ")).count(), 1);
+    fleet(&format!("http://me:p%40ss@{}", mock.address), "").exits(2);
+    assert!(mock.requests().pop().unwrap().0.contains("Basic bWU6cEBzcw=="));
 }
 
 #[test]

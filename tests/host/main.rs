@@ -13,6 +13,7 @@ mod daemon;
 mod delivery;
 mod faults;
 mod fleet;
+mod history;
 mod incidents;
 mod input;
 mod joint;

@@ -2,7 +2,7 @@
 
 use std::fmt::Write as _;
 use std::io::Write as _;
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 
 use serde_json::Value;
 
@@ -40,12 +40,25 @@ scrape_configs: [{{job_name: nvmelag, static_configs: [{{targets: {addresses:?}}
         Self { address, _process: process, _folder: folder }
     }
 
+    /// Debian's VictoriaMetrics, which has the same API. `config` says what it scrapes.
+    pub fn victoria_metrics(folder: Scratch, config: &str) -> Self {
+        // It does not say which port it was given.
+        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+        let process = Background::start(format!(
+            "{ROOT}/target/unpacked/victoria-metrics/usr/bin/victoria-metrics -httpListenAddr={address} \
+             -storageDataPath={folder}/data -retentionPeriod=100y -search.latencyOffset=1s -promscrape.config={}",
+            folder.write("scrape.yml", config)
+        ));
+        wait_for("VictoriaMetrics", || TcpStream::connect(&address).ok());
+        Self { address, _process: process, _folder: folder }
+    }
+
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
     }
 
     #[track_caller]
-    fn query(&self, query: &str) -> Vec<Value> {
+    pub fn query(&self, query: &str) -> Vec<Value> {
         // Not with curl: in a guest, starting it takes far longer than the query.
         let mut stream = TcpStream::connect(&self.address).unwrap();
         let mut encoded = String::new();

@@ -266,9 +266,35 @@ impl Writer {
         }
     }
 
-    /// One switch of each other preset, which drops on priorities 0 and 3.
-    fn other_switches(&mut self) {
-        self.target = r#"cluster="a",job="gnmic""#.into();
+    /// One switch of each other preset, which drops on priorities 0 and 3. In the cluster `switches`, one of each preset
+    /// drops only where packets enter, and the Cumulus switch sends pause with its ECN counters off.
+    fn other_switches(&mut self, cluster: &str) {
+        self.target = format!(r#"cluster="{cluster}",job="gnmic""#);
+        if cluster == "switches" {
+            let (port, rising) =
+                (r#"source="leaf-a00:9339",interface_interface_id="swp1""#, |time| Some(time as f64));
+            let priority = format!(r#"{port},switch_priority_priority="3""#);
+            self.series("qos_switch_priority_state_counters_in_discards", &priority, rising);
+            self.series("qos_switch_priority_state_counters_out_pause_pkts", &priority, rising);
+            self.series(
+                "qos_output_queues_queue_state_ecn_marked_pkts",
+                &format!(r#"{port},queue_name="3""#),
+                |_| Some(0.0),
+            );
+            let arista = r#"source="arista1:6030",interface_name="Ethernet2",priority_index="3""#;
+            self.series(
+                "interfaces_interface_ethernet_pfc_priorities_priority_state_dropped_pkts",
+                arista,
+                rising,
+            );
+            for name in [
+                "PriorityGroups_swp1_3_SAI_INGRESS_PRIORITY_GROUP_STAT_DROPPED_PACKETS",
+                "swp1_SAI_PORT_STAT_PFC_3_TX_PKTS",
+            ] {
+                self.series(&format!("COUNTERS_Ethernet_{name}"), r#"source="leaf-a00:8080""#, rising);
+            }
+            return;
+        }
         let drops = |time| Some(passed(&SLOW_RAIL, time));
         for queue in [0, 3] {
             let sonic = format!("COUNTERS_Ethernet8_Queues_Ethernet8_{queue}_SAI_QUEUE_STAT_DROPPED_PACKETS");
@@ -281,13 +307,17 @@ impl Writer {
     }
 }
 
-fn backfilled(scrape_seconds: usize, write: impl FnOnce(&mut Writer)) -> Prometheus {
+fn samples(scrape_seconds: usize, write: impl FnOnce(&mut Writer)) -> Scratch {
     let folder = Scratch::default();
     let out = BufWriter::new(File::create(format!("{folder}/samples")).unwrap());
     let mut writer = Writer { out, scrape_seconds, target: String::new(), since: 0, until: 0, ahead: 0.0 };
     write(&mut writer);
     writeln!(writer.out, "# EOF").unwrap();
     writer.out.flush().unwrap();
+    folder
+}
+
+fn backfilled(folder: Scratch) -> Prometheus {
     sh(format!(
         "cd {folder}; TMPDIR=. promtool tsdb create-blocks-from openmetrics samples data; rm samples"
     ));
@@ -296,21 +326,38 @@ fn backfilled(scrape_seconds: usize, write: impl FnOnce(&mut Writer)) -> Prometh
 
 /// A real Prometheus into which the fleet has been backfilled.
 pub fn prometheus(scrape_seconds: usize) -> Prometheus {
-    backfilled(scrape_seconds, |writer| {
+    backfilled(samples(scrape_seconds, |writer| {
         (0..10).for_each(|host| writer.initiator("b", host));
         (0..1000).for_each(|host| writer.initiator("a", host));
         (0..FIRST_APPLIANCE).for_each(|target| writer.target(target));
         (0..2 * SWITCHES_IN_A_RAIL)
             .for_each(|number| writer.switch(&switch_name(number / SWITCHES_IN_A_RAIL, number)));
-        writer.other_switches();
-    })
+        writer.other_switches("a");
+    }))
 }
 
 /// The end of the window in which [`pairs`] has its troubles.
 pub const PAIRS_END: &str = "--until 2024-01-01T01:10:00Z";
 
-/// Small clusters, each of the initiator `app` and the target `store`, and each named for what happens in it.
+/// The small clusters in a real Prometheus.
 pub fn pairs() -> Prometheus {
+    backfilled(pair_samples())
+}
+
+/// The same in a real VictoriaMetrics.
+pub fn pairs_in_victoria_metrics() -> Prometheus {
+    let (folder, victoria) = (pair_samples(), Prometheus::victoria_metrics(Scratch::default(), ""));
+    let curl = format!("curl --fail --silent --noproxy '*' {}", victoria.url());
+    // It takes times in milliseconds.
+    sh(format!(
+        "sed '/^#/d; s/$/000/' {folder}/samples | {curl}/api/v1/import/prometheus --data-binary @-; {curl}/internal/force_flush"
+    ));
+    victoria.value("count_over_time(nvmelag_build_info{cluster='down'}[100y])");
+    victoria
+}
+
+/// Small clusters, each of the initiator `app` and the target `store`, and each named for what happens in it.
+fn pair_samples() -> Scratch {
     const PATH: &str = r#"device="nvme0c0n1""#;
     const UNDECIDED: &str = r#"cause="fabric_or_target",confidence="possible""#;
     const STORM: &str = r#"cause="pfc_storm",confidence="proven",culprit_kind="port",culprit="eth0""#;
@@ -331,7 +378,7 @@ pub fn pairs() -> Prometheus {
             &format!(r#"nqn="{}",address="10.0.0.1",interface="eth0""#, nqn(0)),
         );
     };
-    backfilled(15, |writer| {
+    samples(15, |writer| {
         let loss = r#"cause="fabric_loss",confidence="likely",culprit_kind="path",culprit="nvme0c0n1""#;
         let flood = r#"cause="interference",confidence="likely",culprit_kind="host",culprit="nqn.app""#;
         for (cluster, at_app, at_store) in [("loss", loss, UNDECIDED), ("flood", UNDECIDED, flood)] {
@@ -362,6 +409,9 @@ pub fn pairs() -> Prometheus {
             app(writer, cluster);
             writer.incidents(&format!("{PATH},{UNDECIDED}"), when);
         }
+        writer.ahead = 0.0;
+        app(writer, "switches");
+        writer.other_switches("switches");
         app(writer, "down");
     })
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::analysis::report::{
     ApplicationReport, DegradationReport, IncidentReport, PortReport, PriorityReport, VolumeReport,
 };
+use crate::guard::silence::Silence;
 use crate::model::{
     Event, EventKind, Nanos, ObjectiveStatus, PauseState, Priority, Sampled, Source, Sources, TraceDetail,
 };
@@ -63,6 +64,22 @@ pub struct TargetStatus {
     pub oldest_inflight_ns: Option<Nanos>,
 }
 
+/// A silence that is in force, with what it covers now.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SilenceStatus {
+    #[serde(flatten)]
+    pub silence: Silence,
+    pub devices: Vec<String>,
+    pub interfaces: Vec<String>,
+}
+
+/// A disk whose latency an operator has accepted as its normal.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Accepted {
+    pub device: String,
+    pub since: Timestamp,
+}
+
 /// All that `status` shows.
 #[derive(Serialize, Deserialize)]
 pub struct Status {
@@ -102,6 +119,12 @@ pub struct Status {
     #[serde(default)]
     pub degraded: Vec<DegradationReport>,
     pub quarantines: Vec<Holding>,
+    #[serde(default)]
+    pub silences: Vec<SilenceStatus>,
+    #[serde(default)]
+    pub accepted: Vec<Accepted>,
+    /// The oldest time that the history has.
+    pub history_since: Option<Timestamp>,
     pub recordings: Vec<SavedRecording>,
 }
 

@@ -11,6 +11,7 @@ mod commands;
 mod config;
 mod daemon;
 mod files;
+mod history;
 mod logging;
 mod metrics;
 mod pipeline;

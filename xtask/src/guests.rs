@@ -33,6 +33,8 @@ const ON_EVERY_KERNEL: &[&str] = &[
 const ON_OLD_KERNEL: &str = "platforms::old_kernel::";
 /// The tests that run only on arm64.
 const ON_ARM64: &str = "platforms::arm64::";
+/// The tests that need `tests/lab/cluster`.
+pub const IN_A_CLUSTER: &str = "kubernetes::";
 /// Tests that need programs which an arm64 guest lacks.
 const MAKES_FILE_SYSTEMS: &str = "calls::";
 /// A test that costs its guest, and so is best left for last.
@@ -58,6 +60,7 @@ fn tests_the_probes(test: &str) -> bool {
 /// Whether a test is meant for this kernel, or with `None` for the usual ones.
 fn suits(test: &str, kernel: Option<Kernel>) -> bool {
     test.starts_with(ON_OLD_KERNEL) == (kernel == Some(Kernel::V5_10))
+        && !test.starts_with(IN_A_CLUSTER)
         && (!test.starts_with(ON_ARM64) || kernel.is_some_and(Kernel::is_arm64))
 }
 

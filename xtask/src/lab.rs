@@ -112,6 +112,11 @@ pub fn hosts(kernel: Kernel, binary: &Path) -> Command {
     booting("hosts", kernel, binary)
 }
 
+/// The same for a guest that is the one node of a Kubernetes cluster.
+pub fn cluster(kernel: Kernel, binary: &Path) -> Command {
+    booting("cluster", kernel, binary)
+}
+
 pub fn run(options: &Options) -> Result<ExitCode> {
     ensure!(options.hosts.len() <= MOST_HOSTS, "the lab has room for {MOST_HOSTS} hosts");
     for (index, name) in options.hosts.iter().enumerate() {

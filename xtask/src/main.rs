@@ -5,6 +5,7 @@ mod cross;
 mod demo;
 mod ebpf;
 mod guests;
+mod kubernetes;
 mod lab;
 mod package;
 mod panics;
@@ -31,6 +32,8 @@ enum Task {
     Test(test::Options),
     /// Rebuild the committed eBPF object
     Ebpf,
+    /// Make the plain Kubernetes manifests from the Helm chart
+    Manifests,
     /// Run a command in a QEMU guest, alone or beside others, with nvmelag on its PATH
     Lab(lab::Options),
     /// Trace three faults between two guests, print the joint report and leave it as HTML
@@ -49,6 +52,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Demo => demo::run()?,
         Task::Bench(options) => bench::run(&options)?,
         Task::Package(options) => package::run(&options)?,
+        Task::Manifests => kubernetes::write_manifests()?,
         Task::Ebpf => ebpf::update()?,
     }
     Ok(ExitCode::SUCCESS)

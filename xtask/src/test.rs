@@ -12,7 +12,7 @@ use clap::{Args, ValueEnum};
 use crate::guests::{self, Plan, Programs};
 use crate::lab::{self, Kernel};
 use crate::shell::{self, cargo, say};
-use crate::{ebpf, panics, tools};
+use crate::{ebpf, kubernetes, panics, tools};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
@@ -28,6 +28,8 @@ enum Part {
     Soak,
     /// The probes on Debian's newest kernel and on arm64, and the refusal on Linux 5.10. Runs only when named
     Platforms,
+    /// The Helm chart, with a real API server, kubelet and containerd. Runs only when named
+    Kubernetes,
 }
 
 #[derive(Args)]
@@ -65,6 +67,10 @@ pub fn run(options: &Options) -> Result<()> {
     if options.parts.contains(&Part::Platforms) {
         say("tests on the other kernels, and on arm64");
         results.push(guests::run_on_other_platforms(options.kernel, &options.filter));
+    }
+    if options.parts.contains(&Part::Kubernetes) {
+        say("the Helm chart in a cluster");
+        results.push(kubernetes::test(options.kernel));
     }
     shell::all(results)?;
     say(&format!(
@@ -131,8 +137,10 @@ fn names(parts: &[Part]) -> Vec<String> {
 fn install(for_lint: bool, for_host: bool, for_guests: bool) -> Result<()> {
     if for_host {
         tools::apt(
-            "fio git mount util-linux prometheus curl openssl socat chromium tmux systemd libfaketime strace e2fsprogs",
+            "fio git mount util-linux prometheus curl openssl socat chromium tmux systemd libfaketime strace e2fsprogs
+             prometheus-alertmanager",
         )?;
+        tools::unpack("victoria-metrics")?;
     }
     if env::consts::ARCH == "x86_64" {
         lab::install()?;

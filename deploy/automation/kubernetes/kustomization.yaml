@@ -1,9 +1,4 @@
 # The DaemonSet, with a hook that cordons a node which sends a pause storm:
 #     kubectl apply -k deploy/automation/kubernetes
 namespace: kube-system
-resources: [../../kubernetes, permissions.yaml]
-patches: [path: daemonset.yaml]
-configMapGenerator:
-  - name: nvmelag
-    behavior: replace
-    files: [config.toml, cordon]
+resources: [daemonset.yaml]

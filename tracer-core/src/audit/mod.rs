@@ -11,7 +11,7 @@ pub use description::Host;
 pub use fix::{Caution, Step};
 pub use fleet::{SavedHost, differences, fleet_settings, parse_saved};
 pub use rules::{Intent, judge, judge_for};
-pub use script::{Fix, Script, Task, fix_script};
+pub use script::{BootSteps, Fix, Script, Task, boot_steps, fix_script};
 use serde::Serialize;
 use strum::{Display, EnumIter, EnumString};
 

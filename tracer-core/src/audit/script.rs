@@ -1,6 +1,6 @@
 //! All the fixes of a host, in an order in which each works after those before it.
 
-use super::fix::{Caution, Step};
+use super::fix::{Caution, Plan, Step};
 use super::rules::{self, Intent};
 use super::{Check, CheckId, Host, Verdict};
 
@@ -69,6 +69,23 @@ impl Script {
         let text = check.message + &words.or(command).unwrap_or_default();
         self.by_hand.push(Task { id: check.id, subject: check.subject, text });
     }
+}
+
+/// The commands that give one port its present settings again after a reboot.
+pub struct BootSteps {
+    pub port: String,
+    pub steps: Vec<Step>,
+    pub has_link: bool,
+}
+
+/// For each port that has something to restore.
+pub fn boot_steps(host: &Host) -> Vec<BootSteps> {
+    let all = host.ports.iter().map(|(name, port)| BootSteps {
+        port: name.clone(),
+        steps: Plan::restoring(name, port),
+        has_link: port.settings.speed_mbps.is_some(),
+    });
+    all.filter(|each| !each.steps.is_empty()).collect()
 }
 
 /// Each port is judged again after each fix, as that fix will have left it.

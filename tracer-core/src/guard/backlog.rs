@@ -85,11 +85,23 @@ impl<T: AsRef<Event>> Backlog<T> {
     /// The event to deliver next.
     pub fn pop(&mut self, now: Moment) -> Option<T> {
         let is_behind = now - self.entries.front()?.since >= BEHIND_AFTER;
-        let highest = self.entries.iter().map(|entry| entry.importance).max()?;
+        let highest = self.highest()?;
         let mut place = 0;
         if is_behind || highest == Importance::Ready {
             place = self.entries.iter().position(|entry| entry.importance == highest)?;
         }
+        self.entries.remove(place).map(|entry| entry.item)
+    }
+
+    /// Of the events that wait.
+    pub fn highest(&self) -> Option<Importance> {
+        self.entries.iter().map(|entry| entry.importance).max()
+    }
+
+    /// The first of the most important events, if that is more important than `than`.
+    pub fn pop_above(&mut self, than: Importance) -> Option<T> {
+        let highest = self.highest().filter(|&highest| highest > than)?;
+        let place = self.entries.iter().position(|entry| entry.importance == highest)?;
         self.entries.remove(place).map(|entry| entry.item)
     }
 

@@ -9,6 +9,7 @@ pub mod quarantine;
 pub mod redundancy;
 pub mod sampling;
 pub mod selectors;
+pub mod silence;
 #[cfg(test)]
 mod simulation;
 pub mod stall;

@@ -137,6 +137,8 @@ pub struct Interval {
     pub activity: Activity,
     pub slowest: Vec<SlowRequest>,
     pub events: Vec<Event>,
+    /// It is a minute or an hour of a daemon's history, with too little in it for diagnosis.
+    pub is_coarse: bool,
 }
 
 impl Interval {

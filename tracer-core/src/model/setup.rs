@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
@@ -47,7 +48,7 @@ pub struct Setup {
     pub boot_id: Option<String>,
     /// Only completions were traced, so stages, stalls and missed requests are unknown.
     pub totals_only: bool,
-    /// What was taken only for a part of the time. Empty unless the detail is `auto`.
+    /// What was taken only for a part of the time.
     pub sampled: BTreeSet<Sampled>,
     /// What could not be seen, and why.
     pub notes: Vec<String>,
@@ -64,6 +65,10 @@ pub struct Setup {
     pub baselines: StoredBaselines,
     /// What the daemon had concluded when it wrote the recording: the JSON of a `DaemonVerdict`.
     pub verdict: Option<serde_json::Value>,
+    /// It was put together from several runs of the daemon, so the kernel's numbers do not tell its disks apart.
+    pub is_joined: bool,
+    /// The time from which the user asked the daemon for it. If it begins later, it has a gap.
+    pub asked_since: Option<Timestamp>,
 }
 
 impl Setup {

@@ -28,6 +28,9 @@ pub enum Source {
     State,
     Control,
     Recorder,
+    History,
+    /// The file of the silences.
+    Silences,
     Check,
     /// The lock that keeps the daemon in RAM.
     Memory,

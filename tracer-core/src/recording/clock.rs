@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use crate::model::Nanos;
 
 /// The two clocks are read a moment apart, and a missing interval is about twice this long.
-const TOLERANCE: Nanos = Nanos::millis(500);
+pub(super) const TOLERANCE: Nanos = Nanos::millis(500);
 
 /// How an interval follows the one before.
 #[derive(Clone, Copy, Debug, PartialEq)]

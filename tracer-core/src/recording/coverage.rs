@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::UnknownEvent;
+use super::{Coarsener, UnknownEvent};
 use crate::model::Nanos;
 use crate::text::{clock_time, counted, join};
 
@@ -17,6 +17,15 @@ const MAX_NOTED: usize = 5;
 pub struct Gap {
     pub start: Timestamp,
     pub end: Timestamp,
+}
+
+/// A time for which there is only a daemon's history.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct CoarseSpan {
+    pub start: Timestamp,
+    pub end: Timestamp,
+    /// The length of its longest interval.
+    pub step_seconds: f64,
 }
 
 /// The host's clock stepped back. The times on one side of it are moved, so that they run on.
@@ -38,6 +47,8 @@ pub struct Coverage {
     /// Those that touch the window.
     pub gaps: Vec<Gap>,
     pub gap_count: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub coarse: Vec<CoarseSpan>,
     pub clock_steps: Vec<ClockStep>,
     /// The keys and names that this release does not know.
     #[serde(rename = "passed_over")]
@@ -68,6 +79,7 @@ impl Default for Coverage {
             cut_at: None,
             gaps: Vec::new(),
             gap_count: 0,
+            coarse: Vec::new(),
             clock_steps: Vec::new(),
             unknown_names: Vec::new(),
             has_more_unknown_names: false,
@@ -87,6 +99,33 @@ impl Coverage {
         if self.gaps.len() < MAX_LISTED {
             self.gaps.push(gap);
         }
+    }
+
+    /// Once the list is full, the last span grows over all that follows.
+    pub(super) fn add_coarse(&mut self, start: Timestamp, length: Nanos) {
+        let (end, step_seconds, is_full) =
+            (length.after(start), length.seconds().round(), self.coarse.len() >= MAX_LISTED);
+        match self.coarse.last_mut() {
+            Some(last) if is_full || start <= Nanos::SECOND.after(last.end) => {
+                *last = CoarseSpan { end, step_seconds: step_seconds.max(last.step_seconds), ..*last };
+            }
+            _ => self.coarse.push(CoarseSpan { start, end, step_seconds }),
+        }
+    }
+
+    /// Says which times have only a daemon's history.
+    pub fn coarse_note(&self) -> Option<String> {
+        let (first, last) = self.coarse.first().zip(self.coarse.last())?;
+        let has_hours = self.coarse.iter().any(|span| span.step_seconds > 2.0 * Coarsener::MINUTE.seconds());
+        let time = match self.coarse.len() {
+            1 => format!("from {:.0} to {:.0}", first.start, last.end),
+            count => format!("in {count} stretches between {:.0} and {:.0}", first.start, last.end),
+        };
+        Some(format!(
+            "{time} the figures come from history, by the {}: they have no stages, queues, sizes or calls, and only \
+             the busiest tenants",
+            if has_hours { "hour" } else { "minute" }
+        ))
     }
 
     pub(super) fn add_step(&mut self, step: ClockStep) {
@@ -135,6 +174,7 @@ impl Coverage {
     /// All of it in sentences, the losses first.
     pub fn notes(&self) -> Vec<String> {
         let mut notes = self.losses();
+        notes.extend(self.coarse_note());
         let shown = if self.rewind > Nanos::ZERO {
             "all times are shown by the clock as it is now"
         } else {

@@ -72,7 +72,7 @@ impl Encoder {
     }
 
     /// What is being held back, as an interval of no length.
-    fn held_back(&self) -> Option<Frame> {
+    pub(super) fn held_back(&self) -> Option<Frame> {
         if self.held.is_empty() {
             return None;
         }
@@ -83,6 +83,6 @@ impl Encoder {
 
     /// The frames that would end the recording now.
     pub fn ending(&self) -> impl Iterator<Item = Frame> + use<> {
-        self.held_back().into_iter().chain([frame(&stored::end_record())])
+        self.held_back().into_iter().chain([super::end()])
     }
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, Write};
 
 use super::encoder::Encoder;
+use super::pieces::Piece;
 use super::{Frame, header};
 use crate::model::{Interval, Nanos, Setup, Tenants};
 use crate::settings::RecorderConfig;
@@ -18,8 +19,8 @@ const FEW_TENANTS: usize = 48;
 #[derive(Default)]
 pub struct FlightRecorder {
     encoder: Encoder,
-    /// Oldest first, each with the length of its interval.
-    frames: VecDeque<(Nanos, Frame)>,
+    /// Oldest first.
+    frames: VecDeque<Piece<Frame>>,
     frame_bytes: u64,
     /// What the encoder holds back.
     held_bytes: u64,
@@ -58,15 +59,15 @@ impl FlightRecorder {
         if self.is_filling_too_fast(config) {
             Tenants::bound_interval_to(FEW_TENANTS, &mut interval.activity);
         }
-        let length = interval.length;
+        let (start, length) = (interval.start, interval.length);
         let frame = self.encoder.encode(interval);
         self.held_bytes = self.encoder.held_bytes();
         // However many queues there are, the frames get half.
         let room = config.max_memory.0 - self.held_bytes.min(config.max_memory.0 / 2);
         self.frame_bytes += frame.len() as u64;
         self.span = self.span + length;
-        self.frames.push_back((length, frame));
-        while let Some((length, frame)) = self.frames.front() {
+        self.frames.push_back(Piece { start, length, frame });
+        while let Some(Piece { length, frame, .. }) = self.frames.front() {
             let span_without = self.span - *length;
             if span_without < config.keep && self.frame_bytes <= room {
                 break;
@@ -94,6 +95,15 @@ impl FlightRecorder {
         self.frame_bytes + self.held_bytes
     }
 
+    /// All that it holds, oldest first.
+    pub fn pieces(&self) -> Vec<Piece<Frame>> {
+        let mut pieces: Vec<_> = self.frames.iter().cloned().collect();
+        if let Some((last, queues)) = pieces.last_mut().zip(self.encoder.held_back()) {
+            last.frame = [last.frame.clone(), queues].concat().into();
+        }
+        pieces
+    }
+
     /// As much of the newest as fits in `max_bytes`.
     pub fn snapshot(&self, setup: &Setup, max_bytes: u64) -> Snapshot {
         let header = header(setup);
@@ -101,7 +111,7 @@ impl FlightRecorder {
         let mut bytes = header.len() as u64 + bytes_of(&ending);
         let mut newest_first = Vec::new();
         let mut span = Nanos::ZERO;
-        for (length, frame) in self.frames.iter().rev() {
+        for Piece { length, frame, .. } in self.frames.iter().rev() {
             bytes += frame.len() as u64;
             if bytes > max_bytes {
                 break;

@@ -7,10 +7,12 @@
 //! (one steady time line, and a window on it).
 
 mod clock;
+mod coarse;
 mod coverage;
 mod encoder;
 mod flight;
 mod limits;
+pub mod pieces;
 mod reader;
 mod replay;
 mod split;
@@ -26,14 +28,15 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde::Serialize;
 
-pub use self::coverage::{ClockStep, Coverage, Gap};
+pub use self::coarse::Coarsener;
+pub use self::coverage::{ClockStep, CoarseSpan, Coverage, Gap};
 pub use self::encoder::Encoder;
 pub use self::flight::{FlightRecorder, Snapshot};
 pub use self::reader::Reader;
 pub use self::replay::{Cut, Extent, Replay, Replayed};
 pub use self::stored::{UnknownEvent, without_call_names};
 pub use self::window::{When, Window};
-use crate::model::Setup;
+use crate::model::{Interval, Setup};
 
 const FOREIGN: &str = "it is not an nvmelag recording";
 /// The daemon packs every second, and higher levels cost far more time than they save room.
@@ -45,8 +48,12 @@ const PIECE_BYTES: usize = 64 << 10;
 pub type Frame = std::sync::Arc<[u8]>;
 
 fn frame(record: &impl Serialize) -> Frame {
+    frame_with(record, COMPRESSION)
+}
+
+fn frame_with(record: &impl Serialize, compression: Compression) -> Frame {
     let pack = || -> io::Result<Vec<u8>> {
-        let mut line = BufWriter::with_capacity(PIECE_BYTES, GzEncoder::new(Vec::new(), COMPRESSION));
+        let mut line = BufWriter::with_capacity(PIECE_BYTES, GzEncoder::new(Vec::new(), compression));
         serde_json::to_writer(&mut line, record)?;
         line.write_all(b"\n")?;
         line.into_inner()?.finish()
@@ -57,4 +64,14 @@ fn frame(record: &impl Serialize) -> Frame {
 /// The first frame of a recording.
 pub fn header(setup: &Setup) -> Frame {
     frame(&stored::header_record(setup))
+}
+
+/// The frame of a minute or an hour. It is kept for weeks, so it is packed tightly.
+pub fn coarse_frame(interval: Interval) -> Frame {
+    frame_with(&stored::interval_record(interval), Compression::default())
+}
+
+/// The last frame of a recording.
+pub fn end() -> Frame {
+    frame(&stored::end_record())
 }

@@ -12,15 +12,34 @@ use super::limits::{self, TooLarge, TotalsSize};
 use super::split::Splitter;
 use super::stored::{self, Record, UnknownFields};
 use super::unpack::Unpacker;
-use crate::model::{Device, DiskId, Interval, Nanos, Setup};
+use crate::model::{Device, DiskId, HardwareId, Interval, Merge, Nanos, Setup};
 
 const JOINED: &str = "were two files joined?";
+
+/// A disk's name, and what tells it from another drive or namespace that has had that name.
+type LastingName = (String, Option<HardwareId>, Option<String>, Option<u32>);
+
+fn renumber(interval: &mut Interval, ids: &mut BTreeMap<LastingName, DiskId>) {
+    let mut renumbered = BTreeMap::new();
+    for (id, disk) in std::mem::take(&mut interval.activity.devices) {
+        let Device { name, hardware_id, nqn, nsid, .. } = &*disk.device;
+        let next = DiskId(ids.len() as u32 + 1);
+        let lasting = *ids.entry((name.clone(), hardware_id.clone(), nqn.clone(), *nsid)).or_insert(next);
+        renumbered.insert(id, lasting);
+        interval.activity.devices.entry(lasting).and_modify(|same| same.merge_from(&disk)).or_insert(disk);
+    }
+    for request in &mut interval.slowest {
+        request.disk = renumbered.get(&request.disk).copied().unwrap_or(DiskId(0));
+    }
+}
 
 /// Gives the intervals of a recording as they were written, with the times of the host's clock.
 pub struct Reader<'a> {
     records: Splitter<'a>,
     /// Every disk so far, as last described. Intervals share these while nothing about a disk changes.
     devices: BTreeMap<DiskId, Arc<Device>>,
+    /// In a joined recording: the number that stands for each disk, whichever the kernel gave it at a boot.
+    lasting_ids: Option<BTreeMap<LastingName, DiskId>>,
     totals_size: TotalsSize,
     /// The end of the last interval that was given out.
     reached: Option<Timestamp>,
@@ -44,6 +63,7 @@ impl<'a> Reader<'a> {
         let reader = Self {
             records,
             devices: BTreeMap::new(),
+            lasting_ids: setup.is_joined.then(BTreeMap::new),
             totals_size: TotalsSize::default(),
             reached: None,
             has_ended: false,
@@ -103,6 +123,9 @@ impl<'a> Reader<'a> {
         let Some(json) = self.records.next_record()? else { return Ok(None) };
         let mut record = stored::read_record(json, &mut self.unknown_fields)?;
         if let Record::Interval(interval) = &mut record {
+            if let Some(ids) = &mut self.lasting_ids {
+                renumber(interval, ids);
+            }
             self.share_devices(interval);
             limits::check_devices(self.devices.len())?;
             self.totals_size.add(&interval.activity)?;

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 
 use super::clock::{Placed, Seam, SteadyClock};
-use super::window::{Outline, Window};
+use super::window::{Outline, ROUNDING, Window};
 use super::{ClockStep, Coverage, Gap, Reader, UnknownEvent, When};
 use crate::model::{Device, Interval, Nanos, Selection, Setup};
 
@@ -104,6 +104,7 @@ pub struct Replay<'a> {
     window: Window,
     wanted: Selection,
     devices_in_header: Vec<Arc<Device>>,
+    asked_since: Option<Timestamp>,
     /// From the first time that has gone by to the last.
     span: Option<(Timestamp, Timestamp)>,
     has_shown_any: bool,
@@ -147,6 +148,7 @@ impl<'a> Replay<'a> {
             window,
             wanted,
             devices_in_header: setup.devices.clone(),
+            asked_since: setup.asked_since,
             span: None,
             has_shown_any: false,
             coverage: Coverage::default(),
@@ -188,6 +190,14 @@ impl<'a> Replay<'a> {
         self.wanted.learn(&interval.activity);
         let is_in_window = self.window.touches(interval.start, interval.length);
         if interval.length > Nanos::ZERO {
+            if let Some(start) =
+                self.asked_since.take().filter(|&since| ROUNDING.after(since) < interval.start)
+            {
+                self.coverage.add_gap(Gap { start, end: interval.start });
+            }
+            if is_in_window && interval.is_coarse {
+                self.coverage.add_coarse(interval.start, interval.length);
+            }
             let first = self.span.map_or(interval.start, |(first, _)| first);
             self.span = Some((first, interval.end()));
             self.has_shown_any |= is_in_window;

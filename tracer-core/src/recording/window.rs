@@ -6,16 +6,17 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use jiff::tz::Offset;
 use jiff::{Timestamp, civil};
+use serde::{Deserialize, Serialize};
 
 use super::clock::{Seam, SteadyClock};
 use crate::model::Nanos;
 
 const DAY: Nanos = Nanos::secs(24 * 60 * 60);
 /// Reports print whole seconds, so a time may lie up to this far before what it names.
-const ROUNDING: Nanos = Nanos::SECOND;
+pub(super) const ROUNDING: Nanos = Nanos::SECOND;
 
 /// One end of a window.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum When {
     At(Timestamp),
     /// In UTC, on whichever day the recording has it.
@@ -25,12 +26,40 @@ pub enum When {
 }
 
 impl When {
+    /// By the wall clock, where there is no recording to go by. A time of day is the last one that has come.
+    pub fn seen_from(self, now: Timestamp) -> Timestamp {
+        match self {
+            Self::At(time) => time,
+            Self::TimeOfDay(time) => next_occurrence(time, (DAY - ROUNDING).before(now)),
+            Self::Ago(length) => length.before(now),
+        }
+    }
+
+    /// The same for the end of a window that begins at `since`.
+    pub fn following(self, since: Timestamp, now: Timestamp) -> Timestamp {
+        match self {
+            Self::TimeOfDay(time) => next_occurrence(time, since),
+            _ => self.seen_from(now),
+        }
+    }
+
     /// The same moment by a clock that is this far ahead.
     pub(super) fn later_by(self, lead: Nanos) -> Self {
         match self {
             Self::At(time) => Self::At(lead.after(time)),
             Self::TimeOfDay(time) => Self::TimeOfDay(time.wrapping_add(Duration::from(lead))),
             Self::Ago(_) => self,
+        }
+    }
+}
+
+/// As [`When::from_str`] reads it.
+impl std::fmt::Display for When {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::At(time) => write!(f, "{time}"),
+            Self::TimeOfDay(time) => write!(f, "{time}"),
+            Self::Ago(length) => write!(f, "{}ms", length.0 / Nanos::millis(1).0),
         }
     }
 }
@@ -225,7 +254,7 @@ impl Outline {
 }
 
 /// A part of the steady time line.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Window {
     pub since: Timestamp,
     pub until: Timestamp,

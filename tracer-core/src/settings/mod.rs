@@ -2,6 +2,7 @@
 
 mod expect;
 mod globs;
+mod history;
 mod quarantine;
 mod recorder;
 mod switches;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Deserializer};
 
 pub use self::expect::{Expect, Switch, expected_paths};
 pub use self::globs::Globs;
+pub use self::history::HistoryConfig;
 pub use self::quarantine::{QuarantineConfig, QuarantineMode};
 pub use self::recorder::RecorderConfig;
 pub use self::switches::{SwitchCounter, SwitchesConfig};

@@ -59,12 +59,12 @@ impl Preset {
     fn template(self, counter: SwitchCounter) -> Option<String> {
         use SwitchCounter::{Drops, EcnMarks, PauseReceived, PauseSent, Watchdog, Watermark};
         let name = match (self, counter) {
-            (Self::Sonic, EcnMarks) => "Queues_.*[_:]([0-7])_SAI_QUEUE_STAT_WRED_ECN_MARKED_PACKETS",
-            (Self::Sonic, PauseSent) => "SAI_PORT_STAT_PFC_([0-7])_TX_PKTS",
-            (Self::Sonic, PauseReceived) => "SAI_PORT_STAT_PFC_([0-7])_RX_PKTS",
-            (Self::Sonic, Drops) => "Queues_.*[_:]([0-7])_SAI_QUEUE_STAT_DROPPED_PACKETS",
-            (Self::Sonic, Watermark) => "Queues_.*[_:]([0-7])_SAI_QUEUE_STAT_SHARED_WATERMARK_BYTES",
-            (Self::Sonic, Watchdog) => "Pfcwd_.*[_:]([0-7])_PFC_WD_QUEUE_STATS_DEADLOCK_DETECTED",
+            (Self::Sonic, EcnMarks) => ".*_Queues_(.+)[_:]([0-7])_SAI_QUEUE_STAT_WRED_ECN_MARKED_PACKETS",
+            (Self::Sonic, PauseSent) => "(?:Ethernet_+)?(.+)_SAI_PORT_STAT_PFC_([0-7])_TX_PKTS",
+            (Self::Sonic, PauseReceived) => "(?:Ethernet_+)?(.+)_SAI_PORT_STAT_PFC_([0-7])_RX_PKTS",
+            (Self::Sonic, Drops) => ".*_Queues_(.+)[_:]([0-7])_SAI_QUEUE_STAT_DROPPED_PACKETS",
+            (Self::Sonic, Watermark) => ".*_Queues_(.+)[_:]([0-7])_SAI_QUEUE_STAT_SHARED_WATERMARK_BYTES",
+            (Self::Sonic, Watchdog) => ".*_Pfcwd_(.+)[_:]([0-7])_PFC_WD_QUEUE_STATS_DEADLOCK_DETECTED",
             (Self::Cumulus | Self::Arista, EcnMarks) => "output_queues_queue_state_ecn_marked_pkts",
             (Self::Cumulus, PauseSent) => "switch_priority_state_counters_out_pause_pkts",
             (Self::Cumulus, PauseReceived) => "switch_priority_state_counters_in_pause_pkts",
@@ -77,8 +77,20 @@ impl Preset {
             (Self::Arista, Watermark) => "pfc_priorities_priority_state_all_buffers_octets_max_last_poll",
             (Self::Arista, Watchdog) => "pfc_watchdog_tx_queues_tx_queue_state_stuck_count",
         };
+        // The headroom of a lossless priority overflows where packets enter.
+        let at_ingress = (counter == Drops).then_some(match self {
+            Self::Sonic => {
+                ".*_PriorityGroups_(.+)[_:]([0-7])_SAI_INGRESS_PRIORITY_GROUP_STAT_DROPPED_PACKETS"
+            }
+            Self::Cumulus => "switch_priority_state_counters_in_discards",
+            Self::Arista => "pfc_priorities_priority_state_dropped_pkts",
+        });
         let function = if counter == Watermark { "max_over_time" } else { "increase" };
-        let series = if self == Self::Sonic { sonic(function, name) } else { open_config(function, name) };
+        let of = |name| if self == Self::Sonic { sonic(function, name) } else { open_config(function, name) };
+        let mut series = of(name);
+        if let Some(name) = at_ingress {
+            series = format!(r#"{series} or label_replace({}, "side", "ingress", "", "")"#, of(name));
+        }
         Some(format!(r#"label_join({series}, "switch", "", "source")"#))
     }
 }
@@ -93,9 +105,10 @@ fn open_config(function: &str, name: &str) -> String {
 }
 
 /// SONiC's paths have no keys, so the port and the priority are in the metric's name. They must become
-/// labels before `function` drops that name, which takes a subquery.
+/// labels before `function` drops that name, which takes a subquery. Under the wildcard `Ethernet*`, a port
+/// has its alias, as in `COUNTERS_Ethernet_etp3_SAI_PORT_STAT_PFC_3_RX_PKTS`.
 fn sonic(function: &str, name: &str) -> String {
-    let pattern = format!(".*COUNTERS_(Ethernet[0-9]+)_{name}");
+    let pattern = format!(".*COUNTERS_{name}");
     let mut series = format!(r#"{{__name__=~"{pattern}"}}"#);
     for (label, group) in [("port", 1), ("priority", 2)] {
         series = format!(r#"label_replace({series}, "{label}", "${group}", "__name__", "{pattern}")"#);

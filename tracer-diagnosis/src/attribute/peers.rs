@@ -164,6 +164,7 @@ pub fn slower_than_peers<'a>(
     now: Timestamp,
 ) -> Vec<HostFinding> {
     let members: Vec<Member> = trackers
+        .filter(|tracker| tracker.baseline.accepted.is_none())
         .map(|tracker| {
             let normals = tracker
                 .baseline

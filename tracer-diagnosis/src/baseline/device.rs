@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::average::Average;
@@ -83,13 +84,21 @@ pub struct Baseline {
     saturated: BTreeMap<Series, Normal>,
     #[serde(with = "super::pairs")]
     metrics: BTreeMap<Metric, Usual>,
+    /// When an operator said that the device is as it should be. It is then no longer held against its peers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepted: Option<Timestamp>,
     #[serde(skip)]
     pub users: UsualUsers,
 }
 
 impl Baseline {
     pub fn is_empty(&self) -> bool {
-        self.series.is_empty()
+        self.series.is_empty() && self.accepted.is_none()
+    }
+
+    /// Forgets what it has learned.
+    pub fn start_again(&mut self) {
+        *self = Self { accepted: self.accepted, ..Self::default() };
     }
 
     /// The normal at like load or, failing that, at the nearest, and how the load differs from it.

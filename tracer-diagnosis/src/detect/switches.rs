@@ -104,6 +104,26 @@ impl SwitchCounters {
         findings
     }
 
+    /// Some switches give zero for a counter that is not turned on, so those of a switch that never marked are unknown.
+    /// Gives the switches among them that sent pause.
+    pub fn forget_unmoved_marks(&mut self) -> Vec<String> {
+        let totals = |counter| {
+            let mut totals: BTreeMap<String, f64> = BTreeMap::new();
+            for (lane, counted) in self.lanes(counter) {
+                let risen: f64 = counted.rises.iter().map(|(_, rise)| rise).sum();
+                *totals.entry(lane.switch.clone()).or_default() += counted.total.max(risen);
+            }
+            totals
+        };
+        let (marks, mut paused) = (totals(SwitchCounter::EcnMarks), totals(SwitchCounter::PauseSent));
+        let is_unmoved = |switch: &String| marks.get(switch).is_some_and(|&marks| marks <= 0.0);
+        self.counters
+            .entry(SwitchCounter::EcnMarks)
+            .and_modify(|lanes| lanes.retain(|lane, _| !is_unmoved(&lane.switch)));
+        paused.retain(|switch, frames| is_unmoved(switch) && *frames >= FEWEST_PAUSE_FRAMES);
+        paused.into_keys().collect()
+    }
+
     /// A switch marks where packets leave and pauses where they enter, so all its ports are taken together.
     /// In a storm nothing leaves, and so nothing is marked.
     fn pause_before_marking(&self, storms: impl Iterator<Item = TimeSpan>) -> Vec<SwitchFinding> {

@@ -28,6 +28,7 @@ use crate::topology::{Delay, DeviceHealth};
 
 /// All that diagnosis remembers of one device.
 #[derive(Clone)]
+#[expect(clippy::struct_excessive_bools, reason = "they are separate facts")]
 pub struct Tracker {
     pub device: Arc<Device>,
     /// It is a namespace that this host serves.
@@ -50,6 +51,8 @@ pub struct Tracker {
     pub busy: Option<(Timestamp, Timestamp)>,
     /// Some series has been measured against its normal.
     pub is_judged: bool,
+    /// Its latency has been accepted since the last interval.
+    is_newly_accepted: bool,
     was_reachable: bool,
     /// Of the last two intervals.
     depths: [f64; 2],
@@ -82,6 +85,7 @@ impl Tracker {
             wake_ups: WakeUps::default(),
             busy: None,
             is_judged: false,
+            is_newly_accepted: false,
             was_reachable: false,
             depths: [0.0; 2],
             detectors: BTreeMap::new(),
@@ -171,6 +175,12 @@ impl Tracker {
             self.learn_all_but(suspicion.min(MAX_UNDECIDED));
         }
         (before_step.or(closed), reason)
+    }
+
+    /// Ends its episode with the next interval, and learns its normal anew.
+    pub fn accept(&mut self, time: Timestamp) {
+        self.baseline.accepted = Some(time);
+        self.is_newly_accepted = true;
     }
 
     fn note_calm(&mut self, newest: &TroubledInterval) {
@@ -298,12 +308,19 @@ impl Tracker {
     fn end_what_is_due(&mut self) -> (Option<Episode>, Option<Reason>) {
         let is_new_normal =
             |episode: &Episode| !episode.degraded.is_empty() && episode.length() >= NEW_NORMAL_AFTER;
-        let closed = self.episode.take_if(|episode| episode.is_over() || is_new_normal(episode));
-        if closed.is_some() {
+        let is_accepted = std::mem::take(&mut self.is_newly_accepted);
+        let closed =
+            self.episode.take_if(|episode| episode.is_over() || is_new_normal(episode) || is_accepted);
+        if closed.is_some() || is_accepted {
             self.detectors.values_mut().for_each(Detector::reset);
         }
-        let reason = if closed.as_ref().is_some_and(is_new_normal) {
-            self.baseline = Baseline::default();
+        let reason = if is_accepted {
+            self.baseline.start_again();
+            self.harm = Harm::default();
+            self.undecided.clear();
+            self.recovery.is_some().then_some(Reason::Operator)
+        } else if closed.as_ref().is_some_and(is_new_normal) {
+            self.baseline.start_again();
             Some(Reason::NewNormal)
         } else {
             self.recovery.as_ref().filter(|_| self.episode.is_none()).and_then(Recovery::outcome)

@@ -7,7 +7,8 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{DeliveryStats, Notice, Queue};
+use super::{DeliveryStats, Notice, Queue, retry};
+use crate::web::Refusal;
 use nvmelag_core::model::{Event, EventKind, Moment, Nanos, Now, Place, Priority, Reason};
 use nvmelag_linux::clock;
 
@@ -41,7 +42,7 @@ enum State {
 #[serde(rename_all = "camelCase")]
 pub struct Alert {
     pub labels: Labels,
-    annotations: Labels,
+    pub annotations: Labels,
     starts_at: Timestamp,
     ends_at: Timestamp,
     #[serde(skip)]
@@ -51,6 +52,9 @@ pub struct Alert {
     /// When it was first due to be sent as ended.
     #[serde(skip)]
     ended_at: Option<Moment>,
+    /// When its receiver first took it.
+    #[serde(skip)]
+    delivered_at: Option<Moment>,
 }
 
 fn name(kind: EventKind) -> Option<&'static str> {
@@ -96,6 +100,7 @@ impl Alert {
             annotations.insert("paths".into(), paths.join(", "));
         }
         annotations.extend(event.incident.clone().map(|id| ("incident".into(), id)));
+        annotations.extend(notice.next_step.clone().map(|step| ("next_step".into(), step)));
         let will_end = event.is_start() && event.id.is_some() && !event.test;
         Self {
             labels,
@@ -105,6 +110,7 @@ impl Alert {
             start: event.clone(),
             state: if will_end { State::Firing } else { State::Ended },
             ended_at: None,
+            delivered_at: None,
         }
     }
 
@@ -121,15 +127,20 @@ impl Alert {
     }
 
     /// Sets its times by the clock as it is now, which may have been stepped since they were taken. Says
-    /// whether it is still worth sending.
-    fn renew(&mut self, now: Now) -> bool {
+    /// whether it is still worth sending. One that is resolved early ends once its receiver has had it for `min_firing`.
+    fn renew(&mut self, now: Now, min_firing: Nanos) -> bool {
         let age = match self.state {
             State::Ended => now.moment - *self.ended_at.get_or_insert(now.moment),
             _ => Nanos::ZERO,
         };
         let is_resolved = self.is_resolved();
-        self.ends_at =
-            if is_resolved { self.ends_at.min(now.time) } else { (VALID_FOR - age).after(now.time) };
+        let is_silenced = self.annotations.get("reason") == Some(&Reason::Silenced.to_string());
+        let owed = min_firing - self.delivered_at.map_or(Nanos::ZERO, |since| now.moment - since);
+        self.ends_at = match is_resolved {
+            true if owed > Nanos::ZERO && !is_silenced => owed.after(now.time),
+            true => self.ends_at.min(now.time),
+            false => (VALID_FOR - age).after(now.time),
+        };
         self.starts_at = self.starts_at.min(now.time);
         age < RESOLVED_KEPT + if is_resolved { Nanos::ZERO } else { VALID_FOR }
     }
@@ -180,7 +191,7 @@ impl Alerts {
         let Some(name) = name(notice.event.kind()) else { return false };
         let mut alert = Alert::new(notice, name);
         if let Some(open) = self.0.get(&alert.labels).filter(|old| old.state != State::Ended) {
-            alert.starts_at = open.starts_at;
+            (alert.starts_at, alert.delivered_at) = (open.starts_at, open.delivered_at);
         }
         self.0.insert(alert.labels.clone(), alert);
         true
@@ -208,7 +219,7 @@ impl Alerts {
         if let Some(reason) = reason {
             alert.annotations.insert("reason".into(), reason.to_string());
         }
-        let lingers = alert.storm_place().is_some_and(|place| {
+        let lingers = alert.storm_place().filter(|_| reason != Some(Reason::Silenced)).is_some_and(|place| {
             matches!(reason, Some(Reason::Quarantined | Reason::Eased)) || self.is_quarantined(place)
         });
         if lingers {
@@ -258,13 +269,14 @@ impl Alerts {
         left.min()
     }
 
-    fn batch(&mut self, now: Now) -> Vec<&Alert> {
-        self.0.retain(|_, alert| alert.renew(now));
+    fn batch(&mut self, now: Now, min_firing: Nanos) -> Vec<&Alert> {
+        self.0.retain(|_, alert| alert.renew(now, min_firing));
         self.0.values().collect()
     }
 
-    fn delivered(&mut self) {
+    fn delivered(&mut self, now: Moment) {
         self.0.retain(|_, alert| alert.state != State::Ended);
+        self.0.values_mut().for_each(|alert| _ = alert.delivered_at.get_or_insert(now));
     }
 }
 
@@ -273,12 +285,14 @@ impl Alerts {
 pub fn serve(
     queue: &Queue<Notice>,
     stats: &DeliveryStats,
+    min_firing: Nanos,
     mut deliver: impl FnMut(&[&Alert]) -> Option<Result<()>>,
 ) {
     let mut alerts = Alerts::default();
     let mut due = Instant::now() + RESEND;
     // While requests fail: how long the last wait was.
     let mut retry: Option<Duration> = None;
+    let mut refusals = 0;
     loop {
         let is_last = queue.is_closed();
         let timeout = due.saturating_duration_since(Instant::now());
@@ -291,14 +305,22 @@ pub fn serve(
         let has_resolved = alerts.follow_storms(clock::now());
         let is_due = Instant::now() >= due || is_last && retry.is_some();
         if !news.is_empty() || has_resolved || is_due {
-            let batch = alerts.batch(clock::now());
+            let batch = alerts.batch(clock::now(), min_firing);
             let result = deliver(&batch);
+            let highest = batch.iter().map(|alert| alert.start.importance()).max();
+            let refusal = result.as_ref().and_then(|result| result.as_ref().err()?.downcast_ref());
+            let asked_wait = if let Some(&Refusal::RateLimited(wait)) = refusal { Some(wait) } else { None };
             if let Some(result) = &result {
                 stats.record(result, &news);
             }
             if result.is_none_or(|result| result.is_ok()) {
-                alerts.delivered();
-                retry = None;
+                alerts.delivered(clock::moment());
+                (retry, refusals) = (None, 0);
+            } else if let Some((asked, importance)) = asked_wait.zip(highest).filter(|_| !is_last) {
+                // Not even news goes out before the receiver's time is over.
+                std::thread::sleep(asked);
+                refusals += 1;
+                retry = Some(retry::after_rate_limit(Duration::ZERO, importance, refusals));
             } else {
                 retry = Some(retry.map_or(FIRST_RETRY, |last| RESEND.min(last * 2)));
             }

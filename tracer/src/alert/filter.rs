@@ -62,6 +62,11 @@ impl Filter {
         fate.filter(|&fate| is_wanted && fate != Fate::TooMinor).map(|fate| fate == Fate::Passed)
     }
 
+    /// Whether a start with the same id has passed, and not ended.
+    pub fn has_passed(&self, event: &Event) -> bool {
+        event.pair_key().is_some_and(|key| self.starts.get(&key) == Some(&Fate::Passed))
+    }
+
     fn cool_down(&mut self, event: &Event, now: Moment) -> Fate {
         let key = (event.kind(), if event.is_start() { event.severity } else { Severity::Info });
         if self.last.get(&key).is_some_and(|&last| now - last < self.cooldown) {

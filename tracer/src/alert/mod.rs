@@ -4,11 +4,14 @@
 mod alerts;
 mod delivery_stats;
 mod filter;
+mod held;
 mod hook;
+mod next_step;
 mod notice;
 mod pagerduty;
 mod queue;
 mod receivers;
+mod retry;
 mod slack;
 mod stdout;
 

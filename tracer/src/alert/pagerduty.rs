@@ -1,6 +1,7 @@
 //! PagerDuty's Events API v2. It keeps an incident open until it is told otherwise, so it hears of each
 //! alert once when it fires, and once when it is resolved.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
@@ -43,6 +44,9 @@ fn payload(alert: &Alert, message: &str) -> Value {
         "class": event.kind(),
         "custom_details": { "event": event, "labels": alert.labels },
     });
+    if let Some(step) = alert.annotations.get("next_step") {
+        payload["custom_details"]["next_step"] = json!(step);
+    }
     if let Some(component) = label("interface").or(label("device")) {
         payload["component"] = json!(component);
     }
@@ -68,6 +72,8 @@ fn resolve(alert: &Alert) -> Value {
 pub struct Pager {
     /// Each alert's key, and when it began.
     triggered: BTreeSet<(String, Timestamp)>,
+    /// Those of them whose ends it has been told, so that a failure further on does not repeat them.
+    resolved: BTreeSet<(String, Timestamp)>,
 }
 
 impl Pager {
@@ -80,8 +86,13 @@ impl Pager {
         let identity = |alert: &Alert| (dedup_key(alert), alert.start.time);
         let current: BTreeSet<_> = alerts.iter().map(|alert| identity(alert)).collect();
         self.triggered.retain(|told| current.contains(told));
+        let is_resolved =
+            |told: &_| alerts.iter().any(|alert| alert.is_resolved() && identity(alert) == *told);
+        self.resolved.retain(is_resolved);
         let mut result = None;
-        for alert in alerts {
+        let mut by_importance = alerts.to_vec();
+        by_importance.sort_by_key(|alert| Reverse(alert.start.importance()));
+        for alert in by_importance {
             // The test of an end has no start.
             if !alert.start.is_end() && !self.triggered.contains(&identity(alert)) {
                 if let Err(error) = post(trigger(alert)) {
@@ -90,12 +101,17 @@ impl Pager {
                 self.triggered.insert(identity(alert));
                 result = Some(Ok(()));
             }
-            if alert.is_resolved() {
+            if alert.is_resolved() && !self.resolved.contains(&identity(alert)) {
                 if let Err(error) = post(resolve(alert)) {
                     return Some(Err(error));
                 }
+                self.resolved.insert(identity(alert));
                 result = Some(Ok(()));
             }
+        }
+        // The ends have all been delivered, so the same start may come again after a silence.
+        for ended in std::mem::take(&mut self.resolved) {
+            self.triggered.remove(&ended);
         }
         result
     }
@@ -119,7 +135,7 @@ mod tests {
         }
         queue.close();
         let (mut pager, mut posts) = (Pager::default(), Vec::new());
-        serve(&queue, &DeliveryStats::new(String::new(), String::new()), |alerts| {
+        serve(&queue, &DeliveryStats::new(String::new(), String::new()), Nanos::ZERO, |alerts| {
             pager.tell(alerts, |body| {
                 posts.push(body);
                 Ok(())
@@ -140,6 +156,14 @@ mod tests {
         assert_eq!(actions(Reason::Recovered), "trigger resolve");
         assert_eq!(actions(Reason::Quarantined), "trigger");
         assert_eq!(actions(Reason::Shutdown), "trigger");
+    }
+
+    #[test]
+    fn the_source_is_sent_before_the_victims_whatever_its_name() {
+        let first =
+            posts("db1", &[storm("eth0", "3-rx"), storm("eth1", "3-rx"), storm("eth9", "3-tx")]).remove(0);
+        assert_eq!(first["dedup_key"], "NvmelagPfcStorm/eth9/3/tx/db1");
+        assert!(first["payload"]["custom_details"]["next_step"].is_string());
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use nvmelag_core::guard::backlog::Backlog;
-use nvmelag_core::model::{Event, EventKind, Moment};
+use nvmelag_core::model::{Event, EventKind, Importance, Moment};
 use nvmelag_linux::{clock, threads};
 
 /// The events that a queue has dropped.
@@ -70,6 +70,17 @@ impl<T: AsRef<Event>> Queue<T> {
     pub fn next(&self) -> Option<T> {
         let waited = self.changed.wait_while(self.state(), State::is_idle);
         waited.unwrap_or_else(PoisonError::into_inner).backlog.pop(clock::moment())
+    }
+
+    /// The event to deliver next, if one waits that is more important than `than`.
+    pub fn next_above(&self, than: Importance) -> Option<T> {
+        self.state().backlog.pop_above(than)
+    }
+
+    /// Waits until there is such an event, for at most `timeout`.
+    pub fn wait_for_above(&self, than: Importance, timeout: Duration) {
+        let has_none = |state: &mut State<T>| state.backlog.highest().is_none_or(|highest| highest <= than);
+        drop(self.changed.wait_timeout_while(self.state(), timeout, has_none));
     }
 
     /// All that waits, in the order that it happened. If nothing does, it waits up to `timeout` first.

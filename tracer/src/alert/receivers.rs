@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 
 use anyhow::{Context, Result, anyhow};
-use nvmelag_core::model::{EventKind, Nanos, Severity};
+use nvmelag_core::model::{Event, EventKind, Nanos, Reason, Severity};
 use nvmelag_linux::{clock, threads};
 use strum::IntoEnumIterator;
 
 use super::delivery_stats::{DROPPED, Outcome};
 use super::filter::Filter;
-use super::{Delivery, DeliveryStats, Losses, Notice, Queue, alerts, hook, pagerduty, slack};
+use super::held::Held;
+use super::{Delivery, DeliveryStats, Losses, Notice, Queue, alerts, hook, pagerduty, retry, slack};
 use crate::config::{AlertmanagerConfig, Config, HookConfig, Url, WebhookConfig, WebhookFormat};
 use crate::web::{Client, Token, read_secret};
 
@@ -30,6 +31,12 @@ enum Spec {
 impl Spec {
     fn is_pagerduty(&self) -> bool {
         matches!(self, Self::Webhook(_, webhook) if webhook.format == WebhookFormat::Pagerduty)
+    }
+
+    /// Whether people read each of its messages, and it has not chosen between sources and victims itself.
+    /// Alertmanager groups what it gets.
+    fn puts_sources_first(&self) -> bool {
+        matches!(self, Self::Webhook(_, webhook) if webhook.format != WebhookFormat::Event && webhook.roles.is_empty())
     }
 
     /// Whether it is told of alerts, which fire and resolve, and not of single events.
@@ -97,7 +104,8 @@ enum Notifier {
     Webhook(Client, fn(&Notice) -> String),
     /// With the routing key.
     Pagerduty(Client, Token),
-    Alertmanager(Client),
+    /// With the least time for which an alert fires.
+    Alertmanager(Client, Nanos),
 }
 
 impl Notifier {
@@ -121,7 +129,10 @@ impl Notifier {
             }
             Spec::Alertmanager(url, config) => {
                 let url = url.join("/api/v2/alerts");
-                Self::Alertmanager(Client::new(url, config.token_file, config.ca_file.as_deref())?)
+                Self::Alertmanager(
+                    Client::new(url, config.token_file, config.ca_file.as_deref())?,
+                    config.min_firing,
+                )
             }
         })
     }
@@ -136,9 +147,7 @@ impl Notifier {
             }
             Self::Webhook(client, body) => {
                 client.look_up_host();
-                while let Some(notice) = queue.next() {
-                    stats.record(&client.post_with_retries(&body(&notice)), &[notice]);
-                }
+                retry::serve(queue, stats, |notice| client.post(&body(notice)));
             }
             Self::Pagerduty(client, routing_key) => {
                 client.look_up_host();
@@ -147,11 +156,11 @@ impl Notifier {
                     body["routing_key"] = routing_key.current().into();
                     client.post(&body.to_string())
                 };
-                alerts::serve(queue, stats, |alerts| pager.tell(alerts, post));
+                alerts::serve(queue, stats, Nanos::ZERO, |alerts| pager.tell(alerts, post));
             }
-            Self::Alertmanager(client) => {
+            Self::Alertmanager(client, min_firing) => {
                 client.look_up_host();
-                alerts::serve(queue, stats, |alerts| {
+                alerts::serve(queue, stats, *min_firing, |alerts| {
                     (!alerts.is_empty()).then(|| client.post(&serde_json::json!(alerts).to_string()))
                 });
             }
@@ -162,6 +171,7 @@ impl Notifier {
 /// A receiver that is running. Dropping this lets its thread deliver what waits, and end.
 struct Route {
     spec: Spec,
+    held: Held,
     filter: Filter,
     queue: Arc<Queue<Notice>>,
     stats: Arc<DeliveryStats>,
@@ -186,7 +196,14 @@ impl Route {
         let queue = Arc::new(Queue::new(capacity));
         let stats = Arc::new(DeliveryStats::new(name, target));
         let (alive, done) = mpsc::channel();
-        let route = Self { spec, filter, queue: queue.clone(), stats: stats.clone(), done: Some(done) };
+        let route = Self {
+            spec,
+            held: Held::default(),
+            filter,
+            queue: queue.clone(),
+            stats: stats.clone(),
+            done: Some(done),
+        };
         threads::spawn("delivery", move || {
             notifier.serve(&queue, &stats);
             drop(alive);
@@ -196,6 +213,22 @@ impl Route {
 
     /// Says whether the event is for this receiver, even if it had to be dropped.
     fn offer(&mut self, notice: &Notice) -> bool {
+        let is_told = self.filter.has_passed(&notice.event);
+        if self.held.keeps(notice, notice.silenced, self.spec.puts_sources_first(), is_told) && !is_told {
+            return false;
+        }
+        // A start that was told before its silence is not told again, but its end is.
+        !(notice.silenced && notice.event.is_start()) && self.pass_on(notice)
+    }
+
+    fn pass_on(&mut self, notice: &Notice) -> bool {
+        // A person would take this end for the trouble's. The next run tells of what still goes on.
+        let is_slack =
+            matches!(&self.spec, Spec::Webhook(_, webhook) if webhook.format == WebhookFormat::Slack);
+        let is_stop = notice.event.detail.reason() == Some(Reason::Shutdown);
+        if is_slack && is_stop && notice.event.kind() != EventKind::QuarantineReleased {
+            return false;
+        }
         // A test opens an incident at PagerDuty, which only the test of its end can resolve.
         let resolves_test = self.spec.is_pagerduty() && notice.event.test && notice.event.is_end();
         if self.spec.takes_alerts() && !alerts::takes(&notice.event) && !resolves_test {
@@ -260,6 +293,25 @@ impl Receivers {
         }
     }
 
+    /// Ends the alerts of a start that has just been silenced. They fire again if it outlasts the silence.
+    pub fn withdraw(&mut self, start: &Notice, end: &Notice) {
+        for route in
+            self.0.iter_mut().filter(|route| route.spec.takes_alerts() && !route.held.has(&start.event))
+        {
+            route.pass_on(end);
+            route.held.keeps(start, true, false, false);
+        }
+    }
+
+    /// Sends the starts that were held back, and whose time has come.
+    pub fn release_due(&mut self, is_silenced: impl Fn(&Event) -> bool) {
+        for route in &mut self.0 {
+            for notice in route.held.take_due(clock::moment(), &is_silenced) {
+                route.pass_on(&Notice { silenced: false, ..notice });
+            }
+        }
+    }
+
     /// For each receiver that takes the test, gives what to say if the sender hears nothing.
     pub fn send_test(&mut self, notice: &Notice) -> Vec<Delivery> {
         let mut unanswered = Vec::new();
@@ -288,7 +340,7 @@ impl Receivers {
 
 #[cfg(test)]
 mod tests {
-    use nvmelag_core::model::{Event, Moment, Role};
+    use nvmelag_core::model::{Moment, Role};
 
     use super::*;
 

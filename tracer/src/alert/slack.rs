@@ -23,8 +23,11 @@ pub fn message(notice: &Notice) -> String {
     let labels = notice.labels.iter().map(|(name, value)| format!(", {name}={value}"));
     let place: String = std::iter::once(notice.host.clone()).chain(labels).collect();
     let incident = event.incident.as_ref().map(|id| format!(" (incident {id})")).unwrap_or_default();
-    let text = format!("{level}: {} on {place}: {}{incident}", event.kind(), event.message);
-    json!({ "text": escaped(&text), "mrkdwn": false }).to_string()
+    let mut text = escaped(&format!("{level}: {} on {place}: {}{incident}", event.kind(), event.message));
+    if let Some(step) = &notice.next_step {
+        text = format!("{text}\nNext: {}", escaped(step));
+    }
+    json!({ "text": text, "mrkdwn": false }).to_string()
 }
 
 #[cfg(test)]

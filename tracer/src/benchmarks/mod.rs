@@ -1,5 +1,6 @@
 //! User space at full size, on made-up rows. `cargo xtask bench user-space` runs these.
 
+mod history;
 mod hosts;
 
 use std::io::{Cursor, Write};

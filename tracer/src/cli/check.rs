@@ -31,4 +31,7 @@ pub struct Check {
     /// Print the fixes as one ordered shell script, and run nothing
     #[arg(long, conflicts_with_all = ["json", "strict", "all"])]
     pub fix_script: bool,
+    /// Print a systemd unit that restores the ports' present RoCE settings at boot, and run nothing
+    #[arg(long, conflicts_with_all = ["json", "strict", "all", "fix_script", "against"])]
+    pub persist: bool,
 }

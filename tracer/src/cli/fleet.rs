@@ -12,7 +12,7 @@ use super::positive;
 /// The arguments of `fleet`.
 #[derive(Args)]
 pub struct Fleet {
-    /// Prometheus, or the query API of Thanos or Mimir, such as http://prometheus:9090
+    /// Prometheus, or the query API of VictoriaMetrics, Thanos or Mimir, such as http://prometheus:9090
     // Not parsed here, since an error would show the secrets in it.
     #[arg(long, value_name = "URL")]
     #[allow(rustdoc::bare_urls, reason = "it is the text of --help")]
@@ -32,6 +32,10 @@ pub struct Fleet {
     /// A file with a bearer token
     #[arg(long, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
+    /// A file with the password of the user that URL names, as in https://user@host
+    #[arg(long, value_name = "FILE", conflicts_with = "token_file")]
+    #[allow(rustdoc::bare_urls, reason = "it is the text of --help")]
+    pub password_file: Option<PathBuf>,
     /// PEM certificates to trust in place of the system's
     #[arg(long, value_name = "FILE")]
     pub ca_file: Option<PathBuf>,

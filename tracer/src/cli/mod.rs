@@ -13,6 +13,7 @@ use clap::{Args, Parser, Subcommand};
 use strum::IntoEnumIterator;
 
 use nvmelag_core::model::{EventKind, LinkSpeed, Nanos, Priority, Role};
+use nvmelag_core::recording::When;
 use nvmelag_core::text;
 
 pub use self::check::Check;
@@ -56,11 +57,21 @@ pub enum Command {
     Daemon(Daemon),
     /// Show the daemon's incidents, what it is not watching, and its saved recordings
     Status(Status),
-    /// Save what the daemon's flight recorder holds
-    Snapshot {
-        /// Where to; - is stdout
-        #[arg(short, long, value_name = "FILE")]
-        output: PathBuf,
+    /// List the daemon's incidents, newest first, across restarts
+    Incidents(Incidents),
+    /// Save what the daemon has seen as a recording
+    Snapshot(Snapshot),
+    /// Send no notifications about some disks or ports for a while. They are still traced and recorded
+    Silence(Silence),
+    /// End one silence, or all
+    Unsilence {
+        /// The selector that `silence` was given [default: all]
+        selector: Option<String>,
+    },
+    /// Take the present latency of some disks as their normal
+    Accept {
+        /// The disks, in any word that -d takes
+        selector: String,
     },
     /// Send a test event through the daemon. Hooks really run, with NVMELAG_TEST=true
     TestEvent(TestEvent),
@@ -191,6 +202,44 @@ pub struct Status {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+}
+
+/// The arguments of `incidents`.
+#[derive(Args)]
+pub struct Incidents {
+    /// Only those that had not ended this long ago (7d), or by a time: 10:12:35 in UTC, or RFC 3339
+    #[arg(long, value_name = "T")]
+    pub since: Option<When>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// The arguments of `snapshot`.
+#[derive(Args)]
+pub struct Snapshot {
+    /// Where to; - is stdout
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+    /// Reach back this far (2h), or to a time, written as for `report` [default: recorder.keep, or 30m]
+    #[arg(long, value_name = "T")]
+    pub since: Option<When>,
+    /// The end of the time that is wanted, written as for --since
+    #[arg(long, value_name = "T")]
+    pub until: Option<When>,
+}
+
+/// The arguments of `silence`.
+#[derive(Args)]
+pub struct Silence {
+    /// A port, or disks in any word that -d takes. A storm's source and a quarantine are never silenced
+    pub selector: String,
+    /// How long, such as 2h
+    #[arg(long = "for", value_name = "T", value_parser = positive)]
+    pub length: Nanos,
+    /// Why. `status` shows it
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
 }
 
 /// The arguments of `test-event`.

@@ -52,6 +52,19 @@ fn print_script(host: Host, intent: &Intent, skip: &[CheckId]) -> Result<ExitCod
     Ok(ExitCode::SUCCESS)
 }
 
+fn print_unit(host: Host, intent: &Intent, skip: &[CheckId]) -> Result<ExitCode> {
+    let ports = audit::boot_steps(&host);
+    ensure!(!ports.is_empty(), "no port has RoCE or PFC settings to keep: name one with -i");
+    output::print(view::boot_unit::render(&host.name, &ports))?;
+    for fix in audit::fix_script(host, intent, skip).fixes {
+        if ports.iter().any(|each| each.port == fix.check.subject) {
+            let audit::Check { id, subject, message, .. } = fix.check;
+            log::warn!("the unit keeps what `check --fix-script` would change: {id} {subject}: {message}");
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
 /// Stands for the checks of `[[expect]]`, of which an unreadable configuration may have any number.
 fn unknown_expectations() -> audit::Check {
     audit::Check {
@@ -82,7 +95,11 @@ pub fn run(options: &Check, config: Option<Config>) -> Result<ExitCode> {
         Some(path) => Some(input::parse(path, MAX_SAVED_MIB, audit::parse_saved)?),
         None => None,
     };
-    let sources = if options.skip.contains(&CheckId::TracingStages) { None } else { try_probes(config) };
+    let sources = if options.persist || options.skip.contains(&CheckId::TracingStages) {
+        None
+    } else {
+        try_probes(config)
+    };
     let mut host = nvmelag_linux::audit::gather(&config.audit_scope(&options.interfaces.names), sources)?;
     note_quarantines(&mut host, config);
     let intent = Intent { expects: &config.expect, good: other.as_ref().map(|other| &other.host) };
@@ -93,6 +110,9 @@ pub fn run(options: &Check, config: Option<Config>) -> Result<ExitCode> {
     }
     if options.fix_script {
         return print_script(host, &intent, &skip);
+    }
+    if options.persist {
+        return print_unit(host, &intent, &skip);
     }
     let mut audit = audit::judge_for(host, &intent);
     if let Some(other) = &other {

@@ -68,12 +68,16 @@ pub fn run(options: &Fleet, config: Option<Config>) -> Result<ExitCode> {
     let config_warning = config.is_none().then_some(DataWarning::UnreadableConfiguration);
     let config = config.unwrap_or_default();
     let url: Url = options.prometheus.parse().map_err(|problem| anyhow!("--prometheus: {problem}"))?;
-    let scope = Scope {
+    let mut scope = Scope {
         window: window(options.since, options.until, clock::now().time)?,
         matchers: options.matchers.clone().unwrap_or_default(),
         cluster_label: options.cluster_label.clone(),
+        has_native_histograms: true,
     };
-    let client = Client::new(url.clone(), options.token_file.clone(), options.ca_file.as_deref())?;
+    let mut client = Client::new(url.clone(), options.token_file.clone(), options.ca_file.as_deref())?;
+    if let Some(path) = &options.password_file {
+        client = client.with_password_file(path)?;
+    }
     let prometheus = Prometheus {
         client,
         org_id: options.org_id.clone(),
@@ -82,14 +86,16 @@ pub fn run(options: &Fleet, config: Option<Config>) -> Result<ExitCode> {
     };
 
     // Nothing can be said without the first answer, so a server that is no use is asked only once.
-    let queries = scope.host_queries();
-    let hosts = prometheus.ask(&queries[0]).map_err(|error| {
+    let first = scope.host_queries().swap_remove(0);
+    let hosts = prometheus.ask(&first).map_err(|error| {
         let advice = if error.is::<Limit>() { format!(". {ASK_LESS}") } else { String::new() };
         anyhow!("cannot ask Prometheus at {url}: {error:#}{advice}")
     })?;
     let mut gathered = Gathered::default();
-    gathered.add(queries[0].kind, Ok(hosts));
-    gathered.ask(&prometheus, &queries[1..]);
+    gathered.add(first.kind, Ok(hosts));
+    let refusal = prometheus.ask(&scope.native_histogram_query()).err();
+    scope.has_native_histograms = refusal.is_none_or(|error| !error.to_string().contains("histogram_"));
+    gathered.ask(&prometheus, &scope.host_queries()[1..]);
     let mut later = scope.switch_queries(&config.switches, &gathered.answers);
     later.extend(
         scope.storm_queries(&gathered.answers).into_iter().chain(scope.clock_query(&gathered.answers)),

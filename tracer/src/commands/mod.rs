@@ -8,9 +8,10 @@ mod fleet;
 mod interrupts;
 mod manuals;
 mod parallel;
+mod past;
 mod pfc;
 mod quarantine;
-mod report;
+pub mod report;
 mod selection;
 mod session;
 mod test_event;
@@ -61,13 +62,19 @@ pub fn run(cli: &Cli) -> Result<ExitCode> {
         Command::Fleet(options) => fleet::run(options, config_if_permitted(path)?),
         Command::Compare(options) => compare::run(options),
         Command::Daemon(options) if options.check_config => {
-            alert::prepare(&config()?)?;
+            let config = config()?;
+            alert::prepare(&config)?;
+            daemon::Access::read(&config)?;
             output::print("The configuration is valid.\n")?;
             Ok(ExitCode::SUCCESS)
         }
         Command::Daemon(options) => daemon::run(config()?, path, options.listen).map(|()| ExitCode::SUCCESS),
         Command::Status(options) => ask::status(options, &config()?),
-        Command::Snapshot { output } => ask::snapshot(output, &config()?),
+        Command::Incidents(options) => past::incidents(options, &config()?),
+        Command::Snapshot(options) => past::snapshot(options, &config()?),
+        Command::Silence(options) => ask::silence(options, &config()?),
+        Command::Unsilence { selector } => ask::unsilence(selector.clone(), &config()?),
+        Command::Accept { selector } => ask::accept(selector, &config()?),
         Command::TestEvent(options) => test_event::run(options, &config()?),
         Command::Quarantine(options) => quarantine::apply(options, &config()?),
         Command::Release(options) => quarantine::release(options, &config::load_leniently(path)?),

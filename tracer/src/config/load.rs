@@ -132,6 +132,11 @@ fn flaw(config: &Config) -> Option<(&'static str, &'static str)> {
             "labels",
             "a name must be letters, digits and _, and not one that alerts already have",
         ),
+        (
+            config.listen_cert_file.is_some() == config.listen_key_file.is_some(),
+            "listen_cert_file",
+            "and `listen_key_file` go together",
+        ),
         (within(trace.stall, 100, 3600), "trace.stall", "must be from 100ms to 1h"),
         (
             !trace.totals_only || trace.detail != Some(TraceDetail::Auto),

@@ -17,7 +17,8 @@ pub use url::Url;
 
 use nvmelag_core::model::{EventKind, Nanos, Objective, Role, Severity};
 use nvmelag_core::settings::{
-    Expect, QuarantineConfig, RecorderConfig, SwitchesConfig, TraceConfig, WatchdogConfig, duration,
+    Expect, HistoryConfig, QuarantineConfig, RecorderConfig, SwitchesConfig, TraceConfig, WatchdogConfig,
+    duration,
 };
 use nvmelag_linux::threads;
 
@@ -26,6 +27,9 @@ use nvmelag_linux::threads;
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub listen: SocketAddr,
+    pub listen_token_file: Option<PathBuf>,
+    pub listen_cert_file: Option<PathBuf>,
+    pub listen_key_file: Option<PathBuf>,
     pub state_dir: PathBuf,
     pub runtime_dir: PathBuf,
     pub host: String,
@@ -35,6 +39,7 @@ pub struct Config {
     pub watchdog: WatchdogConfig,
     pub quarantine: QuarantineConfig,
     pub recorder: RecorderConfig,
+    pub history: HistoryConfig,
     #[serde(rename = "objective")]
     pub objectives: Vec<Objective>,
     #[serde(rename = "hook")]
@@ -51,6 +56,9 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             listen: ([127, 0, 0, 1], 10420).into(),
+            listen_token_file: None,
+            listen_cert_file: None,
+            listen_key_file: None,
             state_dir: "/var/lib/nvmelag".into(),
             runtime_dir: "/run/nvmelag".into(),
             host: nvmelag_linux::host::name(),
@@ -60,6 +68,7 @@ impl Default for Config {
             watchdog: WatchdogConfig::default(),
             quarantine: QuarantineConfig::default(),
             recorder: RecorderConfig::default(),
+            history: HistoryConfig::default(),
             objectives: Vec::new(),
             hooks: Vec::new(),
             webhooks: Vec::new(),
@@ -158,13 +167,28 @@ pub struct WebhookConfig {
 }
 
 /// The `[alertmanager]` table.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AlertmanagerConfig {
     pub urls: Vec<Url>,
     pub min_severity: Option<Severity>,
+    /// Alertmanager tells nobody of an alert that is resolved within its `group_wait`, which is 30 s by default.
+    #[serde(deserialize_with = "duration")]
+    pub min_firing: Nanos,
     pub token_file: Option<PathBuf>,
     pub ca_file: Option<PathBuf>,
+}
+
+impl Default for AlertmanagerConfig {
+    fn default() -> Self {
+        Self {
+            urls: Vec::new(),
+            min_severity: None,
+            min_firing: Nanos::secs(45),
+            token_file: None,
+            ca_file: None,
+        }
+    }
 }
 
 /// The configuration in force, which a reload replaces.

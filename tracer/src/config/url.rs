@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use ureq::http::Uri;
 
@@ -14,6 +15,13 @@ pub struct Url(Uri);
 impl Url {
     pub fn with_secrets(&self) -> &Uri {
         &self.0
+    }
+
+    /// The user and the password in it, with their `%` escapes undone.
+    pub fn credentials(&self) -> Option<(Vec<u8>, Vec<u8>)> {
+        let (both, _) = self.0.authority()?.as_str().rsplit_once('@')?;
+        let (user, password) = both.split_once(':').unwrap_or((both, ""));
+        Some((percent_decode_str(user).collect(), percent_decode_str(password).collect()))
     }
 
     /// With `path` added to its own.
@@ -62,6 +70,12 @@ impl fmt::Debug for Url {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_password_is_sent_as_it_was_before_it_was_escaped() {
+        let url: Url = "https://me:p%40ss%2F:w@prometheus.example".parse().unwrap();
+        assert_eq!(url.credentials(), Some((b"me".to_vec(), b"p@ss/:w".to_vec())));
+    }
 
     #[test]
     fn a_url_shows_no_secret_and_keeps_it_when_joined() {

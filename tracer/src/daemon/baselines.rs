@@ -59,28 +59,31 @@ impl BaselineFile {
         })
     }
 
-    fn save(&self, baselines: Arc<Baselines>, timeout: Duration) {
-        if baselines.is_empty() {
-            return;
-        }
+    /// What writes them, on the task's thread.
+    fn saving(&self, baselines: Arc<Baselines>) -> impl FnOnce() -> Result<()> + use<> {
         let path = self.path.clone();
-        self.task.run(timeout, move || {
-            if let Err(error) = write(&path, &baselines) {
-                log::warn!("cannot save the baselines in {}: {error:#}", path.display());
+        move || {
+            if baselines.is_empty() {
+                return Ok(());
             }
-        });
+            write(&path, &baselines)
+                .with_context(|| format!("cannot save the baselines in {}", path.display()))
+        }
     }
 
     /// Never waits.
     pub fn save_if_due(&mut self, baselines: &Arc<Baselines>) {
         if clock::moment() >= self.due {
-            self.save(baselines.clone(), Duration::ZERO);
+            let save = self.saving(baselines.clone());
+            self.task.run(Duration::ZERO, || save().inspect_err(|error| log::warn!("{error:#}")));
             self.period = self.period.times(2.0).min(LONGEST_PERIOD);
             self.due = clock::moment() + self.period;
         }
     }
 
-    pub fn save_at_shutdown(&self, baselines: Arc<Baselines>) {
-        self.save(baselines, TIMEOUT);
+    pub fn save_now(&self, baselines: Arc<Baselines>) -> Result<()> {
+        let late =
+            || format!("cannot save the baselines in {}: its disk does not answer", self.path.display());
+        self.task.run(TIMEOUT, self.saving(baselines)).with_context(late)?
     }
 }

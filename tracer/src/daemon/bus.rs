@@ -1,17 +1,22 @@
 //! Takes each event to all who should hear of it. Nothing here waits for a disk, a NIC or a receiver.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use nvmelag_core::analysis::report::IncidentReport;
-use nvmelag_core::model::{Device, Event, EventKind, Nanos, Reason, Tally};
+use nvmelag_core::guard::silence::ResolvedSilence;
+use nvmelag_core::model::{Device, Event, EventKind, Importance, Moment, Nanos, Reason, Role, Tally};
+use nvmelag_linux::clock;
 use nvmelag_linux::host::neighbours::Neighbours;
 use nvmelag_linux::threads::lock;
 
 use crate::alert::{Delivery, DeliveryStats, Losses, Notice, Prepared, Printer, Receivers};
 use crate::config::Live;
 use crate::pipeline::Journal;
+
+/// A stall is in the metrics for this long after its end, so that no scrape misses a short one.
+const STALL_LINGERS: Nanos = Nanos::secs(120);
 
 /// A part of the daemon that acts on events. It must neither block nor emit.
 type Listener = Box<dyn Fn(&Event) + Send>;
@@ -26,10 +31,13 @@ struct State {
     active: BTreeMap<String, Notice>,
     /// The starts and ends of storms that a quarantine still hides.
     hidden: Vec<Notice>,
+    /// When each device's last stall ended, if that was lately.
+    resumed: BTreeMap<String, Moment>,
     /// All disks, traced or not, once they have been looked at.
     devices: Option<Vec<Arc<Device>>>,
     neighbours: Option<Neighbours>,
     incidents: Vec<IncidentReport>,
+    silences: Vec<ResolvedSilence>,
 }
 
 /// The daemon's events: where they go, how many there were, and which are under way.
@@ -39,7 +47,26 @@ pub struct Bus {
     state: Mutex<State>,
 }
 
+fn is_silenced(event: &Event, silences: &[ResolvedSilence], devices: Option<&[Arc<Device>]>) -> bool {
+    let now = clock::now().time;
+    silences.iter().any(|each| each.silence.until > now && each.covers(event, devices.unwrap_or_default()))
+}
+
 impl State {
+    /// Whether it is a victim's view of a storm, or tells of a disk whose port is in one.
+    fn follows_from_storm(&self, event: &Event) -> bool {
+        let storms = self.active.values().filter(|notice| notice.event.kind() == EventKind::StormStarted);
+        let ports: Vec<&String> =
+            storms.filter_map(|storm| Some(&storm.event.detail.place()?.interface)).collect();
+        let mut disks =
+            self.devices.iter().flatten().filter(|disk| disk.ports.iter().any(|port| ports.contains(&port)));
+        match (event.detail.place(), event.detail.device()) {
+            (Some(place), _) => place.role == Role::Victim && event.importance() < Importance::StormSource,
+            (_, Some(name)) => disks.any(|disk| disk.name == name || disk.head() == name),
+            _ => false,
+        }
+    }
+
     fn remember(&mut self, notice: &Notice) {
         let event = &notice.event;
         *self.counts.entry(event.kind()).or_default() += 1;
@@ -51,6 +78,10 @@ impl State {
             && event.detail.reason() == Some(Reason::Quarantined)
         {
             self.hidden.extend([start, notice.clone()]);
+        }
+        if let Some(device) = event.detail.device().filter(|_| event.kind() == EventKind::IoResumed) {
+            self.resumed.retain(|_, ended| notice.made_at - *ended < STALL_LINGERS);
+            self.resumed.insert(device.to_owned(), notice.made_at);
         }
         if event.kind() == EventKind::QuarantineReleased {
             self.hidden.retain(|storm| {
@@ -70,9 +101,11 @@ impl Bus {
             counts: Tally::default(),
             active: BTreeMap::new(),
             hidden: Vec::new(),
+            resumed: BTreeMap::new(),
             devices: None,
             neighbours: None,
             incidents: Vec::new(),
+            silences: Vec::new(),
         };
         Self { config, journal: Journal::default(), state: Mutex::new(state) }
     }
@@ -89,7 +122,10 @@ impl Bus {
             event.incident =
                 state.incidents.iter().find(|each| each.covers(&event)).map(|each| each.id.clone());
         }
-        let notice = Notice::new(event, &self.config.get());
+        let incident = state.incidents.iter().find(|each| Some(&each.id) == event.incident.as_ref());
+        let mut notice = Notice::new(event, &self.config.get()).advising(incident.map(|each| &*each.advice));
+        notice.silenced = is_silenced(&notice.event, &state.silences, state.devices.as_deref());
+        notice.follows_from_storm = state.follows_from_storm(&notice.event);
         state.remember(&notice);
         state.stdout.send(&notice);
         state.receivers.send(&notice);
@@ -137,6 +173,41 @@ impl Bus {
         lock(&self.state).incidents = incidents;
     }
 
+    pub fn devices(&self) -> Vec<Arc<Device>> {
+        lock(&self.state).devices.clone().unwrap_or_default()
+    }
+
+    /// Those that have not run out.
+    pub fn silences(&self) -> Vec<ResolvedSilence> {
+        let mut state = lock(&self.state);
+        state.silences.retain(|each| each.silence.until > clock::now().time);
+        state.silences.clone()
+    }
+
+    pub fn set_silences(&self, silences: Vec<ResolvedSilence>) {
+        lock(&self.state).silences = silences;
+        self.release_due();
+    }
+
+    /// Brings the receivers up to date with the silences and the time.
+    pub fn release_due(&self) {
+        let State { active, receivers, silences, devices, .. } = &mut *lock(&self.state);
+        let is_silenced = |event: &Event| is_silenced(event, silences, devices.as_deref());
+        let now = clock::now();
+        for start in active.values_mut() {
+            let was_silenced = std::mem::replace(&mut start.silenced, is_silenced(&start.event));
+            let message = "An operator has silenced it. It has not ended.".into();
+            if start.silenced
+                && !was_silenced
+                && let Some(end) =
+                    start.event.end(now.time, now.moment - start.made_at, Reason::Silenced, message)
+            {
+                receivers.withdraw(start, &Notice::new(end, &self.config.get()));
+            }
+        }
+        receivers.release_due(is_silenced);
+    }
+
     /// Where events wait to be recorded.
     pub fn journal(&self) -> Journal {
         self.journal.clone()
@@ -147,10 +218,21 @@ impl Bus {
         lock(&self.state).active.values().map(|notice| notice.event.clone()).collect()
     }
 
+    /// The disks and subsystems that are stalled, or were within [`STALL_LINGERS`].
+    pub fn stalled(&self) -> Vec<String> {
+        let (state, now) = (lock(&self.state), clock::moment());
+        let stalls = state.active.values().filter(|start| start.event.kind() == EventKind::IoStalled);
+        let lately =
+            state.resumed.iter().filter(|(_, ended)| now - **ended < STALL_LINGERS).map(|(name, _)| &**name);
+        let names: BTreeSet<&str> =
+            stalls.filter_map(|start| start.event.detail.device()).chain(lately).collect();
+        names.into_iter().map(String::from).collect()
+    }
+
     /// How long ago an event that is under way was emitted.
     pub fn age_of(&self, start: &Event) -> Nanos {
         let made_at = start.pair_key().and_then(|key| Some(lock(&self.state).active.get(&key)?.made_at));
-        made_at.map_or(Nanos::ZERO, |made_at| nvmelag_linux::clock::moment() - made_at)
+        made_at.map_or(Nanos::ZERO, |made_at| clock::moment() - made_at)
     }
 
     pub fn counts(&self) -> Tally<EventKind> {

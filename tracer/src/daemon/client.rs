@@ -8,7 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 
-use super::control::{ControlRequest, TIMEOUT, socket_path};
+use super::control::{ControlRequest, PastHeading, TIMEOUT, socket_path};
+use crate::history::Question;
+use nvmelag_core::recording::Window;
 
 /// A connection to the daemon, good for one question.
 pub struct Client(BufReader<UnixStream>);
@@ -69,14 +71,14 @@ impl Client {
         answer.map(Some).map_err(|problem| anyhow!(problem))
     }
 
-    /// What the flight recorder holds.
-    pub fn snapshot(mut self) -> Result<Vec<u8>> {
-        let length: u64 = self.ask(&ControlRequest::Snapshot)?;
+    /// A recording of what the daemon has seen, with its window if that was put together from several runs.
+    pub fn past(mut self, question: Question) -> Result<(Vec<u8>, Option<Window>)> {
+        let (length, window): PastHeading = self.ask(&ControlRequest::Past(question))?;
         let mut bytes = Vec::new();
         ensure!(
             io::copy(&mut self.0, &mut bytes)? == length,
             "the daemon hung up in the middle of its recording"
         );
-        Ok(bytes)
+        Ok((bytes, window))
     }
 }

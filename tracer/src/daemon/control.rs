@@ -1,5 +1,6 @@
 //! The Unix socket on which commands ask the daemon: a line of JSON each way, then any bytes.
 
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
@@ -10,14 +11,19 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
 use rustix::net::SendFlags;
 use serde::{Deserialize, Serialize};
 
-use super::{Daemon, status};
+use super::{Daemon, Done, archive, silences, status};
 use crate::alert::{Delivery, Notice};
+use crate::history::Question;
 use crate::quarantine;
+use nvmelag_core::guard::silence::Silence;
 use nvmelag_core::model::{Event, EventKind, Priority, Role, Source};
+use nvmelag_core::recording::Window;
 use nvmelag_linux::clock;
+use nvmelag_linux::threads::lock;
 use nvmelag_linux::timed_task::TimedTask;
 
 /// Longer than a NIC's firmware or a default hook may take.
@@ -27,12 +33,20 @@ pub const TIMEOUT: Duration = Duration::from_secs(90);
 #[derive(Serialize, Deserialize)]
 pub enum ControlRequest {
     Status,
-    /// The answer is a length, and then that many bytes of recording.
-    Snapshot,
+    /// The answer is a [`PastHeading`], and then a recording.
+    Past(Question),
+    /// Those that had not ended by then.
+    Incidents(Timestamp),
+    Silence(Silence),
+    Unsilence(Option<String>),
+    Accept(String),
     TestEvent(EventKind, Role),
     Quarantine(quarantine::Request),
     Release(Option<(String, Priority)>),
 }
+
+/// The length of a recording and, if it was put together from several runs, its window.
+pub type PastHeading = (u64, Option<Window>);
 
 pub fn socket_path(runtime_dir: &Path) -> PathBuf {
     runtime_dir.join("control.sock")
@@ -122,6 +136,23 @@ fn test_event(daemon: &Daemon, kind: EventKind, role: Role) -> Vec<Delivery> {
     deliveries
 }
 
+/// The observing thread does it at the end of its interval.
+fn accept(daemon: &Daemon, word: &str) -> Result<Done<BTreeSet<String>>, String> {
+    if let Some(problem) = daemon.observations.problem() {
+        return Err(problem);
+    }
+    let ((reply_to, answer), selector) = (mpsc::channel(), silences::resolve(word));
+    lock(&daemon.observations.acceptances).push((selector, reply_to));
+    let done =
+        answer.recv_timeout(TIMEOUT).map_err(|_| "the tracer has not answered yet: see `nvmelag status`")?;
+    if done.subjects.is_empty() {
+        return Err(format!(
+            "{word:?} selects no traced disk and no subsystem that is in use: `nvmelag status` lists them"
+        ));
+    }
+    Ok(done)
+}
+
 fn answer(daemon: &Daemon, mut stream: &UnixStream) -> Result<()> {
     // The socket's mode says the same, but is set a moment after it is made.
     let peer = rustix::net::sockopt::socket_peercred(stream)?.uid;
@@ -142,11 +173,15 @@ fn answer(daemon: &Daemon, mut stream: &UnixStream) -> Result<()> {
     let late = || "the NIC has not answered yet: see `nvmelag status`".to_owned();
     match question {
         ControlRequest::Status => reply(stream, &Ok(status::of(daemon))),
-        ControlRequest::Snapshot => {
-            let snapshot = daemon.snapshot(u64::MAX);
-            reply(stream, &Ok(snapshot.bytes()))?;
-            Ok(snapshot.write_to(&mut stream)?)
+        ControlRequest::Past(question) => {
+            let past = archive::past(daemon, question);
+            reply::<PastHeading>(stream, &Ok((past.bytes(), past.window)))?;
+            Ok(past.write_to(&mut stream)?)
         }
+        ControlRequest::Incidents(since) => reply(stream, &Ok(archive::incidents(daemon, since))),
+        ControlRequest::Silence(silence) => reply(stream, &silences::add(daemon, silence)),
+        ControlRequest::Unsilence(word) => reply(stream, &silences::remove(daemon, word.as_deref())),
+        ControlRequest::Accept(word) => reply(stream, &accept(daemon, &word)),
         ControlRequest::TestEvent(kind, role) => reply(stream, &Ok(test_event(daemon, kind, role))),
         ControlRequest::Quarantine(request) => {
             reply(stream, &quarantines.apply(request, TIMEOUT).ok_or_else(late))

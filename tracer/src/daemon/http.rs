@@ -1,20 +1,26 @@
 //! `/metrics`, `/healthz` and `/readyz`. Nothing here changes anything.
 
 use std::convert::Infallible;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
-use hyper::header::{ACCEPT, ACCEPT_ENCODING, ALLOW, CONTENT_ENCODING, CONTENT_TYPE, HeaderValue, VARY};
+use hyper::header::{
+    ACCEPT, ACCEPT_ENCODING, ALLOW, AUTHORIZATION, CONTENT_ENCODING, CONTENT_TYPE, HeaderValue, VARY,
+    WWW_AUTHENTICATE,
+};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 
 use super::Daemon;
-use super::connections::{Connection, Connections};
+use super::connections::{Connection, Connections, Progress};
 use super::scrape::{Encoding, Pages};
 use crate::metrics::Format;
 
@@ -66,6 +72,10 @@ fn health(daemon: &Daemon) -> Response<Full<Bytes>> {
     }
 }
 
+fn is_admitted(daemon: &Daemon, request: &Request<Incoming>) -> bool {
+    daemon.access().admits(request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()))
+}
+
 async fn answer(
     daemon: Arc<Daemon>,
     pages: Arc<Pages>,
@@ -77,6 +87,12 @@ async fn answer(
         return Ok(refusal);
     }
     Ok(match request.uri().path() {
+        "/metrics" if !is_admitted(&daemon, &request) => {
+            let mut refusal =
+                plain(StatusCode::UNAUTHORIZED, "/metrics needs the bearer token in listen_token_file\n");
+            refusal.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+            refusal
+        }
         "/metrics" => scrape(daemon, &pages, &request).await,
         "/readyz" if !daemon.health.is_ready() => plain(StatusCode::SERVICE_UNAVAILABLE, "starting\n"),
         "/healthz" | "/readyz" => health(&daemon),
@@ -84,8 +100,20 @@ async fn answer(
     })
 }
 
-async fn converse(daemon: Arc<Daemon>, pages: Arc<Pages>, connection: Connection) {
+async fn greet(daemon: Arc<Daemon>, pages: Arc<Pages>, connection: Connection) {
     let progress = connection.progress.clone();
+    let Some(tls) = daemon.access().tls else { return converse(daemon, pages, progress, connection).await };
+    if let Ok(Ok(stream)) = tokio::time::timeout(HEADER_TIMEOUT, tls.accept(connection)).await {
+        converse(daemon, pages, progress, stream).await;
+    }
+}
+
+async fn converse(
+    daemon: Arc<Daemon>,
+    pages: Arc<Pages>,
+    progress: Progress,
+    connection: impl AsyncRead + AsyncWrite + Unpin,
+) {
     let service = service_fn(move |request| {
         progress.has_asked();
         answer(daemon.clone(), pages.clone(), request)
@@ -100,6 +128,18 @@ async fn converse(daemon: Arc<Daemon>, pages: Arc<Pages>, connection: Connection
     let _ = tokio::time::timeout(CONNECTION_TIMEOUT, conversation).await;
 }
 
+/// `[::]` means every address, also on a kernel that was started without IPv6.
+pub(super) fn bind(address: SocketAddr) -> io::Result<std::net::TcpListener> {
+    std::net::TcpListener::bind(address).or_else(|error| {
+        let lacks_ipv6 = error.raw_os_error() == Some(rustix::io::Errno::AFNOSUPPORT.raw_os_error());
+        if lacks_ipv6 && address.ip().is_unspecified() {
+            std::net::TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port()))
+        } else {
+            Err(error)
+        }
+    })
+}
+
 pub(super) async fn serve(daemon: Arc<Daemon>, listener: TcpListener) {
     let pages = Arc::new(Pages::default());
     let mut connections = Connections::default();
@@ -111,7 +151,7 @@ pub(super) async fn serve(daemon: Arc<Daemon>, listener: TcpListener) {
         };
         let connection = Connection::new(stream);
         let progress = connection.progress.clone();
-        connections.add(progress, tokio::spawn(converse(daemon.clone(), pages.clone(), connection)));
+        connections.add(progress, tokio::spawn(greet(daemon.clone(), pages.clone(), connection)));
         // Lets the new connection be read before a flood of others can push it out.
         tokio::task::yield_now().await;
     }

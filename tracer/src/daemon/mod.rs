@@ -1,5 +1,7 @@
 //! `nvmelag daemon`: starts the parts, each of which fails apart from the others, and stops them.
 
+mod access;
+mod archive;
 mod auditing;
 mod baselines;
 mod bus;
@@ -20,6 +22,7 @@ mod reload;
 mod resident;
 mod saving;
 mod scrape;
+mod silences;
 mod status;
 
 use std::fs::File;
@@ -27,8 +30,8 @@ use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::AsFd;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -38,6 +41,8 @@ use nvmelag_linux::{clock, threads};
 use sd_notify::NotifyState;
 use tokio::sync::mpsc::UnboundedReceiver;
 
+pub use self::access::Access;
+use self::archive::{Archive, Entry};
 use self::auditing::Audits;
 use self::bus::Bus;
 pub use self::client::Client;
@@ -48,6 +53,8 @@ use self::lines::Lines;
 use self::observations::Observations;
 use self::orders::Order;
 use self::saving::Recordings;
+pub use self::silences::Done;
+use self::silences::SilenceFile;
 use crate::alert::{self, Printer};
 use crate::config::{Config, Live};
 use crate::logging;
@@ -56,6 +63,8 @@ use crate::logging;
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// How often the parts are looked over.
 const TICK: Duration = Duration::from_secs(1);
+/// How often the token and the certificate are read again.
+const ACCESS_LASTS: Duration = Duration::from_secs(10);
 
 /// The parts. Each owns its state, and holds no lock across I/O.
 struct Daemon {
@@ -66,6 +75,9 @@ struct Daemon {
     observations: Observations,
     audits: Audits,
     recordings: Recordings,
+    archive: Archive,
+    silence_file: SilenceFile,
+    access: Mutex<Access>,
     health: Health,
 }
 
@@ -76,6 +88,9 @@ impl Daemon {
         self.health.set_observed(self.observations.sources());
         if let Some(problem) = self.recordings.problem(&self.config.get()) {
             self.health.set(Source::Recorder, Some(problem));
+        }
+        if let Some(problem) = self.archive.problem() {
+            self.health.set(Source::History, Some(problem));
         }
         self.health.set(Source::Events, health::recent_losses(&self.bus.losses(), clock::moment()));
     }
@@ -90,6 +105,17 @@ impl Daemon {
     /// has stalled, so a dead tracer counts only where there is no storm watchdog.
     fn is_useful(&self) -> bool {
         self.guard.is_watching() || self.observations.problem().is_none()
+    }
+
+    fn access(&self) -> Access {
+        threads::lock(&self.access).clone()
+    }
+
+    /// Ends the history's minute here.
+    fn close_minute(&self) {
+        if let Some(minute) = self.observations.take_minute() {
+            self.archive.add(Entry::Minute(minute.into()));
+        }
     }
 
     /// As much of the flight recorder's newest as fits in `max_bytes`.
@@ -135,6 +161,7 @@ async fn supervise(
             _ = ticks.tick() => {
                 // This takes the storm watchdog's lock and the bus's, so a deadlock there stops the feeding.
                 daemon.review();
+                daemon.bus.release_due();
                 if daemon.is_useful() && sd_notify::watchdog_enabled().is_some() {
                     let _ = sd_notify::notify(&[NotifyState::Watchdog]);
                 }
@@ -161,8 +188,9 @@ fn announce(daemon: &Daemon, listen: SocketAddr, control: &Receiver<()>, observe
         .into_iter()
         .filter_map(|(source, problem)| problem.map(|_| source.to_string()))
         .collect();
+    let scheme = daemon.access().scheme();
     let mut message =
-        format!("nvmelag {} is ready, and serves http://{listen}/metrics.", env!("CARGO_PKG_VERSION"));
+        format!("nvmelag {} is ready, and serves {scheme}://{listen}/metrics.", env!("CARGO_PKG_VERSION"));
     if !lacking.is_empty() {
         message = format!("{message} It lacks {}: see `nvmelag status`.", lacking.join(", "));
     }
@@ -176,10 +204,11 @@ pub fn run(mut config: Config, path: Option<&Path>, listen: Option<SocketAddr>) 
     nvmelag_linux::memory::avoid_huge_pages(true);
     let orders = orders::listen()?;
     let receivers = alert::prepare(&config)?;
+    let access = Mutex::new(Access::read(&config)?);
     let file_listen = config.listen;
     config.listen = listen.unwrap_or(file_listen);
     let listener =
-        TcpListener::bind(config.listen).with_context(|| format!("cannot listen on {}", config.listen))?;
+        http::bind(config.listen).with_context(|| format!("cannot listen on {}", config.listen))?;
     let listen = listener.local_addr()?;
     let runtime = tokio::runtime::Builder::new_current_thread().thread_name("scrape").enable_all().build()?;
 
@@ -189,17 +218,25 @@ pub fn run(mut config: Config, path: Option<&Path>, listen: Option<SocketAddr>) 
     let config = Live::new(config);
     let bus = Arc::new(Bus::new(config.clone(), Printer::start(own_copy(io::stdout())?)));
     bus.set_receivers(receivers);
+    let (archive, entries) = Archive::new();
     let daemon = Arc::new(Daemon {
         started: clock::moment(),
         guard: Guard::start(&config, &bus)?,
         observations: Observations::new(config.get().trace.enabled),
         audits: Audits::default(),
         recordings: Recordings::default(),
+        archive,
+        silence_file: SilenceFile::default(),
+        access,
         health: Health::default(),
         config,
         bus,
     });
 
+    let (has_read, earlier_incidents) = mpsc::channel::<()>();
+    let historian =
+        daemon.spawn("history", move |daemon| archive::keep_history(daemon, &entries, || drop(has_read)));
+    silences::load(&daemon);
     let server = control::Server::start(&daemon);
     let saver = saving::Saver::start(&daemon);
     let (stop_observing, stop) = mpsc::channel();
@@ -213,6 +250,7 @@ pub fn run(mut config: Config, path: Option<&Path>, listen: Option<SocketAddr>) 
     let first_audit = audit_now.clone();
     let is_listening = server.listening;
     daemon.spawn("resident", move |daemon| {
+        let _ = earlier_incidents.recv_timeout(TICK);
         announce(daemon, listen, &is_listening, &observer_started);
         let _ = first_audit.try_send(());
         resident::keep_locked(&daemon.health);
@@ -220,9 +258,15 @@ pub fn run(mut config: Config, path: Option<&Path>, listen: Option<SocketAddr>) 
     let (reloads, reload_requests) = mpsc::sync_channel(1);
     let path = path.map(Path::to_owned);
     daemon.spawn("reload", move |daemon| {
-        for () in reload_requests {
-            reload::reload(daemon, path.as_deref(), file_listen);
-            let _ = audit_now.try_send(());
+        loop {
+            match reload_requests.recv_timeout(ACCESS_LASTS) {
+                Ok(()) => {
+                    reload::reload(daemon, path.as_deref(), file_listen);
+                    let _ = audit_now.try_send(());
+                }
+                Err(RecvTimeoutError::Timeout) => reload::renew_access(daemon),
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
         }
     });
 
@@ -233,7 +277,11 @@ pub fn run(mut config: Config, path: Option<&Path>, listen: Option<SocketAddr>) 
     let released = daemon.guard.stop();
     server.socket.remove(TIMEOUT);
     let _ = observer.recv_timeout(TIMEOUT);
+    daemon.close_minute();
+    daemon.archive.add(Entry::Last);
+    let began = std::time::Instant::now();
     saver.finish(TIMEOUT);
+    let _ = historian.recv_timeout(TIMEOUT.saturating_sub(began.elapsed()));
     daemon.bus.close(TIMEOUT);
     stderr.flush();
     runtime.shutdown_background();

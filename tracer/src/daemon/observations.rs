@@ -1,20 +1,24 @@
 //! What the observing thread publishes. It alone writes here, and does no I/O while it does.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
+use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-use nvmelag_core::analysis::report::IncidentReport;
+use nvmelag_core::analysis::report::{DaemonVerdict, IncidentReport};
 use nvmelag_core::model::{
-    Interval, Moment, Nanos, Neighbour, ObjectiveStatus, Selection, Setup, Source, Sources,
+    Interval, Moment, Nanos, Neighbour, ObjectiveStatus, Selection, Selector, Setup, Source, Sources,
 };
-use nvmelag_core::recording::{FlightRecorder, Snapshot};
+use nvmelag_core::recording::{Coarsener, FlightRecorder, Snapshot};
 use nvmelag_core::settings::RecorderConfig;
+use nvmelag_core::status::Accepted;
 use nvmelag_diagnosis::sources::host::RememberedIncidents;
 use nvmelag_diagnosis::topology::Host;
 use nvmelag_linux::clock;
 use nvmelag_linux::threads::{CpuClock, lock};
 
+use super::Done;
+use crate::history::Recent;
 use crate::metrics::Totals;
 use crate::view::incident::Wording;
 
@@ -34,6 +38,7 @@ pub struct Observed {
     pub objectives: Vec<ObjectiveStatus>,
     /// By name: the share of its learned maximum that each disk delivered, if that is known.
     pub utilization: BTreeMap<String, f64>,
+    pub accepted: Vec<Accepted>,
 }
 
 /// How much the flight recorder holds.
@@ -44,12 +49,22 @@ pub struct Recorded {
 }
 
 /// What a recording is made of. It stays true when the thread stops.
-#[derive(Default)]
 struct Past {
     setup: Setup,
     incidents: RememberedIncidents,
     recorder: FlightRecorder,
+    minute: Coarsener,
 }
+
+impl Past {
+    fn verdict(&self) -> Option<DaemonVerdict> {
+        let hosts = [Host::named(&self.setup.host)];
+        self.incidents.verdict(|all| Wording(&hosts).verdict(all, &Selection::default()))
+    }
+}
+
+/// An order to take the present latency of some devices as their normal, and where its answer goes.
+pub type Acceptance = (Selector, Sender<Done<BTreeSet<String>>>);
 
 /// Whether the thread is at work, and what it says of its sources. The main loop reads this, so it is
 /// apart from the figures, whose lock a large scrape may hold for a while.
@@ -84,6 +99,8 @@ pub struct Observations {
     pulse: Mutex<Pulse>,
     present: Mutex<Observed>,
     past: Mutex<Past>,
+    /// They wait for the end of the interval.
+    pub acceptances: Mutex<Vec<Acceptance>>,
 }
 
 impl Observations {
@@ -99,7 +116,14 @@ impl Observations {
             recorded: Recorded::default(),
             neighbours: BTreeMap::new(),
         };
-        Self { wants_probes, pulse: Mutex::new(pulse), present: Mutex::default(), past: Mutex::default() }
+        let past = Past {
+            setup: Setup::default(),
+            incidents: RememberedIncidents::default(),
+            recorder: FlightRecorder::default(),
+            minute: Coarsener::new(Coarsener::MINUTE),
+        };
+        let (pulse, past) = (Mutex::new(pulse), Mutex::new(past));
+        Self { wants_probes, pulse, present: Mutex::default(), past, acceptances: Mutex::default() }
     }
 
     /// The observing thread calls this first, and then after each look at the host.
@@ -122,18 +146,37 @@ impl Observations {
         change(&mut lock(&self.present));
     }
 
+    /// Gives a minute for the history, if one has ended.
     pub fn record(
         &self,
         interval: Interval,
         setup: Setup,
         incidents: RememberedIncidents,
         config: &RecorderConfig,
-    ) {
+    ) -> Option<Interval> {
         lock(&self.pulse).neighbours.clone_from(&setup.neighbours);
         let mut past = lock(&self.past);
         (past.setup, past.incidents) = (setup, incidents);
+        let minute = past.minute.add(&interval);
         past.recorder.push(interval, config);
         lock(&self.pulse).recorded = Recorded { span: past.recorder.span(), bytes: past.recorder.bytes() };
+        minute
+    }
+
+    /// The minute so far.
+    pub fn take_minute(&self) -> Option<Interval> {
+        lock(&self.past).minute.take()
+    }
+
+    /// How the host is set up, and the incidents that the daemon remembers.
+    pub fn conclusions(&self) -> (Setup, Option<DaemonVerdict>) {
+        let past = lock(&self.past);
+        (past.setup.clone(), past.verdict())
+    }
+
+    pub fn recent(&self) -> Recent {
+        let past = lock(&self.past);
+        Recent { setup: past.setup.clone(), verdict: past.verdict(), pieces: past.recorder.pieces() }
     }
 
     /// Why nothing is observed just now, if nothing is.
@@ -180,9 +223,7 @@ impl Observations {
         let past = lock(&self.past);
         let mut setup = past.setup.clone();
         complete(&mut setup);
-        let hosts = [Host::named(&setup.host)];
-        let verdict = past.incidents.verdict(|all| Wording(&hosts).verdict(all, &Selection::default()));
-        setup.verdict = verdict.and_then(|verdict| serde_json::to_value(verdict).ok());
+        setup.verdict = past.verdict().and_then(|verdict| serde_json::to_value(verdict).ok());
         past.recorder.snapshot(&setup, max_bytes)
     }
 }

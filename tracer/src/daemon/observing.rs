@@ -9,17 +9,19 @@ use anyhow::{Result, anyhow};
 use nvmelag_core::guard::assumptions::counts::{CountCheck, KernelCounts};
 use nvmelag_core::guard::redundancy::Redundancy;
 use nvmelag_core::model::StoredBaselines;
-use nvmelag_core::model::{Interval, Reason, Setup, Source, TraceDetail};
+use nvmelag_core::model::{Event, Interval, Reason, Setup, Source, TraceDetail};
+use nvmelag_core::status::Accepted;
 use nvmelag_linux::clock;
 use nvmelag_linux::host::disks::Statistics;
 use nvmelag_linux::probe::Options;
+use nvmelag_linux::threads::lock;
 
 use super::baselines::BaselineFile;
 use super::calls::{CallSwitch, calls_for_timing};
 use super::incidents::Incidents;
 use super::known_paths::KnownPathsFile;
-use super::observations::Observed;
-use super::{Daemon, health};
+use super::observations::{Acceptance, Observed};
+use super::{Daemon, Done, Entry, health};
 use crate::metrics::ProbeFacts;
 use crate::pipeline::{Output, Pipeline};
 
@@ -108,6 +110,22 @@ impl<'a> Observing<'a> {
         health::failed_assumption(&drifts, "its figures cannot be trusted")
     }
 
+    /// Gives the events to announce. What an operator has accepted is saved at once.
+    fn diagnose(&mut self, interval: &Interval) -> Vec<Event> {
+        let orders = std::mem::take(&mut *lock(&self.daemon.observations.acceptances));
+        let diagnosis = &mut self.incidents.monitor.diagnosis;
+        let accept = |(selector, reply): Acceptance| {
+            (diagnosis.accept(|device| selector.matches(device), interval.end()), reply)
+        };
+        let accepted: Vec<_> = orders.into_iter().map(accept).collect();
+        let events = self.incidents.observe(interval);
+        for (subjects, reply) in accepted {
+            let unsaved = self.baseline_file.save_now(self.incidents.baselines().into()).err();
+            let _ = reply.send(Done { subjects, unsaved: unsaved.map(|error| format!("{error:#}")) });
+        }
+        events
+    }
+
     fn take(&mut self, output: Output) {
         let Daemon { config, bus, observations, .. } = self.daemon;
         if let Some(interval) = output.interval {
@@ -115,7 +133,7 @@ impl<'a> Observing<'a> {
             let drift = matches!(self.probes, Probes::Wanted).then(|| self.check_assumptions(&interval));
             let setup = self.pipeline.observer.setup();
             self.incidents.follow(&setup);
-            let events = self.incidents.observe(&interval);
+            let events = self.diagnose(&interval);
             self.pipeline
                 .observer
                 .request_stages(|with_waits| self.incidents.monitor.diagnosis.is_troubled(with_waits));
@@ -150,6 +168,9 @@ impl<'a> Observing<'a> {
                     .into_iter()
                     .map(|(name, share)| (name.to_owned(), share))
                     .collect();
+                let accepted = diagnosis.accepted().into_iter();
+                observed.accepted =
+                    accepted.map(|(name, since)| Accepted { device: name.into(), since }).collect();
                 observed.totals.probes = observer.probes().map(ProbeFacts::of);
                 observed.totals.cgroups = config.metrics.cgroups;
                 observed.totals.add(&interval, config.metrics.per_queue, config.trace.stall);
@@ -163,7 +184,10 @@ impl<'a> Observing<'a> {
                 self.baseline_file.save_if_due(&baselines);
             }
             let setup = Setup { baselines: self.baselines.clone(), ..setup };
-            observations.record(interval, setup, self.incidents.monitor.remembered(), &config.recorder);
+            let remembered = self.incidents.monitor.remembered();
+            if let Some(minute) = observations.record(interval, setup, remembered, &config.recorder) {
+                self.daemon.archive.add(Entry::Minute(minute.into()));
+            }
             // Only now can `status` and `report` answer whoever hears of an incident.
             for event in events {
                 bus.emit(event);
@@ -182,7 +206,9 @@ impl<'a> Observing<'a> {
         for event in self.incidents.stop(clock::now().time) {
             self.daemon.bus.emit(event);
         }
-        self.baseline_file.save_at_shutdown(self.incidents.baselines().into());
+        if let Err(error) = self.baseline_file.save_now(self.incidents.baselines().into()) {
+            log::warn!("{error:#}");
+        }
         Ok(())
     }
 }

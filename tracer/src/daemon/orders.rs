@@ -8,12 +8,13 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 /// The daemon keeps running if one of these threads panics. After any other's, the daemon puts the NICs back
 /// and exits, to be started again.
-const DISPENSABLE: [&str; 8] = [
+const DISPENSABLE: [&str; 9] = [
     "observer",
     "counters",
     "drive-health",
     "audit",
     "recorder",
+    "history",
     "answer",
     "scrape",
     nvmelag_linux::timed_task::TimedTask::THREAD,

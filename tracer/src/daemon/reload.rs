@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::Result;
+use nvmelag_linux::threads::lock;
 
-use super::Daemon;
+use super::{Access, Daemon};
 use crate::alert;
 use crate::config;
 
@@ -15,6 +16,7 @@ fn apply(daemon: &Daemon, path: Option<&Path>, file_listen: SocketAddr) -> Resul
     let old = daemon.config.get();
     let mut new = config::load(path)?;
     let receivers = alert::prepare(&new)?;
+    let access = Access::read(&new)?;
     let fixed = [
         ("listen", replace(&mut new.listen, old.listen) != file_listen),
         ("state_dir", replace(&mut new.state_dir, old.state_dir.clone()) != old.state_dir),
@@ -36,6 +38,7 @@ fn apply(daemon: &Daemon, path: Option<&Path>, file_listen: SocketAddr) -> Resul
         }
     }
     daemon.config.set(new);
+    *lock(&daemon.access) = access;
     daemon.bus.set_receivers(receivers);
     Ok(())
 }
@@ -47,5 +50,13 @@ pub(super) fn reload(daemon: &Daemon, path: Option<&Path>, file_listen: SocketAd
     match result {
         Ok(()) => log::info!("the configuration is reloaded"),
         Err(error) => log::warn!("the old configuration stays: {error:#}"),
+    }
+}
+
+/// Takes up a token or a certificate that has been replaced. While its files cannot be used, the last ones stay.
+pub(super) fn renew_access(daemon: &Daemon) {
+    match Access::read(&daemon.config.get()) {
+        Ok(access) => *lock(&daemon.access) = access,
+        Err(error) => log::debug!("{error:#}"),
     }
 }

@@ -94,6 +94,8 @@ fn save(daemon: &Daemon, why: EventKind) {
     let config = daemon.config.get();
     let limit = config.recorder.max_disk.0;
     let now = clock::now();
+    // Seconds take the place of only those minutes of history that they cover whole.
+    daemon.close_minute();
     *lock(&daemon.recordings.saving_since) = Some(now.moment);
     let saved =
         Store::in_state_dir(&config.state_dir).save(|bytes| daemon.snapshot(bytes), now.time, why, limit);

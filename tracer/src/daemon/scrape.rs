@@ -26,10 +26,14 @@ fn families(daemon: &Daemon) -> Vec<Family> {
         sources: daemon.sources(),
         reload_failed: daemon.health.reload_failed(),
         events: daemon.bus.counts(),
+        stalled: daemon.bus.stalled(),
         lines_dropped: daemon.bus.stdout_losses().count,
         receivers: daemon.bus.delivery_stats(),
         recorder_span: recorded.span,
         recorder_bytes: recorded.bytes,
+        silences: super::silences::listed(daemon),
+        accepted: daemon.observations.read(|observed| observed.accepted.clone()),
+        history_since: daemon.archive.since(),
         audit: daemon.audits.latest(),
     };
     let holding = daemon.guard.quarantines.holding();

@@ -66,6 +66,7 @@ pub(super) fn of(daemon: &Daemon) -> Status {
         observed.totals.probes.as_ref().map(|probes| (probes.detail, probes.sampled.clone()))
     });
     let (detail, sampled) = tracing.unzip();
+    let earlier = daemon.archive.earlier_incidents(clock::now().time);
     Status {
         version: 1,
         nvmelag: env!("CARGO_PKG_VERSION").into(),
@@ -83,10 +84,13 @@ pub(super) fn of(daemon: &Daemon) -> Status {
         pfc: PriorityReport::of_snapshot(&watched),
         ports: ports.collect(),
         active: daemon.bus.active(),
-        incidents: daemon.observations.read(|observed| observed.incidents.clone()),
+        incidents: [daemon.observations.read(|observed| observed.incidents.clone()), earlier].concat(),
         objectives: daemon.observations.read(|observed| observed.objectives.clone()),
         degraded: daemon.observations.read(|observed| observed.totals.degraded.iter().cloned().collect()),
         quarantines: daemon.guard.quarantines.holding(),
+        silences: super::silences::listed(daemon),
+        accepted: daemon.observations.read(|observed| observed.accepted.clone()),
+        history_since: daemon.archive.since(),
         recordings,
     }
 }

@@ -5,17 +5,15 @@ use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use super::stamped;
 use crate::files::output;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use jiff::tz::Offset;
 use nvmelag_core::model::{EventKind, Nanos};
 use nvmelag_core::recording::Snapshot;
 use nvmelag_core::status::SavedRecording;
 use nvmelag_linux::host::sysfs;
 
-const EXTENSION: &str = ".nvmelag";
-const TIME: &str = "%Y%m%dT%H%M%SZ";
 /// A recording that has to be cut shorter than this would not reach back to its trigger.
 const SHORTEST_CUT: Nanos = Nanos::secs(10);
 
@@ -36,8 +34,7 @@ impl Store {
 
     fn files(&self) -> Vec<StoredFile> {
         let describe = |name: String| {
-            let (time, why) = name.strip_suffix(EXTENSION)?.split_once('-')?;
-            let time = Offset::UTC.to_timestamp(jiff::civil::DateTime::strptime(TIME, time).ok()?).ok()?;
+            let (time, why) = stamped::parse(&name)?;
             let why = why.parse().ok()?;
             let path = self.0.join(&name);
             let bytes = fs::metadata(&path).ok()?.len();
@@ -49,6 +46,11 @@ impl Store {
     /// Oldest first.
     pub fn list(&self) -> Vec<SavedRecording> {
         self.files().into_iter().map(|file| file.saved).collect()
+    }
+
+    /// Each with the time at which it ends.
+    pub fn dated(&self) -> Vec<(Timestamp, PathBuf)> {
+        self.files().into_iter().map(|file| (file.time, file.saved.path.into())).collect()
     }
 
     /// Writes a recording, and deletes others to stay within `max_bytes`: the least severe first, and of those
@@ -85,7 +87,7 @@ impl Store {
                 total -= saved.bytes;
             }
         }
-        let path = self.0.join(format!("{}-{why}{EXTENSION}", time.strftime(TIME)));
+        let path = self.0.join(stamped::name(time, why));
         output::replace(&path, |file| new.write_to(file)).with_context(folder)?;
         Ok(Some(path))
     }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+use nvmelag_core::status::{Accepted, SilenceStatus};
 use strum::IntoEnumIterator;
 
 use super::family::{Families, labels};
@@ -19,14 +21,51 @@ pub struct DaemonFacts {
     pub sources: Sources,
     pub reload_failed: bool,
     pub events: Tally<EventKind>,
+    /// The disks and subsystems that are stalled, or were just now.
+    pub stalled: Vec<String>,
     pub lines_dropped: u64,
     pub receivers: Vec<Arc<DeliveryStats>>,
     pub recorder_span: Nanos,
     pub recorder_bytes: u64,
+    pub silences: Vec<SilenceStatus>,
+    pub accepted: Vec<Accepted>,
+    pub history_since: Option<Timestamp>,
     pub audit: Option<Arc<Audit>>,
 }
 
+/// What an operator has told the daemon, and how far back it can be asked.
+fn add_silences_and_history(out: &mut Families, facts: &DaemonFacts) {
+    let seconds = |time: Timestamp| time.as_second() as f64;
+    let (mut devices, mut ports) = (BTreeMap::new(), BTreeMap::new());
+    for SilenceStatus { silence, devices: names, interfaces } in &facts.silences {
+        for (latest, name) in [(&mut devices, names), (&mut ports, interfaces)] {
+            for name in name {
+                let until = latest.entry(name).or_insert(silence.until);
+                *until = silence.until.max(*until);
+            }
+        }
+    }
+    out.gauge(
+        "device_silenced_until_timestamp_seconds",
+        "When the silence of a disk, namespace, volume or subsystem ends",
+        devices.into_iter().map(|(name, until)| (labels!(device = name), seconds(until))),
+    );
+    out.gauge(
+        "port_silenced_until_timestamp_seconds",
+        "When the silence of a port ends",
+        ports.into_iter().map(|(name, until)| (labels!(interface = name), seconds(until))),
+    );
+    out.gauge(
+        "device_accepted_timestamp_seconds",
+        "When a disk's latency was last accepted as its normal",
+        facts.accepted.iter().map(|each| (labels!(device = each.device), seconds(each.since))),
+    );
+    let since = facts.history_since.map(|since| (labels!(), seconds(since)));
+    out.gauge("history_start_timestamp_seconds", "The oldest time that the history has", since);
+}
+
 pub fn add(out: &mut Families, facts: &DaemonFacts) {
+    add_silences_and_history(out, facts);
     out.gauge("build_info", "The version of nvmelag", [(labels!(version = env!("CARGO_PKG_VERSION")), 1)]);
     out.gauge(
         "host_info",
@@ -47,6 +86,8 @@ pub fn add(out: &mut Families, facts: &DaemonFacts) {
     let events =
         EventKind::iter().map(|kind| (labels!(event = kind), facts.events.get(&kind).copied().unwrap_or(0)));
     out.counter("events", "Events emitted, without tests", events);
+    let stalled = facts.stalled.iter().map(|name| (labels!(device = name), 1));
+    out.gauge("device_stalled", "1 while a disk or subsystem is stalled, and for two minutes after", stalled);
     out.counter(
         "stdout_dropped",
         "Events that were not printed because stdout was blocked or closed",

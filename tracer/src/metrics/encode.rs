@@ -206,7 +206,24 @@ fn without_openmetrics(text: &str, counters: &[String]) -> String {
     plain
 }
 
-pub fn encode(families: Vec<Family>, format: Format) -> Result<Vec<u8>> {
+/// A native histogram has no series of its count or its sum, and the PromQL functions that give them are an error in
+/// VictoriaMetrics. With these two counters, one query works on both.
+fn count_and_sum(family: &Family) -> Vec<Family> {
+    let Samples::Histogram(samples) = &family.samples else { return Vec::new() };
+    let counter = |part, value: fn(&Histogram) -> f64| Family {
+        name: format!("{}_{part}", family.name),
+        help: family.help,
+        samples: Samples::Counter(
+            samples.iter().map(|(labels, each)| (labels.clone(), value(each))).collect(),
+        ),
+    };
+    vec![counter("count", |each| each.count() as f64), counter("sum", Histogram::sum_seconds)]
+}
+
+pub fn encode(mut families: Vec<Family>, format: Format) -> Result<Vec<u8>> {
+    if format == Format::Protobuf {
+        families.extend(families.iter().flat_map(count_and_sum).collect::<Vec<_>>());
+    }
     let counters = families.iter().filter(|family| matches!(family.samples, Samples::Counter(_)));
     let counters: Vec<String> = counters.map(|family| format!("nvmelag_{}", family.name)).collect();
     let mut registry = Registry::default();

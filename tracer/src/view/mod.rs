@@ -1,5 +1,6 @@
 //! Results as people see them. Views only format: they decide nothing and read nothing.
 
+pub mod boot_unit;
 mod calls;
 pub mod check;
 pub mod compare;
@@ -8,6 +9,7 @@ pub mod fleet;
 pub mod hlog;
 mod html;
 pub mod incident;
+pub mod incident_list;
 pub mod joint;
 mod layers;
 pub mod names;

@@ -16,7 +16,7 @@ use nvmelag_core::analysis::report::{DegradationReport, IncidentReport};
 use nvmelag_core::model::{
     Detail, Event, EventKind, Nanos, ObjectiveState, ObjectiveStatus, PauseState, Sampled, Severity,
 };
-use nvmelag_core::status::{Status, Unwatched};
+use nvmelag_core::status::{Accepted, SilenceStatus, Status, Unwatched};
 use nvmelag_core::text::{self, counted, grouped};
 
 // How much of each list is shown. `--json` has all.
@@ -57,6 +57,9 @@ pub fn render(status: &Status, now: Timestamp) -> String {
         page.heading(format!("{rest} --json lists them."));
     }
     under_way(&mut page, status, &names);
+    page.list("Silenced", status.silences.iter().map(silence_line));
+    let accepted = |each: &Accepted| format!("{}, since {:.0}", each.device, each.since);
+    page.list("Latency accepted as normal", status.accepted.iter().map(accepted));
     let by_objective = status.objectives.chunk_by(|a, b| a.objective == b.objective);
     page.list("Objectives", by_objective.map(objective_line));
     let problems = status.sources.iter();
@@ -94,7 +97,23 @@ fn title(status: &Status) -> String {
     let rough = |seconds: f64| humantime::format_duration(Duration::from_secs(seconds as u64));
     let up = rough(status.uptime_seconds);
     let kept = rough(status.recorded_seconds);
-    format!("nvmelag {} on {}, up {up}. The flight recorder holds {kept}.", status.nvmelag, status.host)
+    let history =
+        status.history_since.map(|since| format!(" The history begins at {since:.0}.")).unwrap_or_default();
+    format!(
+        "nvmelag {} on {}, up {up}. The flight recorder holds {kept}.{history}",
+        status.nvmelag, status.host
+    )
+}
+
+/// What a silence covers, and for how long.
+pub fn silence_line(SilenceStatus { silence, devices, interfaces }: &SilenceStatus) -> String {
+    let covered = match [&devices[..], interfaces].concat() {
+        names if names.is_empty() => " (nothing now)".into(),
+        names if names == [silence.selector.clone()] => String::new(),
+        names => format!(" ({})", first_few(&names, PORTS_NAMED)),
+    };
+    let reason = silence.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    format!("{}{covered}, until {:.0}{reason}", silence.selector, silence.until)
 }
 
 /// What is wrong now, a phrase for each kind of thing.

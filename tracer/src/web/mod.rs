@@ -6,7 +6,7 @@ mod resolver;
 mod series_reader;
 mod token;
 
-pub use self::client::Client;
+pub use self::client::{Client, Refusal};
 pub use self::prometheus::{Answer, Prometheus};
 pub use self::series_reader::{Limit, MemoryBudget};
 pub use self::token::{Token, read_secret};

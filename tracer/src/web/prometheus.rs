@@ -1,4 +1,4 @@
-//! Prometheus's standard query API, which Thanos and Mimir have too.
+//! Prometheus's standard query API, which Thanos, Mimir and VictoriaMetrics have too.
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
@@ -35,6 +35,16 @@ pub struct Prometheus {
 
 impl Prometheus {
     pub fn ask(&self, query: &Query) -> Result<Answer> {
+        let mut answer = self.ask_once(query)?;
+        if let Some(end) = query.of_its_end() {
+            let end = self.ask_once(&end)?;
+            TimeSeries::append(&mut answer.series, end.series);
+            answer.warnings.extend(end.warnings);
+        }
+        Ok(answer)
+    }
+
+    fn ask_once(&self, query: &Query) -> Result<Answer> {
         log::debug!("asking for {}", query.promql);
         let second = |time: Timestamp| time.as_second().to_string();
         let mut form = vec![("query", query.promql.clone()), ("timeout", self.timeout.seconds().to_string())];
@@ -43,6 +53,8 @@ impl Prometheus {
                 ("start", second(start)),
                 ("end", second(query.end)),
                 ("step", step.seconds().to_string()),
+                // VictoriaMetrics would move the range to whole steps, for its cache.
+                ("nocache", "1".into()),
             ]);
             "/api/v1/query_range"
         } else {
@@ -58,7 +70,7 @@ impl Prometheus {
         let response = match read_response(response.into_body().into_reader(), &self.memory) {
             Ok(response) if response.status.is_some() => response,
             _ if [401, 403].contains(&status.as_u16()) => {
-                bail!("it answered {status}: see --token-file and --org-id")
+                bail!("it answered {status}: see --token-file, --password-file and --org-id")
             }
             _ if !status.is_success() => bail!("it answered {status}"),
             Err(ReadError::TooLarge(limit)) => bail!(limit),
@@ -74,7 +86,8 @@ impl Prometheus {
         }
         let series = response.series.context("its answer has no data")?;
         let warnings = response.warnings.into_iter().filter(|warning| !warning.starts_with(REMARK));
-        let warnings = warnings.take(MAX_WARNINGS).collect();
+        let partial = response.is_partial.then(|| "some of its storage nodes did not answer".to_owned());
+        let warnings = warnings.take(MAX_WARNINGS).chain(partial).collect();
         Ok(Answer { series, warnings })
     }
 }

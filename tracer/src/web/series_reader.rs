@@ -89,6 +89,8 @@ pub struct Response {
     /// `None` if it has no data.
     pub series: Option<Vec<TimeSeries>>,
     pub warnings: Vec<String>,
+    /// VictoriaMetrics's way to say that series may be missing.
+    pub is_partial: bool,
     pub error: Option<String>,
 }
 
@@ -234,6 +236,7 @@ impl<'de> Visitor<'de> for LevelVisitor<'_, '_> {
                 (Level::Response, "status") => builder.response.status = entries.next_value()?,
                 (Level::Response, "error") => builder.response.error = entries.next_value()?,
                 (Level::Response, "warnings") => builder.response.warnings = entries.next_value()?,
+                (Level::Response, "isPartial") => builder.response.is_partial = entries.next_value()?,
                 (Level::Response, "data") => entries.next_value_seed(LevelVisitor(Level::Data, builder))?,
                 (Level::Data, "result") => entries.next_value_seed(LevelVisitor(Level::Result, builder))?,
                 _ => _ = entries.next_value::<IgnoredAny>()?,

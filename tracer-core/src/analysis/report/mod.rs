@@ -5,6 +5,7 @@ mod calls;
 mod degraded;
 mod events;
 mod incident;
+mod incident_log;
 mod not_measured;
 mod notes;
 mod pause;
@@ -30,6 +31,7 @@ pub use self::incident::{
     AffectedReport, CauseReport, CulpritKind, CulpritPart, CulpritReport, DaemonVerdict, EvidenceReport,
     Finding, IncidentReport, Verdict,
 };
+pub use self::incident_log::{IncidentLog, LogChanges, StoredIncident};
 pub use self::not_measured::not_measured;
 pub use self::pause::{PortReport, PriorityReport};
 pub use self::shape::{CabledPort, DeviceReport, LatencyReport, Report};

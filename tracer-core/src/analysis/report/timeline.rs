@@ -23,6 +23,7 @@ pub struct Slice {
     pub length: Nanos,
     /// The time that its counts are of. That is `length`, unless slices were laid over one another.
     pub observed: Nanos,
+    /// One of history counts as its seconds.
     intervals: usize,
     pub disks: BTreeMap<DiskId, SliceFigures>,
     /// The target's controllers.
@@ -97,7 +98,7 @@ impl Slice {
             start: interval.start,
             length: interval.length,
             observed: interval.length,
-            intervals: 1,
+            intervals: if interval.is_coarse { interval.length.seconds().ceil() as usize } else { 1 },
             disks: devices.iter().map(|(&id, disk)| (id, SliceFigures::of_disk(disk))).collect(),
             served: targets.iter().map(|(id, target)| (*id, SliceFigures::of_controller(target))).collect(),
             pause: paused,
@@ -138,7 +139,7 @@ impl Timeline {
     /// `targets` are those of `interval`.
     pub fn add(&mut self, interval: &Interval, targets: &[(TargetId, &Target)]) {
         self.push(Slice::of(interval, targets));
-        if self.slices.len() > MAX_SLICES || self.bytes > MAX_BYTES {
+        while self.slices.len() > MAX_SLICES || self.bytes > MAX_BYTES {
             self.doublings += 1;
             self.bytes = 0;
             for slice in std::mem::take(&mut self.slices) {

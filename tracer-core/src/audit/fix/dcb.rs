@@ -49,7 +49,7 @@ fn least_buffer(settings: &NicSettings) -> u32 {
 
 impl Plan {
     /// `mlnx_qos` has the arguments of each call of that tool.
-    fn dcb(&mut self, object: &str, arguments: &str, mlnx_qos: &[String], caution: Caution) {
+    pub(super) fn dcb(&mut self, object: &str, arguments: &str, mlnx_qos: &[String], caution: Caution) {
         let calls = mlnx_qos.iter().map(|arguments| format!("mlnx_qos -i {} {arguments}", self.word));
         self.steps.push(Step {
             command: format!("dcb {object} dev {} {arguments}", self.word),
@@ -100,7 +100,7 @@ impl Plan {
         Ok(())
     }
 
-    fn set_ets(&mut self, classes: Ets) -> Result<(), Obstacle> {
+    pub(super) fn set_ets(&mut self, classes: Ets) -> Result<(), Obstacle> {
         self.dcb("ets set", &ets::arguments(&classes).ok_or(UNKNOWN_DRIVER)?, &[], Caution::INTERRUPTS);
         self.port.settings.ets = Some(classes);
         Ok(())
@@ -133,7 +133,7 @@ impl Plan {
         Ok(())
     }
 
-    fn write_pfc(&mut self, wanted: PriorityMask) {
+    pub(super) fn write_pfc(&mut self, wanted: PriorityMask) {
         let on = join(wanted.iter().map(|priority| format!(" {priority}:on")), "");
         let flags = join(Priority::all().map(|priority| u8::from(wanted.contains(priority))), ",");
         self.dcb("pfc set", &format!("prio-pfc all:off{on}"), &[format!("--pfc {flags}")], PFC);
@@ -215,13 +215,18 @@ impl Plan {
         }
         vlan.egress.extend(keys.iter().map(|&key| (key, priority)));
         let pairs = join(keys.iter().map(|key| format!("{key}:{priority}")), " ");
-        let command = format!("ip link set dev {} type vlan egress-qos-map {pairs}", shell_word(&vlan.name));
-        self.run(command, Caution::NEW_CONNECTIONS);
+        let name = vlan.name.clone();
+        self.write_egress_map(&name, &pairs);
         Ok(())
     }
 
+    pub(super) fn write_egress_map(&mut self, vlan: &str, pairs: &str) {
+        let command = format!("ip link set dev {} type vlan egress-qos-map {pairs}", shell_word(vlan));
+        self.run(command, Caution::NEW_CONNECTIONS);
+    }
+
     /// `verb` is `del`, or else one that adds.
-    fn edit_dscp_map(&mut self, verb: &str, entries: &[(Dscp, Priority)], mlnx_qos: &[String]) {
+    pub(super) fn edit_dscp_map(&mut self, verb: &str, entries: &[(Dscp, Priority)], mlnx_qos: &[String]) {
         let pairs = join(entries.iter().map(|(dscp, priority)| format!("{dscp}:{priority}")), " ");
         self.dcb(&format!("app {verb}"), &format!("dscp-prio {pairs}"), mlnx_qos, Caution::INTERRUPTS);
         let map = self.port.settings.dscp_map.get_or_insert_default();

@@ -6,6 +6,7 @@
 
 mod dcb;
 pub mod ets;
+mod restore;
 
 use super::description::PortDescription;
 use crate::model::{Dscp, Nanos, Priority, PriorityMask};
@@ -181,8 +182,8 @@ impl Plan {
                 Ok(())
             }
             Change::StallTimeout => self.set_stall_timeout(),
-            Change::Tos(dscp) => self.set_tos(dscp, false),
-            Change::TosIfUnset(dscp) => self.set_tos(dscp, true),
+            Change::Tos(dscp) => self.write_tos(dscp.tos(), false),
+            Change::TosIfUnset(dscp) => self.write_tos(dscp.tos(), true),
             Change::RoceV2 => self.prefer_roce_v2(),
             Change::Dcqcn(mask) => self.turn_dcqcn_on(mask),
         }
@@ -210,11 +211,21 @@ impl Plan {
         if self.family != Family::Mlx5 {
             return Err(UNKNOWN_DRIVER);
         }
-        let command =
-            format!("ethtool --set-tunable {} pfc-prevention-tout {STALL_TIMEOUT_MILLIS}", self.word);
-        self.run(command, Caution::LOST_AT_REBOOT);
-        self.port.settings.stall_timeout_ns = Some(Nanos::millis(STALL_TIMEOUT_MILLIS));
+        self.write_stall_timeout(Nanos::millis(STALL_TIMEOUT_MILLIS));
         Ok(())
+    }
+
+    fn write_stall_timeout(&mut self, timeout: Nanos) {
+        let millis = timeout.0 / Nanos::millis(1).0;
+        self.run(
+            format!("ethtool --set-tunable {} pfc-prevention-tout {millis}", self.word),
+            Caution::LOST_AT_REBOOT,
+        );
+        self.port.settings.stall_timeout_ns = Some(timeout);
+    }
+
+    fn write_mtu(&mut self, word: &str, mtu: u32) {
+        self.run(format!("ip link set dev {word} mtu {mtu}"), Caution::INTERRUPTS);
     }
 
     /// From the bottom up, since no interface may exceed the one under it. A bond sets its members'.
@@ -231,7 +242,7 @@ impl Plan {
             *own = mtu;
         }
         for word in words {
-            self.run(format!("ip link set dev {word} mtu {mtu}"), Caution::INTERRUPTS);
+            self.write_mtu(&word, mtu);
         }
         self.port.settings.mtu = Some(mtu);
     }
@@ -246,16 +257,16 @@ impl Plan {
         Ok(path)
     }
 
-    fn set_tos(&mut self, dscp: Dscp, only_if_unset: bool) -> Result<(), Obstacle> {
+    fn write_tos(&mut self, tos: u8, only_if_unset: bool) -> Result<(), Obstacle> {
         let roce = self.port.roce.as_mut().ok_or(UNKNOWN_DRIVER)?;
-        roce.tos = Some(dscp.tos());
+        roce.tos = Some(tos);
         let file = if self.port.details.is_tos_forced {
             // Mellanox's own driver overrides rdma_cm with this.
             shell_word(&format!("/sys/class/infiniband/{}/tc/{}/traffic_class", roce.device, roce.port))
         } else {
             self.open_rdma_cm("default_roce_tos")?
         };
-        let write = format!("echo {} > {file}", dscp.tos());
+        let write = format!("echo {tos} > {file}");
         let command = if only_if_unset { format!("if grep -qx 0 {file}; then {write}; fi") } else { write };
         self.run(command, Caution::NEW_CONNECTIONS);
         Ok(())

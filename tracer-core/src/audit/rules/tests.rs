@@ -182,12 +182,19 @@ fn an_unreadable_input_makes_only_its_own_checks_unknown() {
 fn without_expectations_the_chain_from_tos_to_pfc_is_followed() {
     let result = |changes: &[(&str, Value)], id| worst(&checks(changes, ""), id).result;
     assert!(checks(&[], "").iter().all(|check| check.result == Verdict::Ok));
-    assert_eq!(result(&[("roce/tos", json!(160))], CheckId::RoceTos), Verdict::Failure);
-    assert_eq!(
-        result(&[("roce/tos", json!(98))], CheckId::RoceTos),
-        Verdict::Ok,
-        "DSCP 24 has no entry, and 24 / 8 is 3"
-    );
+    for (tos, elsewhere) in [(160, Verdict::Failure), (98, Verdict::Ok)] {
+        let changes = [("roce/tos", json!(tos)), ("driver/name", json!("ice"))];
+        assert_eq!(
+            result(&changes, CheckId::RoceTos),
+            elsewhere,
+            "a code point with no entry goes by its top bits"
+        );
+        assert_eq!(
+            result(&changes[..1], CheckId::RoceTos),
+            Verdict::Unknown,
+            "mlx5 keeps a map that cannot be read"
+        );
+    }
     assert_eq!(result(&[("dscp_map", json!([])), ("is_tagged", json!(true))], CheckId::Trust), Verdict::Ok);
     assert_eq!(result(&[("/ports", json!({}))], CheckId::PfcPriority), Verdict::Ok);
 }

@@ -27,6 +27,8 @@ pub enum Reason {
     NewNormal,
     /// The last requests were slow or failed, and too few have come since to tell whether the disk is well.
     Idle,
+    /// An operator has silenced it. Only Alertmanager and PagerDuty are told so, to end their alerts.
+    Silenced,
     // Why a quarantine was released.
     HoldExpired,
     Operator,

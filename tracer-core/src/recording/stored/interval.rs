@@ -93,21 +93,34 @@ pub struct Interval {
     events: Vec<Event>,
     #[serde(default, skip_serializing)]
     more_events: Vec<PlacedEvent>,
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    coarse: bool,
 }
 
 impl Shape for Interval {
     type Model = model::Interval;
 
-    fn store(model::Interval { start, length, activity, slowest, events }: model::Interval) -> Self {
+    fn store(
+        model::Interval { start, length, activity, slowest, events, is_coarse }: model::Interval,
+    ) -> Self {
         let slowest = slowest.into_iter().map(SlowRequest::store).collect();
         let events = events.iter().map(Event::store).collect();
-        Self { start, length, activity: Shape::store(activity), slowest, events, more_events: Vec::new() }
+        Self {
+            start,
+            length,
+            activity: Shape::store(activity),
+            slowest,
+            events,
+            more_events: Vec::new(),
+            coarse: is_coarse,
+        }
     }
 
     fn load(self, unknown_fields: &mut UnknownFields) -> model::Interval {
         let events = event::join(self.events, self.more_events);
         model::Interval {
             start: self.start,
+            is_coarse: self.coarse,
             length: self.length,
             activity: self.activity.load(unknown_fields),
             slowest: self.slowest.into_iter().filter_map(|request| request.load(unknown_fields)).collect(),

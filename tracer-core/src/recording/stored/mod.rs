@@ -102,7 +102,8 @@ pub use self::device::{Device, Unusable};
 pub use self::event::UnknownEvent;
 pub use self::names::known_keys;
 pub use self::record::{
-    Record, end_record, header_record, interval_record, read_header, read_record, read_times,
+    Record, end_record, header_record, interval_record, is_readable_header, read_header, read_record,
+    read_times,
 };
 pub use self::setup::NicSettings;
 pub use self::unknown_fields::UnknownFields;

@@ -84,6 +84,11 @@ pub fn read_header(json: &[u8], unknown_fields: &mut UnknownFields) -> Result<mo
     Ok(header.setup.load(unknown_fields))
 }
 
+/// Whether it is the header of a recording that this release can read.
+pub fn is_readable_header(json: &[u8]) -> bool {
+    serde_json::from_slice::<Header<IgnoredAny>>(json).is_ok_and(|header| header.nvmelag_recording <= VERSION)
+}
+
 /// Reads any record but the first.
 pub fn read_record(json: &[u8], unknown_fields: &mut UnknownFields) -> Result<Record> {
     if json.starts_with(b"\"") {

@@ -47,6 +47,8 @@ sparse! {
         /// These have a stored form of their own.
         baselines: StoredBaselines,
         verdict: Option<serde_json::Value>,
+        joined: bool,
+        asked_since: Option<jiff::Timestamp>,
     }
 }
 
@@ -69,6 +71,8 @@ impl Shape for Setup {
             objectives,
             baselines,
             verdict,
+            is_joined,
+            asked_since,
         } = setup;
         Self {
             nvmelag,
@@ -86,6 +90,8 @@ impl Shape for Setup {
             objectives: objectives.into_iter().map(Objective::store).collect(),
             baselines,
             verdict,
+            joined: is_joined,
+            asked_since,
         }
     }
 
@@ -114,6 +120,8 @@ impl Shape for Setup {
                 .collect(),
             baselines: self.baselines,
             verdict: self.verdict,
+            is_joined: self.joined,
+            asked_since: self.asked_since,
         }
     }
 }

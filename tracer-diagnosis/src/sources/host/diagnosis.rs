@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use nvmelag_core::model::{Interval, Nanos, Neighbour, Reason, Severity};
+use nvmelag_core::model::{Device, Interval, Nanos, Neighbour, Reason, Severity};
 
 use crate::attribute::{
     FileSystemWaits, Limits, LostPaths, StandingWaits, Volumes, assess, drop_waits_above_trouble, full_queue,
@@ -91,7 +91,7 @@ impl Diagnosis {
         let mut exports = Exports::default();
         let windows: Vec<_> = intervals
             .iter()
-            .filter(|interval| interval.length > Nanos::ZERO)
+            .filter(|interval| interval.length > Nanos::ZERO && !interval.is_coarse)
             .map(|interval| windows(interval, &mut exports))
             .collect();
         let mut by_subject: BTreeMap<&Subject, Vec<&DeviceWindow>> = BTreeMap::new();
@@ -111,8 +111,10 @@ impl Diagnosis {
     /// Takes the next interval, and gives the episodes that it has ended.
     pub fn observe(&mut self, interval: &Interval) -> Vec<EpisodeEnd> {
         let mut ends = Vec::new();
-        // An interval of no length only carries queues that a recording held back.
-        if interval.length > Nanos::ZERO {
+        // The daemon has judged the seconds of a minute of history. One of no length only carries queues.
+        if interval.is_coarse {
+            self.now = self.clock.place(interval).end;
+        } else if interval.length > Nanos::ZERO {
             let period = self.clock.place(interval);
             self.now = period.end;
             let mut windows = windows(interval, &mut self.exports);
@@ -211,6 +213,24 @@ impl Diagnosis {
             self.ended.sort_by(|a, b| b.lost_time.total_cmp(&a.lost_time));
             self.ended.truncate(MAX_EPISODES * 4 / 5);
         }
+    }
+
+    /// From the next interval on, the present latency of the chosen devices is their normal. Gives their names.
+    pub fn accept(&mut self, is_chosen: impl Fn(&Device) -> bool, time: Timestamp) -> BTreeSet<String> {
+        let chosen = self.trackers.values_mut().filter(|tracker| is_chosen(&tracker.device));
+        let accept = |tracker: &mut Tracker| {
+            tracker.accept(time);
+            tracker.device.name.clone()
+        };
+        chosen.map(accept).collect()
+    }
+
+    /// By name: when each device's latency was last accepted.
+    pub fn accepted(&self) -> BTreeMap<&str, Timestamp> {
+        self.trackers
+            .values()
+            .filter_map(|each| Some((&*each.device.name, each.baseline.accepted?)))
+            .collect()
     }
 
     /// Forgets the incidents that ended longer ago than this. Baselines stay.

@@ -20,6 +20,8 @@ pub enum DataWarning {
     UnreadableConfiguration,
     /// A template matched no series at all.
     NoSwitchSeries(SwitchCounter),
+    /// These switches sent pause, and none of their ECN counters moved.
+    NoMarks { cluster: Option<String>, switches: Vec<String> },
     /// These neighbours are not among the switches' series, by name or by port.
     UnmatchedSwitches { cluster: Option<String>, switches: Vec<String> },
 }

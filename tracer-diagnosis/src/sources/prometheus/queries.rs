@@ -104,6 +104,20 @@ pub struct Query {
     pub range: Option<(Timestamp, Nanos)>,
 }
 
+impl Query {
+    /// Thanos moves a range back to whole steps, which would hide the newest storm or incident. This asks about the end.
+    pub fn of_its_end(&self) -> Option<Self> {
+        let is_urgent = matches!(
+            self.kind,
+            QueryKind::IncidentStarts
+                | QueryKind::IncidentEnds
+                | QueryKind::Storms
+                | QueryKind::StormsInDetail(_)
+        );
+        is_urgent.then(|| Self { range: None, ..self.clone() })
+    }
+}
+
 /// Which hosts, and when.
 #[derive(Clone, Debug)]
 pub struct Scope {
@@ -111,6 +125,8 @@ pub struct Scope {
     pub matchers: Matchers,
     /// The label whose values tell clusters apart.
     pub cluster_label: LabelName,
+    /// Whether the server answers [`Self::native_histogram_query`]. VictoriaMetrics does not.
+    pub has_native_histograms: bool,
 }
 
 /// Whether a step is too long to tell one storm from the next.
@@ -177,7 +193,13 @@ impl Scope {
             let series = self.select(&format!("nvmelag_io_duration_seconds{suffix}"), READS_AND_WRITES);
             format!("{function}({series}[{range}])")
         });
-        self.by_host("device,op", &format!("{classic} or histogram_{part}({native})"))
+        let either = format!("{classic} or histogram_{part}({native})");
+        self.by_host("device,op", if self.has_native_histograms { &either } else { &classic })
+    }
+
+    /// It asks for nothing, with the functions that native histograms need.
+    pub fn native_histogram_query(&self) -> Query {
+        self.query(QueryKind::Present, "histogram_count(vector(0)) + histogram_sum(vector(0))".into())
     }
 
     /// What one disk did around `span`. Each point is of the last two scrapes, however often those come.

@@ -1,5 +1,6 @@
 //! What a query gives, and the window that is asked about.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -40,6 +41,20 @@ impl TimeSeries {
 
     pub fn last_value(&self) -> Option<f64> {
         self.points.last().map(|&(_, value)| value)
+    }
+
+    /// Adds the points of `later` that come after those of the same series in `all`.
+    pub fn append(all: &mut Vec<Self>, later: Vec<Self>) {
+        let places: BTreeMap<_, _> =
+            all.iter().enumerate().map(|(place, each)| (each.labels.clone(), place)).collect();
+        for series in later {
+            let Some(&place) = places.get(&series.labels) else {
+                all.push(series);
+                continue;
+            };
+            let last = all[place].points.last().map(|&(time, _)| time);
+            all[place].points.extend(series.points.into_iter().filter(|&(time, _)| Some(time) > last));
+        }
     }
 
     /// The points of a range query. Each stands for the `step` before it.

@@ -16,6 +16,11 @@ fn is_same_switch(a: &str, b: &str) -> bool {
     parts(a).zip(parts(b)).all(|(a, b)| a.eq_ignore_ascii_case(b))
 }
 
+/// A port's name as it stands in a metric's name, where SONiC's alias `Eth1/1` has become `Eth1_1`.
+fn as_in_metric(port: &str) -> String {
+    port.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_")
+}
+
 /// The digit at the end of a queue's name, such as `3` or `Ethernet1-3`.
 fn priority_of(label: &str) -> Option<Priority> {
     label.rsplit(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
@@ -25,23 +30,27 @@ fn priority_of(label: &str) -> Option<Priority> {
 struct SwitchDirectory {
     /// By short name in lower case.
     neighbours: BTreeMap<String, BTreeSet<(usize, String)>>,
+    /// The ports' names by LLDP, by their switch and [`as_in_metric`].
+    ports: BTreeMap<(String, String), String>,
     clusters: Vec<Option<String>>,
 }
 
 impl SwitchDirectory {
     fn of(clusters: &[Cluster]) -> Self {
         let mut neighbours: BTreeMap<String, BTreeSet<_>> = BTreeMap::new();
+        let mut ports = BTreeMap::new();
         for (place, cluster) in clusters.iter().enumerate() {
-            for Neighbour { switch, .. } in
+            for Neighbour { switch, port } in
                 cluster.topology.hosts.iter().flat_map(|host| host.neighbours.values())
             {
+                ports.insert((switch.clone(), as_in_metric(port)), port.clone());
                 neighbours
                     .entry(short_name(switch).to_lowercase())
                     .or_default()
                     .insert((place, switch.clone()));
             }
         }
-        Self { neighbours, clusters: clusters.iter().map(|cluster| cluster.name.clone()).collect() }
+        Self { neighbours, ports, clusters: clusters.iter().map(|cluster| cluster.name.clone()).collect() }
     }
 
     /// `None` if it could be of several clusters.
@@ -101,14 +110,10 @@ pub fn read_into(
     let locate = |series: &TimeSeries| {
         let (place, switch) =
             directory.find(series.known("switch")?, series.known(scope.cluster_label.as_str()))?;
-        Some((
-            place,
-            SwitchLane {
-                switch,
-                priority: priority_of(series.label("priority")),
-                port: series.known("port")?.into(),
-            },
-        ))
+        let port = series.known("port")?;
+        let port =
+            directory.ports.get(&(switch.clone(), port.to_owned())).map_or(port, String::as_str).to_owned();
+        Some((place, SwitchLane { switch, priority: priority_of(series.label("priority")), port }))
     };
     let (mut warnings, mut has_any) = (Vec::new(), false);
     for (&kind, answer) in answers {
@@ -130,6 +135,10 @@ pub fn read_into(
     }
     for cluster in clusters {
         cluster.switches.uplinks = config.uplinks.clone();
+        let switches = cluster.switches.forget_unmoved_marks();
+        if !switches.is_empty() {
+            warnings.push(DataWarning::NoMarks { cluster: cluster.name.clone(), switches });
+        }
         let lossless = lossless_priorities(cluster);
         cluster.switches.find_faults(lossless, cluster.storms.iter().map(|storm| storm.span));
         let switches = unmatched(cluster);

@@ -334,6 +334,7 @@ fn series(labels: &[(&str, &str)], points: &[(i64, f64)]) -> TimeSeries {
 /// One host whose incident has the labels `first`, and then `last`.
 fn revised(first: &[(&str, &str)], last: &[(&str, &str)]) -> Cluster {
     let scope = Scope {
+        has_native_histograms: true,
         window: span(0, 3600),
         matchers: Matchers::default(),
         cluster_label: "cluster".parse().unwrap(),

@@ -160,7 +160,7 @@ impl TrafficHistory {
 
     /// Takes the next interval.
     pub fn add(&mut self, interval: &Interval) {
-        if interval.length == Nanos::ZERO {
+        if interval.length == Nanos::ZERO || interval.is_coarse {
             return;
         }
         let span = EpochSpan::of(interval.start, interval.end());

@@ -22,7 +22,12 @@ type Labels = Vec<(&'static str, String)>;
 
 fn scope() -> Scope {
     let window = TimeSpan { start: time_at(0), end: time_at(SECONDS) };
-    Scope { window, matchers: Matchers::default(), cluster_label: "cluster".parse().unwrap() }
+    Scope {
+        window,
+        matchers: Matchers::default(),
+        cluster_label: "cluster".parse().unwrap(),
+        has_native_histograms: true,
+    }
 }
 
 fn seconds(time: Timestamp) -> f64 {

@@ -19,17 +19,17 @@ fn end(start: &Event, reason: Reason) -> Notice {
 #[test]
 fn an_alert_is_renewed_while_it_fires_and_its_end_is_kept_until_delivered() {
     let (mut alerts, start) = firing();
-    alerts.delivered();
-    assert_eq!(alerts.batch(Now::at_millis(600_000))[0].ends_at, Now::at_millis(720_000).time);
+    alerts.delivered(Moment(0));
+    assert_eq!(alerts.batch(Now::at_millis(600_000), Nanos::ZERO)[0].ends_at, Now::at_millis(720_000).time);
     assert!(alerts.apply(&end(&start, Reason::CountersGone)));
-    let resolved = alerts.batch(Now::at_millis(900_000))[0].clone();
+    let resolved = alerts.batch(Now::at_millis(900_000), Nanos::ZERO)[0].clone();
     assert_eq!(
         (resolved.ends_at, &*resolved.annotations["reason"]),
         (Now::at_millis(700_000).time, "counters_gone")
     );
     assert_eq!((&*resolved.labels["role"], &*resolved.labels["severity"]), ("source", "critical"));
-    alerts.delivered();
-    assert!(alerts.batch(Now::at_millis(900_000)).is_empty());
+    alerts.delivered(Moment(0));
+    assert!(alerts.batch(Now::at_millis(900_000), Nanos::ZERO).is_empty());
 }
 
 #[test]
@@ -43,9 +43,9 @@ fn an_end_resolves_its_alert_whichever_way_the_clock_has_stepped() {
             alerts.apply(&Notice::new(event, &Config::default()));
         }
         let after = |seconds| Now { moment: Moment::default() + Nanos::secs(seconds), time };
-        let [alert] = alerts.batch(after(1))[..] else { panic!("the end was dropped") };
+        let [alert] = alerts.batch(after(1), Nanos::ZERO)[..] else { panic!("the end was dropped") };
         assert!(alert.starts_at <= alert.ends_at && alert.ends_at <= time, "{alert:?}");
-        assert!(alerts.batch(after(400)).is_empty());
+        assert!(alerts.batch(after(400), Nanos::ZERO).is_empty());
     }
 }
 
@@ -91,7 +91,7 @@ fn quarantine(alerts: &mut Alerts, storm: &Event) -> Event {
 fn is_paging(alerts: &mut Alerts, second: u64) -> bool {
     let now = Now::at_millis(second * 1000);
     alerts.follow_storms(now);
-    let batch = alerts.batch(now);
+    let batch = alerts.batch(now, Nanos::ZERO);
     let storm = batch.iter().find(|alert| alert.labels["alertname"] == "NvmelagPfcStorm");
     storm.unwrap().ends_at > now.time
 }
@@ -133,4 +133,20 @@ fn a_storm_that_eases_pages_until_the_congestion_is_over() {
     assert!(is_paging(&mut alerts, 701) && is_paging(&mut alerts, 800));
     alerts.apply(&end(&congestion, Reason::Recovered));
     assert!(is_paging(&mut alerts, 801) && !is_paging(&mut alerts, 811));
+}
+
+#[test]
+fn an_alert_that_is_resolved_early_ends_only_once_alertmanager_has_had_it_for_long_enough() {
+    let ends_after = |lasted_millis| {
+        let start = Event { time: Now::at_millis(0).time, ..nvmelag_core::testing::storm("eth0", "3-tx") };
+        let (now, config) = (Now::at_millis(lasted_millis), crate::config::Config::default());
+        let end =
+            start.end(now.time, Nanos::millis(lasted_millis), Reason::Recovered, String::new()).unwrap();
+        let mut alerts = Alerts::default();
+        alerts.apply(&Notice::new(start, &config));
+        alerts.delivered(Now::at_millis(0).moment);
+        alerts.apply(&Notice::new(end, &config));
+        Nanos::between(Now::at_millis(0).time, alerts.batch(now, Nanos::secs(45))[0].ends_at)
+    };
+    assert_eq!([3000, 60_000].map(ends_after), [Nanos::secs(45), Nanos::secs(60)]);
 }

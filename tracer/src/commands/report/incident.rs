@@ -1,13 +1,17 @@
 //! `report --incident`: finds an incident by its id, and the time to show around it.
 
 use anyhow::{Result, anyhow};
+use jiff::Timestamp;
 use nvmelag_core::analysis::report::{IncidentReport, Report, Verdict};
 use nvmelag_core::model::Nanos;
 use nvmelag_core::recording::{Cut, When};
 use nvmelag_diagnosis::sources::host::Analysis;
 
-use crate::view;
+use crate::commands::past;
+use crate::config::Config;
+use crate::history::Question;
 use crate::view::names::first_few;
+use crate::{cli, view};
 
 /// So much is shown before and after the incident.
 const MARGIN: Nanos = Nanos::secs(60);
@@ -17,6 +21,23 @@ pub fn unknown(id: &str, known: &[IncidentReport]) -> anyhow::Error {
     let ids: Vec<String> = known.iter().map(|each| format!("{} ({})", each.id, each.cause)).collect();
     let known = if ids.is_empty() { "none at all".into() } else { first_few(&ids, IDS_NAMED) };
     anyhow!("there is no incident {id:?}: it has {known}")
+}
+
+/// The time to ask the daemon for. Without a window, that is the time around the incident, if it knows of that.
+pub fn question(options: &cli::Report, config: &Config) -> Question {
+    let given = Question { since: options.since, until: options.until };
+    let Some(id) = options.incident.as_deref().filter(|_| given.since.or(given.until).is_none()) else {
+        return given;
+    };
+    let known = past::list_incidents(Timestamp::MIN, config).map(|list| list.incidents).unwrap_or_default();
+    known.iter().find(|each| each.id == id.trim()).map_or(given, around)
+}
+
+fn around(incident: &IncidentReport) -> Question {
+    Question {
+        since: Some(When::At(MARGIN.before(incident.start))),
+        until: (!incident.ongoing).then(|| When::At(MARGIN.after(incident.end))),
+    }
 }
 
 /// One incident, with its findings.
@@ -51,8 +72,7 @@ impl ChosenIncident {
     pub fn frame(&self, cut: &mut Cut) {
         let incident = &self.verdict.incidents[0];
         if self.is_recorded && cut.since.is_none() && cut.until.is_none() {
-            cut.since = Some(When::At(MARGIN.before(incident.start)));
-            cut.until = (!incident.ongoing).then(|| When::At(MARGIN.after(incident.end)));
+            Question { since: cut.since, until: cut.until } = around(incident);
         }
     }
 

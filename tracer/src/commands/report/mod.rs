@@ -13,16 +13,15 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 
 use self::incident::ChosenIncident;
-use super::selection;
+use super::{past, selection};
 use crate::cli;
 use crate::config::Config;
-use crate::daemon::Client;
 use crate::files::input::Recording;
 use crate::files::output;
 use crate::view;
 use nvmelag_core::analysis::report::Report;
 use nvmelag_core::model::Sampled;
-use nvmelag_core::recording::{Coverage, Cut, Replay};
+use nvmelag_core::recording::{Coverage, Cut, Replay, When};
 use nvmelag_diagnosis::sources::host::Analysis;
 
 fn analyse(input: impl BufRead + Seek, cut: Cut) -> Result<(Analysis, Coverage)> {
@@ -36,7 +35,7 @@ fn analyse(input: impl BufRead + Seek, cut: Cut) -> Result<(Analysis, Coverage)>
 }
 
 /// The report of a recording, or of a part of it.
-fn sum_up(input: impl BufRead + Seek, cut: Cut) -> Result<Report> {
+pub fn sum_up(input: impl BufRead + Seek, cut: Cut) -> Result<Report> {
     let (analysis, coverage) = analyse(input, cut)?;
     Ok(view::incident::report(&analysis).with_coverage(coverage))
 }
@@ -116,9 +115,17 @@ pub fn run(options: &cli::Report, config: impl FnOnce() -> Result<Config>) -> Re
         let input = if is_read_twice { recording.rewindable()? } else { recording.once() };
         show(options, input, cut, &name)?;
     } else {
-        let bytes = Client::connect(&config()?.runtime_dir)
-            .context("with no FILE, `report` asks the daemon")?
-            .snapshot()?;
+        let config = config()?;
+        let question = incident::question(options, &config);
+        let (bytes, window) =
+            past::recording(question, &config).context("with no FILE, `report` asks the daemon")?;
+        // A history has gaps, which a length of time on a recording's own time line would pass over.
+        if let Some(window) =
+            window.filter(|_| options.incident.is_none() || cut.since.or(cut.until).is_some())
+        {
+            (cut.since, cut.until) =
+                (Some(When::At(window.since)), cut.until.map(|_| When::At(window.until)));
+        }
         cut.devices = selection::on_this_host(&options.devices);
         cut.is_live = true;
         show(options, Cursor::new(bytes), cut, "what the daemon has seen")?;
@@ -132,7 +139,6 @@ mod tests {
 
     use super::*;
     use nvmelag_core::model::Nanos;
-    use nvmelag_core::recording::When;
 
     const STORED: &[u8] = include_bytes!("../../../../tracer-core/formats/recording-v1.nvmelag");
 

@@ -11,6 +11,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use wait_timeout::ChildExt;
 
 use nvmelag_core::model::Nanos;
+use nvmelag_core::recording::When;
 use nvmelag_core::text;
 use nvmelag_linux::timed_task::TimedTask;
 
@@ -49,6 +50,13 @@ impl Request {
         }
         let words = command.iter().map(|word| word.replace(PLACEHOLDER, host));
         Ok(Self { words: words.chain(SNAPSHOT.map(String::from)).collect() })
+    }
+
+    /// The same, for the time from `since` on.
+    pub fn reaching_back(&self, since: When, until: Option<When>) -> Self {
+        let window =
+            [format!("--since={since}")].into_iter().chain(until.map(|until| format!("--until={until}")));
+        Self { words: self.words.iter().cloned().chain(window).collect() }
     }
 
     /// The recording, in a temporary file.

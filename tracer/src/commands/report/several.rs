@@ -15,11 +15,13 @@ use crate::cli;
 use crate::commands::{parallel, selection};
 use crate::config::Config;
 use crate::files::output;
+use crate::history::Question;
 use crate::view;
 use crate::view::joint::{Joint, Reading};
 use nvmelag_core::analysis::report::Report;
 use nvmelag_core::model::Selection;
-use nvmelag_core::recording::{Extent, Replay, Window};
+use nvmelag_core::recording::{Extent, Replay, When, Window};
+use nvmelag_core::settings::RecorderConfig;
 use nvmelag_core::text;
 use nvmelag_diagnosis::sources::host::Analysis;
 use nvmelag_diagnosis::sources::recordings::{ClockReading, RecordedHost, Recordings, TrafficHistory};
@@ -77,7 +79,7 @@ impl Input {
             }
         };
         let report = match replay.finish() {
-            Err(error) if traffic.is_empty() => return Err(error),
+            Err(error) if reached.is_none() => return Err(error),
             coverage => coverage.map(|mut coverage| {
                 if damage.is_some() {
                     (coverage.complete, coverage.cut_short, coverage.cut_at) = (false, true, reached);
@@ -100,6 +102,31 @@ fn has_window(options: &cli::Report) -> bool {
     options.since.is_some() || options.until.is_some()
 }
 
+/// A host may allow only the plain command, so it is asked for more only if its answer does not reach back far enough.
+fn fetch(request: &Request, options: &cli::Report) -> Result<Input> {
+    let fetch = |request: &Request| -> Result<Input> {
+        let since = Timestamp::now();
+        let file = BufReader::new(request.fetch(options.timeout)?);
+        Ok(Input { file, fetched: Some(Window { since, until: Timestamp::now() }), extent: None })
+    };
+    let recent = fetch(request)?.measure()?;
+    let (Some(extent), true) = (recent.extent, has_window(options)) else { return Ok(recent) };
+    let question = Question { since: options.since, until: options.until };
+    let wanted = question.window(RecorderConfig::default().keep, extent.end);
+    if wanted.since >= extent.start || options.since.is_none() && wanted.until > extent.start {
+        return Ok(recent);
+    }
+    let until = options.until.map(|_| When::At(wanted.until));
+    match fetch(&request.reaching_back(When::At(wanted.since), until)).and_then(Input::measure) {
+        // A recording that ends in the past says nothing about its host's clock.
+        Ok(longer) => Ok(Input { fetched: longer.fetched.filter(|_| until.is_none()), ..longer }),
+        Err(error) => {
+            log::warn!("cannot get the time before {:.0} from a host: {error:#}", extent.start);
+            Ok(recent)
+        }
+    }
+}
+
 /// What messages call each file and host, and its recording. A file that is not there is the user's slip,
 /// and fails it all.
 fn gather(
@@ -119,12 +146,19 @@ fn gather(
         inputs.push(Ok(Input { file, fetched: None, extent: None }));
     }
     names.extend(options.hosts.iter().map(|host| format!("host {host}")));
-    inputs.extend(parallel::map(requests, CONNECTIONS, |request| {
-        let since = Timestamp::now();
-        let file = BufReader::new(request.fetch(options.timeout)?);
-        Ok(Input { file, fetched: Some(Window { since, until: Timestamp::now() }), extent: None })
-    }));
+    inputs.extend(parallel::map(requests, CONNECTIONS, |request| fetch(&request, options)));
     Ok((names, inputs))
+}
+
+/// A length of time counts back from the end of the recordings, unless those were asked to end in the past.
+fn bounds(options: &cli::Report, inputs: &[Result<Input>]) -> (Option<When>, Option<When>) {
+    let ends_in_the_past =
+        !options.hosts.is_empty() && inputs.iter().flatten().all(|input| input.fetched.is_none());
+    let now = Timestamp::now();
+    let fixed = |when: When| {
+        if ends_in_the_past && matches!(when, When::Ago(_)) { When::At(when.seen_from(now)) } else { when }
+    };
+    (options.since.map(fixed), options.until.map(fixed))
 }
 
 fn read(options: &cli::Report, names: Vec<String>, inputs: Vec<Result<Input>>) -> Result<Joint> {
@@ -133,12 +167,13 @@ fn read(options: &cli::Report, names: Vec<String>, inputs: Vec<Result<Input>>) -
     let count = inputs.len();
     let inputs = parallel::map(inputs, threads, |input| {
         input.and_then(|input| {
-            if input.fetched.is_some() || has_window(options) { input.measure() } else { Ok(input) }
+            if input.extent.is_none() && has_window(options) { input.measure() } else { Ok(input) }
         })
     });
     // The clocks are known only once all is read, so the first reading takes them to agree.
     let spans = inputs.iter().flatten().filter_map(|input| input.extent).map(|each| (each.start, each.end));
-    let guess = Window::across(spans.collect(), options.since, options.until)?;
+    let (since, until) = bounds(options, &inputs);
+    let guess = Window::across(spans.collect(), since, until)?;
     // A target's recording may be far the largest. If it came last, one thread would read it alone.
     let mut inputs: Vec<_> = inputs.into_iter().enumerate().collect();
     inputs.sort_by_cached_key(|(_, input)| Reverse(input.as_ref().map_or(0, Input::bytes)));
@@ -162,7 +197,7 @@ fn read(options: &cli::Report, names: Vec<String>, inputs: Vec<Result<Input>>) -
     let spans = readable.iter().enumerate().filter_map(|(host, (_, input))| {
         input.extent.map(|each| (hosts.clock(host).common(each.start), hosts.clock(host).common(each.end)))
     });
-    let window = Window::across(spans.collect(), options.since, options.until)?;
+    let window = Window::across(spans.collect(), since, until)?;
     let owns = (0..).map(|host| hosts.clock(host).own(window));
     let astray = readable.into_iter().zip(owns).filter(|(_, own)| *own != guess).collect();
     let reread = parallel::map(astray, threads, |((place, mut input), own): ((usize, Input), Window)| {

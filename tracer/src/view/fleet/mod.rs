@@ -208,6 +208,13 @@ fn warning_text(warning: &DataWarning) -> String {
         DataWarning::NoSwitchSeries(counter) => {
             format!("switches.{counter} matches no series, so that counter is unknown.")
         }
+        DataWarning::NoMarks { cluster, switches } => in_cluster(
+            cluster.as_deref(),
+            &format!(
+                "{} sent pause, and no ECN counter there moved. Either those counters are not turned on, or ECN marks nothing.",
+                first_few(switches, NAMED)
+            ),
+        ),
         DataWarning::UnmatchedSwitches { cluster, switches } => in_cluster(
             cluster.as_deref(),
             &format!(

@@ -182,6 +182,10 @@ pub fn verdict(analysis: &Analysis, conclusion: &Conclusion) -> Verdict {
         return verdict;
     };
     analysis.narrow(&mut own);
+    // The daemon has judged the seconds that a history no longer has.
+    if analysis.builder().setup().is_joined {
+        verdict.not_judged.clear();
+    }
     verdict.retain(|incident| incident.end < since);
     verdict.not_judged.retain(|name| own.findings.iter().all(|finding| finding.device != *name));
     verdict.incidents.splice(0..0, own.incidents);

@@ -10,6 +10,9 @@ pub fn ended(device: &str, reason: Reason, lasted: Nanos, since_last_seen: Nanos
         Reason::NewNormal => {
             format!("{device} has not recovered, but after a day its latency is taken for the new normal.")
         }
+        Reason::Operator => {
+            format!("After {lasted}, an operator has accepted the latency of {device} as normal.")
+        }
         Reason::Idle => format!(
             "It is not known whether {device} is well: its requests were slow or failed for {lasted}, and too \
              few like them have come in the {} since.",

@@ -45,6 +45,37 @@ impl Joint {
         (self.incidents, self.findings) = (verdict.incidents, verdict.findings);
     }
 
+    /// Hosts are compared second by second, and a history has no seconds. So for its time, each host's own incidents
+    /// are listed as they are.
+    pub(super) fn add_from_history(&mut self) {
+        for member in &self.members {
+            let Verdict { incidents, findings, .. } = &member.report.verdict;
+            let Some(note) = member.report.coverage.coarse_note() else { continue };
+            self.caveats_of_join.push(format!(
+                "On {}, {note}. Its incidents of that time are its own, and were not compared with other hosts.",
+                member.label
+            ));
+            let told: Vec<&String> =
+                self.incidents.iter().filter_map(|joint| Some(&member.account_of(joint)?.id)).collect();
+            let is_coarse = |own: &IncidentReport| {
+                member
+                    .report
+                    .coverage
+                    .coarse
+                    .iter()
+                    .any(|span| own.start <= span.end && span.start <= own.end)
+            };
+            for own in incidents.iter().filter(|own| is_coarse(own) && !told.contains(&&own.id)) {
+                let (start, end) = (member.clock.common(own.start), member.clock.common(own.end));
+                let headline = format!("{}: {}", member.label, own.headline);
+                let mut listed = IncidentReport { start, end, headline, ..own.clone() };
+                listed.affected.iter_mut().for_each(|each| each.host.clone_from(&member.label));
+                self.incidents.push(listed);
+                self.findings.extend(findings.iter().filter(|finding| finding.incident == own.id).cloned());
+            }
+        }
+    }
+
     /// Gives each incident the id and the severity of its most severe account, or of equals that of its worst
     /// host. A daemon knows more of both than its recording shows.
     pub(super) fn take_over_ids(&mut self) {

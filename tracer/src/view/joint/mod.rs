@@ -188,6 +188,7 @@ impl Joint {
                 joint.members.push(Member { label, source, clock: hosts.clock(host), report });
             }
         }
+        joint.add_from_history();
         joint.take_over_ids();
         joint
     }

@@ -1,12 +1,13 @@
+{{- if .Values.cordon }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: nvmelag
+  name: {{ .Release.Name }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: nvmelag-cordon
+  name: {{ .Release.Name }}-cordon
 rules:
   # RBAC cannot hold each pod to its own node, so this lets any of them change any node.
   - apiGroups: [""]
@@ -16,11 +17,13 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: nvmelag-cordon
+  name: {{ .Release.Name }}-cordon
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: nvmelag-cordon
+  name: {{ .Release.Name }}-cordon
 subjects:
   - kind: ServiceAccount
-    name: nvmelag
+    name: {{ .Release.Name }}
+    namespace: {{ .Release.Namespace }}
+{{- end }}
