@@ -1,13 +1,15 @@
+# Made from deploy/helm by `cargo xtask manifests`. It needs a token for the metrics first:
+#     kubectl -n kube-system create secret generic nvmelag-token --from-literal=token="$(openssl rand -hex 20)"
+---
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: nvmelag
 data:
   config.toml: |
-    # The pod shares the node's network, so this opens the port on the node. It is read-only.
-    listen = "0.0.0.0:10420"
-    # Times every request, but its stages only now and then and in trouble, at a third of the cost.
-    trace.detail = "auto"
+    listen = "[::]:10420"
+    listen_token_file = "/etc/nvmelag/token"
+
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -24,6 +26,8 @@ spec:
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "10420"
+        # A new configuration replaces the pods.
+        checksum/config: f0dd17045124fe57ad5f2962dd865391648d97206595d706f6b15c6a0a0dece2
     spec:
       # The NICs are in the node's network namespace.
       hostNetwork: true
@@ -31,11 +35,8 @@ spec:
       automountServiceAccountToken: false
       priorityClassName: system-node-critical
       terminationGracePeriodSeconds: 30
-      nodeSelector:
-        kubernetes.io/os: linux
-      # It must stay on a node that a storm has had cordoned.
-      tolerations:
-        - operator: Exists
+      nodeSelector: {"kubernetes.io/os":"linux"}
+      tolerations: [{"operator":"Exists"}]
       containers:
         - name: nvmelag
           # Build deploy/Containerfile, and put its name in your registry here.
@@ -46,31 +47,26 @@ spec:
           securityContext:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
-            # Some runtimes' default forbids the bpf system call: see docs/deployment.md.
-            seccompProfile:
-              type: RuntimeDefault
+            # Some runtimes' default forbids the bpf system call. Those need `Unconfined`.
+            seccompProfile: {"type":"RuntimeDefault"}
+            # SELinux gives an ordinary container neither eBPF nor the node's folders.
+            seLinuxOptions:
+              type: spc_t
             capabilities:
               drop: [ALL]
               # IPC_LOCK keeps the daemon in RAM, for when a storm stalls the node's own disk.
               # SYSLOG reads timeouts, resets and lost interrupts from the kernel's log.
-              # Add NET_ADMIN for quarantine or nic_stall_timeout.
+              # Quarantine and nic_stall_timeout need NET_ADMIN.
               add: [BPF, PERFMON, IPC_LOCK, SYSLOG]
-          resources:
-            requests:
-              cpu: 20m
-              memory: 112Mi
-            limits:
-              memory: 384Mi
+          resources: {"limits":{"memory":"384Mi"},"requests":{"cpu":"20m","memory":"112Mi"}}
           # It passes while the storm watchdog works, even if the tracer does not.
           livenessProbe:
-            httpGet:
-              path: /healthz
-              port: metrics
+            httpGet: { path: /healthz, port: metrics, scheme: HTTP }
             periodSeconds: 30
+            timeoutSeconds: 5
           readinessProbe:
-            httpGet:
-              path: /readyz
-              port: metrics
+            httpGet: { path: /readyz, port: metrics, scheme: HTTP }
+            timeoutSeconds: 5
           volumeMounts:
             - { name: config, mountPath: /etc/nvmelag, readOnly: true }
             - { name: state, mountPath: /var/lib/nvmelag }
@@ -80,9 +76,12 @@ spec:
             - { name: container-logs, mountPath: /var/log/containers, readOnly: true }
       volumes:
         - name: config
-          configMap:
-            name: nvmelag
-        # Saved recordings, and what quarantines keep across a reboot. The kubelet makes this folder and
+          projected:
+            defaultMode: 0400
+            sources:
+              - configMap: { name: nvmelag }
+              - secret: { name: nvmelag-token }
+        # The history, saved recordings, and what quarantines keep across a reboot. The kubelet makes this folder and
         # the next with mode 0755, and the daemon changes them to 0700.
         - name: state
           hostPath:

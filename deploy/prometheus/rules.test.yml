@@ -320,7 +320,7 @@ tests:
     interval: 1m
     input_series:
       - { series: 'nvmelag_device_stalled{instance="stuck",device="n"}', values: _ 1x5 }
-      - { series: 'nvmelag_target_errors_total{instance="stuck",nqn="n",controller="1"}', values: 0x5 }
+      - { series: 'nvmelag_target_unmeasured_total{instance="stuck",nqn="n",controller="1"}', values: 0x5 }
       - { series: 'nvmelag_device_stalled{instance="initiator",device="d"}', values: _ 1x5 }
       - { series: 'nvmelag_target_errors_total{instance="silenced",nqn="n",controller="1"}', values: 0+3x5 }
       - { series: 'nvmelag_device_silenced_until_timestamp_seconds{instance="silenced",device="n"}', values: 900x5 }

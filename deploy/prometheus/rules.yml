@@ -164,7 +164,7 @@ groups:
       - alert: NvmelagTargetStalled
         expr: |
           max by (cluster, job, instance, nqn) (label_replace(nvmelag_device_stalled, "nqn", "$1", "device", "(.+)"))
-          and on (cluster, job, instance, nqn) last_over_time(nvmelag_target_errors_total[10m])
+          and on (cluster, job, instance, nqn) last_over_time(nvmelag_target_unmeasured_total[10m])
           unless on (cluster, job, instance, nqn) nqn:nvmelag_silenced:info
         labels: { severity: critical }
         annotations:
@@ -179,7 +179,7 @@ groups:
               unless (nvmelag_incident_end_timestamp_seconds < time() - 30) - nvmelag_incident_start_timestamp_seconds < 60,
               "nqn", "$1", "device", "(.+)"
             )
-            and on (cluster, job, instance, nqn) nvmelag_target_errors_total
+            and on (cluster, job, instance, nqn) (nvmelag_target_unmeasured_total or nvmelag_target_errors_total)
             unless on (cluster, job, instance, nqn) nqn:nvmelag_silenced:info
           )
         for: 1m

@@ -137,3 +137,14 @@ fn a_run_of_slow_discards_is_one_stall_that_names_them() {
     assert!(number(&resumed["duration_seconds"]) >= 6.0, "{resumed}");
     assert_eq!(daemon.count("io_stalled"), 1);
 }
+
+#[test]
+fn a_deep_queue_that_moves_is_no_stall_though_each_request_takes_seconds() {
+    // One request at a time, 20 ms each: the last of 120 waits for 2.4 s.
+    let lab = Lab::with("null_disk slow 20000000 submit_queues=1 hw_queue_depth=1; echo mq-deadline >/sys/block/slow/queue/scheduler
+        echo 256 >/sys/block/slow/queue/nr_requests; echo 2 >/sys/block/slow/queue/nomerges");
+    let daemon = Daemon::start("trace.devices = ['slow']");
+    let witness = fio(&lab.disks[0], "--rw=read --iodepth=120 --number_ios=480");
+    assert!(number(&witness["read"]["clat_ns"]["max"]) > 2e9, "{witness}");
+    assert_eq!(daemon.count("io_stalled"), 0, "{:#?}", daemon.events());
+}

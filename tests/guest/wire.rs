@@ -100,3 +100,28 @@ fn a_stuck_request_is_acknowledged_by_a_hung_target_and_not_by_a_dead_wire_or_a_
     wait_until("the probe to go with the last controller", || metric(&daemon.metrics(), IS_UP).is_none());
     sh("wait_for rmmod nvme_rdma");
 }
+
+/// With several requests in flight, the oldest may have been acknowledged before the cut.
+#[test]
+fn a_wire_that_is_cut_under_load_in_either_direction_is_never_taken_for_the_target() {
+    for end in ["host1", "target1"] {
+        let lab = Lab::with(
+            "wire 1; soft_roce host1 target1; target r $(null_disk a 30000000); connect rdma 1 r --keep-alive-tmo=600 -i 1",
+        );
+        let path = path_on(1);
+        sh(format!("echo 600000 > /sys/block/{path}/queue/io_timeout"));
+        let mut daemon = Daemon::start(&format!("trace = {{ devices = ['{path}'], detail = 'full' }}"));
+        daemon.wait_for_metric("nvmelag_source_up{source=\"wire\"}", |is_up| is_up == 1.0);
+        let _load = Fio::start(&lab.disks[0], &path, "--iodepth=4");
+        sh(format!("hold {end}"));
+        daemon.next_of("io_stalled", &path);
+        let incident = nvmelag_tests::wait_for("the incident", || {
+            items(&daemon.ask("status --json").json()["incidents"])
+                .iter()
+                .find(|each| each["severity"] == "critical")
+                .cloned()
+        });
+        sh(format!("release {end}"));
+        assert_ne!(incident["cause"], "target", "{end}: {incident:#}");
+    }
+}

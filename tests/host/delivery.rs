@@ -1,6 +1,8 @@
 //! Hooks and webhooks, tried with `test-event`.
 
-use nvmelag_tests::{Background, Daemon, Receiver, Scratch, Value, metric, sh, wait_for, wait_until};
+use nvmelag_tests::{
+    Background, Daemon, Fio, Loop, Receiver, Scratch, Value, metric, sh, wait_for, wait_until,
+};
 
 use crate::{ALONE, as_nobody};
 
@@ -194,7 +196,7 @@ fn a_mock_with_slack_s_rate_limit_gets_every_message_and_is_not_asked_again_too_
 }
 
 #[test]
-fn a_real_alertmanager_on_its_default_waits_tells_of_a_storm_that_has_ended_at_once() {
+fn a_real_alertmanager_on_its_default_waits_tells_of_trouble_that_has_ended_within_seconds() {
     let (receiver, folder) = (Receiver::start(&[]), Scratch::default());
     let routes = format!(
         "route: {{receiver: r}}\nreceivers: [{{name: r, webhook_configs: [{{url: 'http://{}'}}]}}]",
@@ -205,9 +207,16 @@ fn a_real_alertmanager_on_its_default_waits_tells_of_a_storm_that_has_ended_at_o
         folder.write("am.yml", routes)
     ));
     let address = alertmanager.wait_for_log("msg=\"Listening on\"").rsplit('=').next().unwrap().to_owned();
-    let daemon = Daemon::start(&format!("{ALONE}alertmanager.urls = ['http://{address}']"));
-    daemon.ask("test-event").exits(0);
-    daemon.ask("test-event --event storm_ended").exits(0);
+    let disk = Loop::new("");
+    let config = format!("{}alertmanager.urls = ['http://{address}']\n", disk.config());
+    // No disk answers in a nanosecond.
+    let mut daemon = Daemon::start(&format!("{config}trace.p99_objective = '1ns'"));
+    let _load = Fio::start(&disk.path, &disk.name, "--rate_iops=200");
+    let spike = wait_for("a warning", || {
+        Some(daemon.next("latency_spike")).filter(|spike| spike["severity"] != "info")
+    });
+    daemon.reload(&config);
+    daemon.end_of("latency_spike_ended", &spike);
     let alert = wait_for("a notification", || receiver.requests().pop()).1["alerts"][0].clone();
-    assert!(alert["status"] == "firing" && alert["annotations"]["reason"] == "recovered", "{alert:#}");
+    assert!(alert["status"] == "firing" && alert["annotations"]["resolution"].is_string(), "{alert:#}");
 }

@@ -24,6 +24,7 @@ mod recordings;
 mod sampling;
 mod selectors;
 mod snapshots;
+mod spdk;
 mod sweep;
 mod tenants;
 mod tracing;

@@ -9,6 +9,7 @@ pub mod incidents;
 mod process;
 mod prometheus;
 mod receiver;
+pub mod spdk;
 pub mod synthetic_fleet;
 mod terminal;
 mod tracer;

@@ -46,7 +46,7 @@ scrape_configs: [{{job_name: nvmelag, static_configs: [{{targets: {addresses:?}}
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
         let process = Background::start(format!(
             "{ROOT}/target/unpacked/victoria-metrics/usr/bin/victoria-metrics -httpListenAddr={address} \
-             -storageDataPath={folder}/data -retentionPeriod=100y -search.latencyOffset=1s -promscrape.config={}",
+             -storageDataPath={folder}/data -retentionPeriod=100y -enableTCP6 -loggerLevel=ERROR -search.latencyOffset=1s -promscrape.config={}",
             folder.write("scrape.yml", config)
         ));
         wait_for("VictoriaMetrics", || TcpStream::connect(&address).ok());

@@ -352,7 +352,8 @@ pub fn pairs_in_victoria_metrics() -> Prometheus {
     sh(format!(
         "sed '/^#/d; s/$/000/' {folder}/samples | {curl}/api/v1/import/prometheus --data-binary @-; {curl}/internal/force_flush"
     ));
-    victoria.value("count_over_time(nvmelag_build_info{cluster='down'}[100y])");
+    victoria
+        .value(&format!("count_over_time(nvmelag_build_info{{cluster='down'}}[2h] @ {})", START + 2 * HOUR));
     victoria
 }
 

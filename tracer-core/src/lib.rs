@@ -10,6 +10,7 @@ pub mod guard;
 pub mod model;
 pub mod recording;
 pub mod settings;
+pub mod spdk;
 pub mod status;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;

@@ -11,7 +11,8 @@ use crate::analysis::report::{
 };
 use crate::guard::silence::Silence;
 use crate::model::{
-    Event, EventKind, Nanos, ObjectiveStatus, PauseState, Priority, Sampled, Source, Sources, TraceDetail,
+    Event, EventKind, Implementation, Nanos, ObjectiveStatus, PauseState, Priority, Sampled, Source, Sources,
+    TraceDetail,
 };
 
 /// A quarantine that is in force.
@@ -58,10 +59,27 @@ pub struct TargetStatus {
     pub controller: u16,
     pub hostnqn: Option<String>,
     pub host_address: Option<IpAddr>,
+    #[serde(default)]
+    pub implementation: Implementation,
     pub iops: f64,
+    pub mean_ns: Option<Nanos>,
     pub p99_ns: Option<Nanos>,
     /// `None` if unanswered commands are not looked for.
     pub oldest_inflight_ns: Option<Nanos>,
+}
+
+/// An NVMe drive that is bound to a driver for user space, so that the kernel sees none of its I/O.
+#[derive(Serialize, Deserialize)]
+pub struct UntracedDrive {
+    /// On the PCI bus.
+    pub address: String,
+    pub driver: String,
+}
+
+impl std::fmt::Display for UntracedDrive {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "the NVMe drive at {}, which is bound to {}", self.address, self.driver)
+    }
 }
 
 /// A silence that is in force, with what it covers now.
@@ -96,6 +114,8 @@ pub struct Status {
     #[serde(default)]
     pub sampled: BTreeSet<Sampled>,
     pub devices: Vec<DeviceStatus>,
+    #[serde(default)]
+    pub untraced_drives: Vec<UntracedDrive>,
     #[serde(default)]
     pub volumes: Vec<VolumeReport>,
     /// Over the last 10 to 20 seconds.
@@ -141,6 +161,8 @@ pub enum Unwatched {
     RequestsMissed,
     /// This host has an NVMe target, whose probes could not attach.
     TargetFailed,
+    /// SPDK runs here, and cannot be asked.
+    SpdkFailed,
     /// The target's commands are timed only once they are answered.
     TargetStalls,
     WatchdogOff,
@@ -205,6 +227,9 @@ impl Status {
     fn unwatched_target(&self) -> Option<Unwatched> {
         if let Some(Some(_problem)) = self.sources.get(&Source::Target) {
             return Some(Unwatched::TargetFailed);
+        }
+        if self.is_failing(Source::Spdk) {
+            return Some(Unwatched::SpdkFailed);
         }
         self.targets
             .iter()

@@ -450,6 +450,10 @@ pub mod finding {
 }
 
 pub mod attribute {
+    /// An SPDK reactor that has work for this share of the time makes commands wait.
+    pub const SATURATED_REACTOR: f64 = 0.9;
+    /// SPDK is short of buffers from this many waits for each command.
+    pub const WAITS_PER_COMMAND: f64 = 0.1;
     use nvmelag_core::model::Nanos;
 
     // acknowledgements.rs

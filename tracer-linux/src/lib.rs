@@ -12,6 +12,7 @@ pub mod nic;
 pub mod probe;
 pub mod program;
 pub mod raw;
+pub mod spdk;
 pub mod subprocess;
 pub mod threads;
 pub mod timed_task;

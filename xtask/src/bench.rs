@@ -33,6 +33,8 @@ enum Part {
     Scale,
     /// The time and memory of `fleet` on a synthetic fleet in a real Prometheus
     Fleet,
+    /// What polling 100 bdevs costs a real SPDK
+    Spdk,
     /// How often diagnosis is right: the next four parts, reported apart. With --real, only the first of them
     Diagnosis,
     /// Diagnosis of recordings of real drives, as they are and with slowdowns added
@@ -79,6 +81,16 @@ pub fn run(options: &Options) -> Result<()> {
                 Cost::build()?.on_this_kernel("daemon")?;
             }
             Part::Scale => scale()?,
+            Part::Spdk => {
+                let (cost, spdk) = (Cost::build()?, format!("NVMF_TGT={}", tools::spdk()?));
+                shell::run(
+                    shell::as_root("env")
+                        .arg(shell::path_to(&cost.binary))
+                        .arg(spdk)
+                        .arg(&cost.program)
+                        .arg("spdk"),
+                )?;
+            }
             Part::Fleet => {
                 say("a SYNTHETIC fleet in a real Prometheus");
                 tools::apt("prometheus time")?;

@@ -35,6 +35,8 @@ const ON_OLD_KERNEL: &str = "platforms::old_kernel::";
 const ON_ARM64: &str = "platforms::arm64::";
 /// The tests that need `tests/lab/cluster`.
 pub const IN_A_CLUSTER: &str = "kubernetes::";
+/// The tests that need a real SPDK.
+const WITH_SPDK: &str = "spdk::";
 /// Tests that need programs which an arm64 guest lacks.
 const MAKES_FILE_SYSTEMS: &str = "calls::";
 /// A test that costs its guest, and so is best left for last.
@@ -61,6 +63,7 @@ fn tests_the_probes(test: &str) -> bool {
 fn suits(test: &str, kernel: Option<Kernel>) -> bool {
     test.starts_with(ON_OLD_KERNEL) == (kernel == Some(Kernel::V5_10))
         && !test.starts_with(IN_A_CLUSTER)
+        && !test.starts_with(WITH_SPDK)
         && (!test.starts_with(ON_ARM64) || kernel.is_some_and(Kernel::is_arm64))
 }
 
@@ -253,6 +256,20 @@ pub fn run(programs: &Programs, plan: &Plan) -> Result<()> {
         crate::tools::unpack("postgresql-15")?;
     }
     run_some(programs, plan, |_| true)
+}
+
+pub fn run_with_spdk(kernel: Option<Kernel>) -> Result<()> {
+    lab::install()?;
+    let (spdk, tests) = (format!("NVMF_TGT={}", crate::tools::spdk()?), build_tests()?);
+    let mut guest = lab::hosts(kernel.unwrap_or(Kernel::V6_12), &shell::build()?);
+    // DPDK needs SSE 4.2.
+    guest.current_dir(shell::root()).env("GUEST_QEMU", "-cpu Nehalem").env("GUEST_TIMEOUT", "1800");
+    shell::run(guest.args(["env", &spdk]).arg(tests).args([
+        "--ignored",
+        "--test-threads=1",
+        "--nocapture",
+        WITH_SPDK,
+    ]))
 }
 
 /// On each of the other kernels, or `only` one: the tests of the probes, and those written for it.

@@ -30,6 +30,8 @@ enum Part {
     Platforms,
     /// The Helm chart, with a real API server, kubelet and containerd. Runs only when named
     Kubernetes,
+    /// A real SPDK target, built from Debian's source, between two guests. Runs only when named
+    Spdk,
 }
 
 #[derive(Args)]
@@ -71,6 +73,10 @@ pub fn run(options: &Options) -> Result<()> {
     if options.parts.contains(&Part::Kubernetes) {
         say("the Helm chart in a cluster");
         results.push(kubernetes::test(options.kernel));
+    }
+    if options.parts.contains(&Part::Spdk) {
+        say("a real SPDK target");
+        results.push(guests::run_with_spdk(options.kernel));
     }
     shell::all(results)?;
     say(&format!(
@@ -146,7 +152,9 @@ fn install(for_lint: bool, for_host: bool, for_guests: bool) -> Result<()> {
         lab::install()?;
     }
     if for_guests {
-        tools::apt("prometheus prometheus-alertmanager curl systemd mount socat tmux binutils rpm")?;
+        tools::apt(
+            "prometheus prometheus-alertmanager curl systemd mount socat tmux binutils rpm perftest ibverbs-providers",
+        )?;
         // What the two packages below need.
         tools::apt("libbsd0 libcap2 libevent-2.1-7 libreadline8 libsnmp40 libxml2 libudev1")?;
         ["lldpd", "mdadm"].into_iter().try_for_each(tools::unpack)?;

@@ -58,6 +58,13 @@ pub fn conda(package: &str) -> Result<PathBuf> {
     Ok(prefix)
 }
 
+/// Builds SPDK's `nvmf_tgt` from Debian's source, and gives its path.
+pub fn spdk() -> Result<String> {
+    apt("gcc g++ make pkg-config meson ninja-build libnuma-dev libaio-dev uuid-dev libssl-dev libibverbs-dev librdmacm-dev
+         ibverbs-providers socat")?;
+    shell::read(Command::new(shell::root().join("tests/lab/spdk")).arg(cache_dir().join("guest")))
+}
+
 /// The Rust compiler, as it describes itself.
 pub struct Rustc {
     pub release: String,

@@ -26,6 +26,9 @@ config: ""
 # Gives the pod CAP_NET_ADMIN, which `[quarantine]` and `watchdog.nic_stall_timeout` in `config` need.
 netAdmin: false
 
+# Gives the pod CAP_SYS_PTRACE, with which it reaches the socket of an SPDK that runs in another container.
+ptrace: false
+
 # Cordons a node that sends a pause storm. RBAC cannot limit a pod to its own node, so each may then change any node.
 cordon: false
 

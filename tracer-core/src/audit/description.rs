@@ -10,8 +10,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::model::{
-    Cgroup, Counter, Device, Nanos, NicSettings, PcieLink, Priority, PriorityMask, Sources, Tally, Transport,
-    Unusable, VolumeState,
+    Cgroup, Counter, Device, Nanos, NicSettings, PcieLink, PortUser, Priority, PriorityMask, Sources, Tally,
+    Transport, Unusable, VolumeState,
 };
 use crate::recording::stored;
 use crate::settings::Expect;
@@ -110,6 +110,8 @@ pub struct PortDetails {
     pub roce_priority: Option<Priority>,
     /// The priorities whose PFC a quarantine has turned off.
     pub quarantined: PriorityMask,
+    /// The processes that have RDMA connections on it.
+    pub users: Vec<PortUser>,
 }
 
 /// A VLAN device.

@@ -1,11 +1,14 @@
 //! What else happened on the host, which may explain a tail.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use super::{Cpu, Merge, Tally, Transport, WorkerWait};
+use super::{Cpu, Merge, RdmaJob, Tally, Transport, WorkerWait};
+
+/// A sum names at most this many jobs.
+const MOST_JOBS: usize = 256;
 
 /// What the host, a port or a controller counts. One that could not be read is missing from its [`Tally`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize, Deserialize)]
@@ -153,6 +156,9 @@ pub struct Context {
     /// Of nvme-tcp and nvmet-tcp. Empty if they did not run, or cannot be seen.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub tcp_workers: BTreeMap<Cpu, WorkerWait>,
+    /// On the ports that were held by pause.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub rdma_jobs: BTreeSet<RdmaJob>,
 }
 
 impl Merge for Context {
@@ -164,5 +170,7 @@ impl Merge for Context {
         self.fc_hosts.merge_from(&later.fc_hosts);
         self.connection_events.merge_from(&later.connection_events);
         self.tcp_workers.merge_from(&later.tcp_workers);
+        self.rdma_jobs
+            .extend(later.rdma_jobs.iter().take(MOST_JOBS.saturating_sub(self.rdma_jobs.len())).cloned());
     }
 }

@@ -12,20 +12,22 @@ use super::{Merge, Nanos};
 pub struct Histogram {
     /// Exact, in nanoseconds. A deep queue would fill 64 bits in weeks.
     sum: u128,
-    first: usize,
+    first: u32,
     counts: Vec<u64>,
+    /// See [`Self::of_mean`].
+    has_only_means: bool,
 }
 
-/// The figures that reports give of a histogram.
+/// The figures that reports give of a histogram. One that has only means has no percentiles.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Summary {
     pub count: u64,
     pub mean_ns: Nanos,
-    pub p50_ns: Nanos,
-    pub p95_ns: Nanos,
-    pub p99_ns: Nanos,
-    pub p999_ns: Nanos,
-    pub max_ns: Nanos,
+    pub p50_ns: Option<Nanos>,
+    pub p95_ns: Option<Nanos>,
+    pub p99_ns: Option<Nanos>,
+    pub p999_ns: Option<Nanos>,
+    pub max_ns: Option<Nanos>,
 }
 
 impl Histogram {
@@ -35,7 +37,12 @@ impl Histogram {
             return Self { sum, ..Self::default() };
         };
         let last = counts.iter().rposition(|&count| count != 0).unwrap_or(start);
-        Self { sum, first: first + start, counts: counts[start..=last].to_vec() }
+        Self {
+            sum,
+            first: (first + start) as u32,
+            counts: counts[start..=last].to_vec(),
+            has_only_means: false,
+        }
     }
 
     /// The same as [`Self::new`], without a copy.
@@ -45,31 +52,50 @@ impl Histogram {
         };
         counts.truncate(counts.iter().rposition(|&count| count != 0).unwrap_or(start) + 1);
         counts.drain(..start);
-        Self { sum, first: first + start, counts }
+        Self { sum, first: (first + start) as u32, counts, has_only_means: false }
+    }
+
+    /// For a source that gives only a count and a sum. All are put in the bucket of their mean, so that diagnosis can
+    /// follow that mean. Neither this nor anything that it is merged into has percentiles.
+    pub fn of_mean(count: u64, sum: u128) -> Self {
+        let Some(mean) = sum.checked_div(count.into()) else { return Self::default() };
+        Self::new(bucket::index(mean.try_into().unwrap_or(u64::MAX)), &[count], sum).with_only_means(true)
+    }
+
+    pub fn with_only_means(self, has_only_means: bool) -> Self {
+        Self { has_only_means, ..self }
+    }
+
+    pub fn has_only_means(&self) -> bool {
+        self.has_only_means
+    }
+
+    fn first(&self) -> usize {
+        self.first as usize
     }
 
     /// Makes room for these buckets too.
     fn widen(&mut self, other: Range<usize>) {
         if self.counts.is_empty() {
-            self.first = other.start;
+            self.first = other.start as u32;
         }
-        let (first, end) = (self.first.min(other.start), self.span().end.max(other.end));
+        let (first, end) = (self.first().min(other.start), self.span().end.max(other.end));
         if end - first > self.counts.len() {
             self.counts.reserve_exact(end - first - self.counts.len());
             self.counts.resize(end - first, 0);
-            self.counts.rotate_right(self.first - first);
-            self.first = first;
+            self.counts.rotate_right(self.first as usize - first);
+            self.first = first as u32;
         }
     }
 
     /// What [`Self::from_parts`] takes.
     pub fn into_parts(self) -> (usize, Vec<u64>, u128) {
-        (self.first, self.counts, self.sum)
+        (self.first(), self.counts, self.sum)
     }
 
     /// The numbers of the buckets from the fastest in use to the slowest.
     pub fn span(&self) -> Range<usize> {
-        self.first..self.first + self.counts.len()
+        self.first()..self.first() + self.counts.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -100,13 +126,13 @@ impl Histogram {
 
     /// The number and count of each bucket that is not empty, fastest first.
     pub fn buckets(&self) -> impl DoubleEndedIterator<Item = (usize, u64)> + '_ {
-        let numbered = self.counts.iter().enumerate().map(|(offset, &count)| (self.first + offset, count));
+        let numbered = self.counts.iter().enumerate().map(|(offset, &count)| (self.first() + offset, count));
         numbered.filter(|&(_, count)| count != 0)
     }
 
     /// How many values lie in buckets above the one that holds `limit`.
     pub fn count_above(&self, limit: Nanos) -> u64 {
-        let skipped = (bucket::index(limit.0) + 1).saturating_sub(self.first);
+        let skipped = (bucket::index(limit.0) + 1).saturating_sub(self.first());
         self.counts.iter().skip(skipped).fold(0, |sum, &count| sum.saturating_add(count))
     }
 
@@ -122,7 +148,8 @@ impl Histogram {
         None
     }
 
-    /// The `rank`th slowest value, counting from 1, as the middle of its bucket.
+    /// The `rank`th slowest value, counting from 1, as the middle of its bucket. Of means, it is the least that
+    /// this value can have been.
     pub fn slowest(&self, rank: u64) -> Option<Nanos> {
         self.bucket_of_slowest(rank).map(|index| Nanos(bucket::middle(index)))
     }
@@ -131,7 +158,7 @@ impl Histogram {
     pub fn quantile(&self, quantile: f64) -> Option<Nanos> {
         let count = self.count();
         let at_or_below = ((quantile * count as f64).ceil() as u64).clamp(1, count.max(1));
-        self.slowest(count.saturating_sub(at_or_below).saturating_add(1))
+        self.slowest(count.saturating_sub(at_or_below).saturating_add(1)).filter(|_| !self.has_only_means)
     }
 
     /// The same counts in an HdrHistogram, whose buckets are the probes' own.
@@ -153,11 +180,11 @@ impl Histogram {
         Some(Summary {
             count: self.count(),
             mean_ns,
-            p50_ns: self.quantile(0.5)?,
-            p95_ns: self.quantile(0.95)?,
-            p99_ns: self.quantile(0.99)?,
-            p999_ns: self.quantile(0.999)?,
-            max_ns: self.slowest(1)?.max(mean_ns),
+            p50_ns: self.quantile(0.5),
+            p95_ns: self.quantile(0.95),
+            p99_ns: self.quantile(0.99),
+            p999_ns: self.quantile(0.999),
+            max_ns: self.quantile(1.0).map(|slowest| slowest.max(mean_ns)),
         })
     }
 }
@@ -168,8 +195,9 @@ impl Merge for Histogram {
         if later.counts.is_empty() {
             return;
         }
+        self.has_only_means |= later.has_only_means;
         self.widen(later.span());
-        let counts = &mut self.counts[later.first - self.first..];
+        let counts = &mut self.counts[(later.first - self.first) as usize..];
         // Only a forged recording comes near an overflow, and adding is much faster without the check.
         let mut bits = 0;
         for (count, &more) in counts.iter_mut().zip(&later.counts) {
@@ -216,12 +244,13 @@ mod tests {
             let summary = histogram.summary().unwrap();
             let percentiles = [(0.5, summary.p50_ns), (0.95, summary.p95_ns), (0.99, summary.p99_ns), (0.999, summary.p999_ns)];
             for (quantile, reported) in percentiles {
+                let reported = reported.unwrap();
                 let truth = values[(quantile * values.len() as f64).ceil() as usize - 1];
                 prop_assert!((reported.share_of(truth) - 1.0).abs() < 0.04);
                 let hdr = histogram.to_hdr();
                 prop_assert_eq!(hdr.median_equivalent(hdr.value_at_quantile(quantile)), reported.0);
             }
-            prop_assert!((summary.max_ns.share_of(values[values.len() - 1]) - 1.0).abs() < 0.04);
+            prop_assert!((summary.max_ns.unwrap().share_of(values[values.len() - 1]) - 1.0).abs() < 0.04);
             prop_assert_eq!(summary.mean_ns.0, values.iter().map(|value| value.0).sum::<u64>() / summary.count);
         }
 
@@ -247,6 +276,16 @@ mod tests {
         let mut merged = Histogram::new(5, &[1, u64::MAX - 1, 1 << 63], 0);
         merged.merge_from(&Histogram::new(4, &[7, 1, 2, 3], 0));
         assert_eq!(merged, Histogram::from_parts(3, vec![0, 7, 2, u64::MAX, (1 << 63) + 3, 0], 0));
+    }
+
+    #[test]
+    fn no_percentile_is_made_up_from_a_mean() {
+        let measured: Histogram = [Nanos(1000)].into_iter().collect();
+        let summary = Histogram::merged([measured, Histogram::of_mean(3, 7000)]).summary().unwrap();
+        assert_eq!(
+            (summary.count, summary.mean_ns, summary.p50_ns, summary.max_ns),
+            (4, Nanos(2000), None, None)
+        );
     }
 
     #[test]

@@ -23,6 +23,8 @@ pub enum Source {
     /// The types of the kernel's modules. It is listed only while some are missing, and then stands for
     /// all the probes that need them.
     ModuleBtf,
+    /// Listed only where SPDK runs, or the configuration names a socket.
+    Spdk,
     Counters,
     Nic,
     State,

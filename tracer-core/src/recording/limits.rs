@@ -184,7 +184,10 @@ impl TotalsSize {
 
     fn add_target(&mut self, name: &str, target: &Target) {
         self.add_entry(("target", name), name.len() + target.nqn.len());
-        self.add_text(("initiator", name), size_as_text(&target.initiator));
+        self.add_text(
+            ("initiator", name),
+            size_as_text(&(&target.initiator, target.spdk.as_ref().map(|spdk| &spdk.initiators))),
+        );
         for (queue, histogram) in &target.queues {
             self.add_histogram(("target", name, queue.0), histogram);
         }
@@ -195,6 +198,9 @@ impl TotalsSize {
             let subject = ("namespace", name, nsid.0);
             self.add_entry(subject, size_of_node::<Latency>());
             self.add_text(subject, size_as_text(&namespace.backing));
+            if !namespace.all_ops.is_empty() {
+                self.add_histogram(("all ops", subject), &namespace.all_ops);
+            }
             for (&op, latency) in &namespace.ops {
                 self.add_latency((subject, op as u16), latency);
             }

@@ -128,6 +128,9 @@ pub fn assess<'a>(
     if !evidence.iter().any(|each| matches!(each, Evidence::Pause { .. })) {
         evidence.extend(fabric::notable_pause(against));
     }
+    if causes[0].cause == Cause::PfcCongestion && !window.jobs.is_empty() {
+        evidence.push(Evidence::Jobs(window.jobs.clone()));
+    }
     let culprit = evidence.iter().find_map(Evidence::surging_user).cloned();
     evidence.extend(neighbours::affected_users_but(against, culprit.as_ref()));
     evidence.extend(symptom::measurements(against));

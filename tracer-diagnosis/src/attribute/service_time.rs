@@ -4,7 +4,7 @@
 use nvmelag_core::model::{Backing, Nanos, Op, SizeClass, Transport};
 
 use super::against_baseline::{AgainstBaseline, Loss, time_beyond};
-use crate::finding::{BackingLayer, Change, Evidence};
+use crate::finding::{BackingLayer, Change, Evidence, SpdkLimit};
 use crate::measure::{DiskTimes, Metric, Series};
 use crate::params::attribute::{ALSO_SLOW, ON_DISK, TARGET_RISE};
 
@@ -44,6 +44,10 @@ fn has_layers(backing: &Backing) -> bool {
 pub fn backing_layer(against: &AgainstBaseline) -> Option<(BackingLayer, Evidence)> {
     let behind = against.window.behind.as_ref()?;
     let layer = match &behind.disk {
+        None if let Some(spdk) = &against.window.spdk => {
+            SpdkLimit::of(spdk, against.window.requests() as f64)
+                .map_or(BackingLayer::Bdev, BackingLayer::Spdk)
+        }
         None => BackingLayer::Unknown,
         Some(disk) if share_on_disk(against, disk) >= ON_DISK => BackingLayer::Disk(disk.device.clone()),
         Some(_) if has_layers(&behind.backing) => BackingLayer::AboveDisks,
@@ -61,6 +65,10 @@ pub fn is_fetched(series: Series) -> bool {
 /// Whether all that was slow may have waited for its data.
 pub fn may_be_fetching(against: &AgainstBaseline) -> bool {
     let window = against.window;
+    // SPDK gives a write to its bdev only once it has the data.
+    if window.spdk.is_some() {
+        return false;
+    }
     // A command that waits for its data is not listed as pending.
     if against.is_stalled() && window.oldest.is_some_and(|pending| pending.age >= window.longest().times(0.5))
     {

@@ -14,6 +14,11 @@ use crate::params::attribute::{
 fn rise(window: &DeviceWindow, loss: &Loss) -> Option<Rise> {
     let times = &window.series[&loss.series];
     let normal = &loss.degraded.normal;
+    if times.has_only_means() {
+        let normal = Nanos(normal.mean_ns() as u64);
+        let rise = Rise { series: loss.series, percentile: Percentile::Mean, value: times.mean()?, normal };
+        return (rise.value >= normal.times(LEAST_RISE)).then_some(rise);
+    }
     let percentiles = [
         (Percentile::P50, 0.5, normal.p50),
         (Percentile::P99, 0.99, normal.p99),
@@ -104,7 +109,7 @@ pub fn measurements(against: &AgainstBaseline) -> Vec<Evidence> {
             Change { value: normal * loss.throughput, normal: Some(normal) },
         ));
     }
-    if against.is_slow() && window.longest() > Nanos::ZERO {
+    if against.is_slow() && window.longest() > Nanos::ZERO && window.spdk.is_none() {
         evidence.push(Evidence::Longest(window.longest()));
     }
     let share = against.staged_share();

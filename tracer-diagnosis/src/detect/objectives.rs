@@ -140,6 +140,10 @@ impl OnDevice {
             for (_, times) in window.series.iter().filter(|(series, _)| objective.covers(series.op)) {
                 all.entry(None).or_default().merge_from(times);
             }
+            if !window.all_ops.is_empty() && window.series.keys().all(|series| objective.covers(series.op)) {
+                all.insert(None, window.all_ops.clone());
+            }
+            all.retain(|_, times| !times.has_only_means());
         } else if let Subject::Disk(id) = subject
             && let Some(disk) = activity.devices.get(id).filter(|_| !window.series.is_empty())
         {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use jiff::Timestamp;
-use nvmelag_core::model::{Detail, Interval, Lane, Merge, Nanos, Pause, PauseState};
+use nvmelag_core::model::{Detail, Interval, Lane, Merge, Nanos, Pause, PauseState, RdmaJob};
 
 use crate::measure::{Exports, User};
 use crate::params::detect::{MAX_STORMS, QUARANTINE_DELAY};
@@ -25,6 +25,8 @@ pub struct Storm {
     pub pause: Option<Pause>,
     /// Those that the host serves through the port.
     pub initiators: BTreeSet<User>,
+    /// Those that are on its lane, or may be.
+    pub jobs: BTreeSet<RdmaJob>,
 }
 
 /// Those under way, and those that have ended.
@@ -50,6 +52,7 @@ impl Storms {
                     quarantined: false,
                     pause: None,
                     initiators: BTreeSet::new(),
+                    jobs: BTreeSet::new(),
                 });
                 // The state outlasts the pause by the time that the watchdog takes to be sure of the end.
                 if pause.happened() {
@@ -57,6 +60,15 @@ impl Storms {
                 }
                 storm.pause.merge_from(&Some(*pause));
                 storm.initiators.extend(exports.behind(port).cloned());
+                storm.jobs.extend(
+                    interval
+                        .activity
+                        .context
+                        .rdma_jobs
+                        .iter()
+                        .filter(|job| job.may_be_on(port, lane))
+                        .cloned(),
+                );
                 self.ongoing.insert(key, storm);
             }
         }

@@ -1,11 +1,13 @@
 //! What happened to a device and what speaks for a cause, as data. The program puts it into words.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use crate::params::attribute::{SATURATED_REACTOR, WAITS_PER_COMMAND};
 use nvmelag_core::audit::congestion::Marking;
 use nvmelag_core::model::{
     Backing, Cause, Counter, Cpu, Degradation, Device, Lane, Nanos, Neighbour, NvmeStatus, ObjectiveMiss, Op,
-    Pause, PowerSaving, Queue, Severity, Stage, Tally,
+    Pause, PowerSaving, Queue, RdmaJob, Severity, Spdk, Stage, Tally,
 };
 
 use super::culprit::Culprit;
@@ -36,6 +38,9 @@ impl Change<Nanos> {
 /// The percentiles that a rise is told by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Percentile {
+    /// Of a source that gives no percentiles.
+    #[strum(to_string = "The mean latency")]
+    Mean,
     #[strum(to_string = "p50")]
     P50,
     #[strum(to_string = "p99")]
@@ -86,6 +91,29 @@ pub struct Limit {
     pub per_second: u64,
 }
 
+/// What held SPDK itself up.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SpdkLimit {
+    Stopped,
+    /// The share of the time for which its busiest reactor had work.
+    Reactor(f64),
+    /// The times that it found no buffer.
+    Buffers(u64),
+}
+
+impl SpdkLimit {
+    /// `commands` ended meanwhile.
+    pub fn of(spdk: &Spdk, commands: f64) -> Option<Self> {
+        let waits =
+            spdk.buffer_waits.filter(|&waits| waits > 0 && waits as f64 >= WAITS_PER_COMMAND * commands);
+        // A command that waits for a buffer keeps its reactor busy.
+        let limit = waits
+            .map(Self::Buffers)
+            .or(spdk.reactor_load().filter(|&load| load >= SATURATED_REACTOR).map(Self::Reactor));
+        spdk.is_stopped.then_some(Self::Stopped).or(limit)
+    }
+}
+
 /// Where a target's time went.
 #[derive(Clone, Debug, PartialEq)]
 pub enum BackingLayer {
@@ -96,6 +124,9 @@ pub enum BackingLayer {
     NotDisks,
     /// The disks are not traced.
     Unknown,
+    /// To SPDK's bdev: its reactors had time to spare, and it found buffers.
+    Bdev,
+    Spdk(SpdkLimit),
 }
 
 /// What a user of the device noticed.
@@ -303,6 +334,8 @@ pub enum Evidence {
     },
     /// Only writes were slow at the target, whose service time includes fetching their data.
     FetchesData,
+    /// Those that have RDMA connections on a paused lane, or may.
+    Jobs(BTreeSet<RdmaJob>),
     /// The initiators behind a port.
     Initiators(Vec<User>),
     /// The mean wait, and its share of the lost time.

@@ -35,6 +35,8 @@ pub enum Unjoined {
     Ambiguous,
     /// A command was unanswered, and this host's recording does not say whether it had arrived.
     PendingUnknown(usize),
+    /// Only a few commands were slow, and this host's SPDK gave only means.
+    OnlyMeans(usize),
     /// This host serves it, but its clock seems to differ, by an amount that the traffic does not show.
     Clocks(usize),
 }
@@ -57,12 +59,14 @@ pub enum Measure {
 }
 
 /// Why the verdict is not simply the larger share.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Caveat {
     /// Only large writes were slow, and a target's time for those includes fetching their data.
     Fetching,
     /// The target slowed and was never idle, so commands waited in its sockets or queues, unseen.
     Saturated,
+    /// SPDK's service time leaves out the wait for this.
+    Spdk(super::SpdkLimit),
 }
 
 /// The time that a path lost, divided between the wire and the target.

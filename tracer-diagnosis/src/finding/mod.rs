@@ -12,7 +12,7 @@ mod volume;
 pub use self::culprit::Culprit;
 pub use self::evidence::{
     BackingLayer, Change, Evidence, Limit, LimitUnit, PeerGroup, Percentile, Recurrence, Relation, Rise,
-    Symptom,
+    SpdkLimit, Symptom,
 };
 pub use self::far_end::{Caveat, JoinedBy, Measure, Side, Split, TargetEndpoint, TargetSignal, Unjoined};
 pub use self::file_system::FileSystemWait;

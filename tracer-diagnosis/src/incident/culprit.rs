@@ -131,10 +131,10 @@ impl AffectedDevices<'_> {
     fn backing(&self) -> Option<Culprit> {
         let name = match self.findings.iter().filter(|each| each.is_target).find_map(|each| each.backing())? {
             (_, BackingLayer::Disk(disk)) => &disk.name,
-            (backing, BackingLayer::AboveDisks) => {
+            (backing, BackingLayer::AboveDisks | BackingLayer::Bdev) => {
                 backing.path.strip_prefix("/dev/").unwrap_or(&backing.path)
             }
-            (_, BackingLayer::NotDisks | BackingLayer::Unknown) => return None,
+            (_, BackingLayer::NotDisks | BackingLayer::Unknown | BackingLayer::Spdk(_)) => return None,
         };
         Some(self.here(CulpritKind::Device, name))
     }

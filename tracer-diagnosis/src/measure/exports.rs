@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use nvmelag_core::model::{
-    Backing, Device, Histogram, Initiator, Interval, IoCount, Merge, Moment, Nsid, ServedNamespace, Target,
-    Transport,
+    Backing, Device, Histogram, Initiator, Interval, IoCount, Merge, Moment, Nsid, ServedNamespace, Spdk,
+    Target, Transport,
 };
 
 use super::backing::Disks;
@@ -63,11 +63,13 @@ pub struct Exports {
 
 fn add_commands(window: &mut DeviceWindow, target: &Target, served: &ServedNamespace) {
     window.ops.merge_from(&served.ops);
+    window.all_ops.merge_from(&served.all_ops);
+    window.spdk.merge_from(&target.spdk.clone().map(|spdk| Spdk { initiators: None, ..spdk }));
     for (&op, latency) in served.ops.iter().filter(|(_, latency)| !latency.total.is_empty()) {
         let series = Series { op, size: class_of_mean_size(latency) };
         window.series.entry(series).or_default().merge_from(&latency.total);
         let used = Use::new(latency.bytes, &latency.total, &Histogram::default());
-        window.users.add((User::initiator_of(target), op), &used);
+        window.users.add((User::from(&*target.initiator), op), &used);
     }
 }
 
@@ -103,8 +105,13 @@ impl Exports {
 
     fn note_initiators(&mut self, interval: &Interval) {
         for target in interval.activity.targets.values() {
-            for port in &target.initiator.ports {
-                self.initiators.entry(port.clone()).or_default().insert(User::initiator_of(target), self.now);
+            for initiator in target.initiators() {
+                for port in &initiator.ports {
+                    self.initiators
+                        .entry(port.clone())
+                        .or_default()
+                        .insert(User::from(&**initiator), self.now);
+                }
             }
         }
         self.initiators.retain(|_, users| {

@@ -40,6 +40,9 @@ pub fn add_network(window: &mut DeviceWindow, all: &Activity) {
             let has_moved = pause.happened() || pause.packets.is_some_and(|packets| packets > 0);
             if has_moved && !is_another_priority {
                 window.pause.insert(PortLane { port, lane }, pause);
+                let jobs =
+                    all.context.rdma_jobs.iter().filter(|job| pause.happened() && job.may_be_on(name, lane));
+                window.jobs.extend(jobs.cloned());
             }
         }
     }

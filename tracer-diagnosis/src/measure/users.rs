@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use nvmelag_core::model::{Cgroup, Histogram, Merge, Nanos, Op, Target, Tenant, Tenants};
+use nvmelag_core::model::{Cgroup, Histogram, Initiator, Merge, Nanos, Op, Tenant, Tenants};
 
 use super::series::work;
 use crate::params::measure::MOST_KEPT;
@@ -22,11 +22,13 @@ pub enum User {
     },
 }
 
-impl User {
-    pub fn initiator_of(target: &Target) -> Self {
-        Self::Initiator { hostnqn: target.initiator.hostnqn.clone(), address: target.initiator.host_address }
+impl From<&Initiator> for User {
+    fn from(initiator: &Initiator) -> Self {
+        Self::Initiator { hostnqn: initiator.hostnqn.clone(), address: initiator.host_address }
     }
+}
 
+impl User {
     /// Its cgroup's path, or its host NQN, or else its address. `None` if it stands for all the rest.
     pub fn id(&self) -> Option<String> {
         match self {

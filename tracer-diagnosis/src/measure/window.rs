@@ -1,12 +1,12 @@
 //! One device together with what happened on its own ports, controller and target.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use nvmelag_core::model::{
     Counter, Cpu, Degradation, Device, Histogram, IoCount, Lane, Latency, Merge, Nanos, NvmeStatus,
-    ObjectiveMiss, Op, Pause, PauseState, SizeClass, Tally, Waiting, WorkerWait,
+    ObjectiveMiss, Op, Pause, PauseState, RdmaJob, SizeClass, Spdk, Tally, Waiting, WorkerWait,
 };
 use serde::{Deserialize, Serialize};
 
@@ -121,6 +121,12 @@ pub struct DeviceWindow {
     pub users: Users,
     /// If this host serves the namespace.
     pub behind: Option<Behind>,
+    /// If SPDK serves it.
+    pub spdk: Option<Spdk>,
+    /// SPDK's histogram of all operations. Its `series` have only means.
+    pub all_ops: Histogram,
+    /// Those that may be on its own lanes.
+    pub jobs: BTreeSet<RdmaJob>,
     pub failed: Histogram,
     pub counts: Tally<IoCount>,
     pub statuses: Tally<NvmeStatus>,
@@ -312,6 +318,9 @@ impl Merge for DeviceWindow {
         self.round_trips.merge_from(&later.round_trips);
         self.users.merge_from(&later.users);
         self.behind.merge_from(&later.behind);
+        self.spdk.merge_from(&later.spdk);
+        self.all_ops.merge_from(&later.all_ops);
+        self.jobs.extend(later.jobs.iter().cloned());
         self.failed.merge_from(&later.failed);
         self.counts.merge_from(&later.counts);
         self.statuses.merge_from(&later.statuses);

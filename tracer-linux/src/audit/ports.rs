@@ -10,7 +10,7 @@ use super::window::Meter;
 use crate::host::{net, rdma, sysfs};
 use crate::nic::ethtool::Ethtool;
 use crate::nic::stack::Stack;
-use crate::nic::{dcb, settings};
+use crate::nic::{dcb, settings, users};
 use nvmelag_core::audit::description::{NvmePath, PortDescription, PortDetails, Roce, Vlan};
 use nvmelag_core::model::{Device, Nanos, Priority, PriorityMask, Transport};
 use nvmelag_core::settings::Globs;
@@ -154,6 +154,7 @@ impl<'a> Uses<'a> {
             lossless_classes: dcb.lossless_classes,
             roce_priority: dcb.roce_priority,
             quarantined: PriorityMask::default(),
+            users: Vec::new(),
         };
         PortDescription {
             settings,
@@ -209,6 +210,9 @@ pub fn describe(scope: &Scope, paths: &[NvmePath]) -> Result<BTreeMap<String, Po
     }
     for (port, meter) in ports.values_mut().zip(meters) {
         port.window = meter.finish(&mut ethtool);
+    }
+    for (name, users) in users::of(&ports.keys().cloned().collect::<Vec<_>>()) {
+        ports.entry(name).and_modify(|port| port.details.users = users);
     }
     Ok(ports)
 }

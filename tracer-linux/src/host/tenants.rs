@@ -10,7 +10,7 @@ use nvmelag_core::audit::description::JobGroup;
 use nvmelag_core::model::{Activity, Cgroup, IoLimit, PodNames, Tenant};
 
 /// The kubelet names its logs after pods and containers.
-pub(super) const LOG_FOLDERS: [&str; 2] = ["/var/log/pods", "/var/log/containers"];
+pub(crate) const LOG_FOLDERS: [&str; 2] = ["/var/log/pods", "/var/log/containers"];
 
 /// The entries of each of [`LOG_FOLDERS`].
 type Listing = [Vec<String>; 2];

@@ -11,3 +11,4 @@ pub mod settings;
 pub mod stack;
 mod topology;
 pub mod traffic;
+pub mod users;

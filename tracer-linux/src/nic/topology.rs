@@ -4,18 +4,22 @@
 //! for a frozen queue.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
+use super::connections;
 use super::route::address_in;
 use super::stack::{NextHop, Stack};
 use crate::host::{net, sysfs};
 use crate::netlink::{self, Request};
+use crate::spdk::{Process, Processes};
 use nvmelag_core::guard::quarantine::topology::{Route, StoragePath, Topology};
 use nvmelag_core::model::{Controller, Device, Transport};
 
 /// Interfaces that send through a port without showing it as their lower device.
 const TUNNELS: [&str; 6] = ["vxlan", "geneve", "wireguard", "gretap", "ppp", "openvswitch"];
+/// Whatever listens on this port is taken for an NVMe target.
+const NVME_PORT: u16 = 4420;
 /// The size of `struct ifaddrmsg`, whose second word is the index.
 const ADDRESS_HEADER: usize = 8;
 
@@ -24,6 +28,7 @@ pub fn gather() -> Topology {
     let finder = net::Paths::default();
     let mut paths = used_paths(sys, |device| finder.interface_of(device));
     paths.extend(served_paths(sys, addresses));
+    paths.extend(user_space_paths(sys));
     Topology(paths)
 }
 
@@ -197,6 +202,45 @@ fn served_paths(sys: &Path, addresses: impl FnOnce() -> Option<Vec<(IpAddr, Stri
         }
     }
     paths
+}
+
+/// SPDK is not asked, since it may hang in a storm. So it is not known which of its listeners can stand in for each
+/// other, and each is taken for the last path to something.
+fn user_space_paths(sys: &Path) -> Vec<StoragePath> {
+    let processes = Processes::default().scan();
+    let rdma = connections::of_processes().into_iter().filter(|(pid, end)| {
+        end.peer.is_none() && (processes.contains(&Process(*pid)) || end.local.port() == NVME_PORT)
+    });
+    let mut listeners: Vec<(u32, Option<SocketAddr>)> =
+        rdma.map(|(pid, end)| (pid, Some(end.local))).collect();
+    for process in processes {
+        match process.tcp_listeners() {
+            Some(own) => listeners.extend(own.into_iter().map(|address| (process.0, Some(address)))),
+            None => listeners.push((process.0, None)),
+        }
+    }
+    let own = if listeners.is_empty() { None } else { addresses() };
+    let path = |(pid, listener): (u32, Option<SocketAddr>)| {
+        let route = match (listener.map(|socket| socket.ip().to_canonical()), &own) {
+            (Some(address), Some(own))
+                if address.is_unspecified()
+                    || address.is_loopback()
+                    || own.iter().any(|each| each.0 == address) =>
+            {
+                route_to(sys, address, own)?
+            }
+            // An address of a container's own network is reached through any port.
+            _ => Route::Unknown,
+        };
+        let place = listener.map_or("(its sockets cannot be seen without CAP_SYS_PTRACE)".into(), |socket| {
+            format!("at {socket}")
+        });
+        Some(StoragePath {
+            leads_to: format!("what the user-space target in process {pid} serves {place}"),
+            route,
+        })
+    };
+    listeners.into_iter().filter_map(path).collect()
 }
 
 #[cfg(test)]

@@ -57,7 +57,7 @@ fn serve(initiated: &Interval, host: u16, served: &mut Interval) {
             ..Latency::default()
         };
         let ops = disk.ops.iter().map(|(&op, latency)| (op, service(latency))).collect();
-        target.namespaces.insert(Nsid(id.0), ServedNamespace { backing: None, ops });
+        target.namespaces.insert(Nsid(id.0), ServedNamespace { ops, ..ServedNamespace::default() });
         target.queues.insert(Queue(id.0 as u16), service(&disk.latency()).total);
     }
 }

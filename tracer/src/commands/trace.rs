@@ -53,7 +53,7 @@ fn progress_message(interval: &Interval) -> String {
     let iops = text::grouped((total.count() as f64 / interval.length.seconds()).round() as u64);
     match (total.quantile(0.5), total.quantile(0.99)) {
         (Some(p50), Some(p99)) => format!("{iops} IOPS, p50 {p50}, p99 {p99}"),
-        _ => "no I/O".into(),
+        _ => total.mean().map_or("no I/O".into(), |mean| format!("{iops} IOPS, mean {mean}")),
     }
 }
 

@@ -17,8 +17,8 @@ pub use url::Url;
 
 use nvmelag_core::model::{EventKind, Nanos, Objective, Role, Severity};
 use nvmelag_core::settings::{
-    Expect, HistoryConfig, QuarantineConfig, RecorderConfig, SwitchesConfig, TraceConfig, WatchdogConfig,
-    duration,
+    Expect, HistoryConfig, QuarantineConfig, RecorderConfig, SpdkConfig, SwitchesConfig, TraceConfig,
+    WatchdogConfig, duration,
 };
 use nvmelag_linux::threads;
 
@@ -35,6 +35,7 @@ pub struct Config {
     pub host: String,
     pub labels: BTreeMap<String, String>,
     pub trace: TraceConfig,
+    pub spdk: SpdkConfig,
     pub metrics: MetricsConfig,
     pub watchdog: WatchdogConfig,
     pub quarantine: QuarantineConfig,
@@ -64,6 +65,7 @@ impl Default for Config {
             host: nvmelag_linux::host::name(),
             labels: BTreeMap::new(),
             trace: TraceConfig::default(),
+            spdk: SpdkConfig::default(),
             metrics: MetricsConfig::default(),
             watchdog: WatchdogConfig::default(),
             quarantine: QuarantineConfig::default(),

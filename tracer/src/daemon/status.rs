@@ -33,7 +33,9 @@ fn targets(totals: &Totals) -> Vec<TargetStatus> {
         controller: each.sum.controller,
         hostnqn: each.sum.initiator.hostnqn.clone(),
         host_address: each.sum.initiator.host_address,
+        implementation: each.sum.implementation(),
         iops: each.iops,
+        mean_ns: each.mean,
         p99_ns: each.p99,
         oldest_inflight_ns: each.oldest,
     });
@@ -77,6 +79,7 @@ pub(super) fn of(daemon: &Daemon) -> Status {
         detail,
         sampled: sampled.unwrap_or_default(),
         devices: daemon.observations.read(devices),
+        untraced_drives: nvmelag_linux::spdk::untraced_drives(),
         volumes: daemon.observations.read(|observed| observed.totals.layers.latest_volumes.clone()),
         applications: daemon.observations.read(|observed| observed.totals.layers.applications()),
         not_measured: daemon.observations.read(|observed| observed.totals.layers.not_measured.clone()),

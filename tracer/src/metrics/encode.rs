@@ -108,6 +108,10 @@ fn encode_gauge(encoder: &mut MetricEncoder, value: f64) -> fmt::Result {
 fn encode_histogram(encoder: &mut MetricEncoder, histogram: &Histogram, format: Format) -> fmt::Result {
     let sum = histogram.sum_seconds();
     let count = histogram.count();
+    if histogram.has_only_means() {
+        // With no other bucket, `histogram_quantile` gives no number.
+        return encoder.encode_histogram::<NoLabelSet>(sum, count, &[(f64::INFINITY, count)], None);
+    }
     let classic = classic_buckets(histogram);
     if format != Format::Protobuf {
         return encoder.encode_histogram::<NoLabelSet>(sum, count, &classic, None);

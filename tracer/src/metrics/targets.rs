@@ -15,6 +15,21 @@ pub fn add(out: &mut Families, totals: &Totals) {
     add_controllers(out, totals);
     add_namespaces(out, totals);
     add_identities(out, totals);
+    add_spdk(out, totals);
+}
+
+fn add_spdk(out: &mut Families, totals: &Totals) {
+    let all = || {
+        controllers(totals).filter_map(|(_, target)| Some((labels!(nqn = target.nqn), target.spdk.as_ref()?)))
+    };
+    let timed = all().filter(|(_, spdk)| spdk.reactor_load().is_some());
+    out.amount(
+        "spdk_reactor_busy_seconds",
+        "Time for which the busiest reactor of a subsystem's SPDK had work",
+        timed.map(|(labels, spdk)| (labels, spdk.reactor_busy.seconds())),
+    );
+    let waits = all().filter_map(|(labels, spdk)| Some((labels, spdk.buffer_waits?)));
+    out.counter("spdk_buffer_waits", "Times that a subsystem's SPDK found no buffer for a command", waits);
 }
 
 fn add_controllers(out: &mut Families, totals: &Totals) {
@@ -24,17 +39,19 @@ fn add_controllers(out: &mut Families, totals: &Totals) {
         "Service time at this host's NVMe target",
         whole.iter().map(|(labels, times)| (labels.clone(), times)),
     );
-    let queues = controllers(totals).filter(|_| totals.per_queue).flat_map(|(labels, target)| {
-        target
-            .queues
-            .iter()
-            .map(move |(queue, times)| ([labels.clone(), labels!(queue = queue.0)].concat(), times))
-    });
+    let queues = controllers(totals)
+        .filter(|(_, target)| totals.per_queue && target.spdk.is_none())
+        .flat_map(|(labels, target)| {
+            target
+                .queues
+                .iter()
+                .map(move |(queue, times)| ([labels.clone(), labels!(queue = queue.0)].concat(), times))
+        });
     out.histogram("target_queue_duration_seconds", "The same per queue; only with per_queue", queues);
     out.counter(
         "target_errors",
         "Commands that the target failed",
-        controllers(totals).map(|(labels, target)| (labels, target.error_count())),
+        controllers(totals).filter_map(|(labels, target)| Some((labels, target.known_errors()?))),
     );
     out.counter(
         "target_unmeasured",
@@ -74,23 +91,24 @@ fn each_or_empty(values: &[String]) -> impl Iterator<Item = &str> {
 }
 
 fn add_identities(out: &mut Families, totals: &Totals) {
-    let mut initiators = Vec::new();
     // Many controllers share these, and a series must be given once.
+    let mut initiators = BTreeSet::new();
     let mut ports = BTreeSet::new();
     let mut backings = BTreeSet::new();
     for (labels, target) in controllers(totals) {
-        let initiator = &target.initiator;
-        if initiator.hostnqn.is_some() || initiator.host_address.is_some() {
-            let who = labels!(
-                hostnqn = or_empty(initiator.hostnqn.as_ref()),
-                host_address = or_empty(initiator.host_address),
-                transport = or_empty(initiator.transport)
-            );
-            initiators.push(([labels, who].concat(), 1));
-        }
-        if let Some(address) = initiator.address {
-            for port in each_or_empty(&initiator.ports) {
-                ports.insert(labels!(nqn = target.nqn, address = address.ip(), interface = port));
+        for initiator in target.initiators() {
+            if initiator.hostnqn.is_some() || initiator.host_address.is_some() {
+                let who = labels!(
+                    hostnqn = or_empty(initiator.hostnqn.as_ref()),
+                    host_address = or_empty(initiator.host_address),
+                    transport = or_empty(initiator.transport)
+                );
+                initiators.insert([labels.clone(), who].concat());
+            }
+            if let Some(address) = initiator.address {
+                for port in each_or_empty(&initiator.ports) {
+                    ports.insert(labels!(nqn = target.nqn, address = address.ip(), interface = port));
+                }
             }
         }
         for (nsid, namespace) in &target.namespaces {
@@ -105,7 +123,11 @@ fn add_identities(out: &mut Families, totals: &Totals) {
             }
         }
     }
-    out.gauge("target_initiator_info", "Who has each controller of the target", initiators);
+    out.gauge(
+        "target_initiator_info",
+        "Who has each controller of the target",
+        initiators.into_iter().map(|labels| (labels, 1)),
+    );
     out.gauge(
         "target_port_info",
         "This host's addresses and ports by which each subsystem is reached",

@@ -8,7 +8,7 @@ use super::tenants::TenantTotals;
 use nvmelag_core::analysis::controllers;
 use nvmelag_core::analysis::report::Degradations;
 use nvmelag_core::model::{
-    Activity, Device, DeviceActivity, DiskId, Interval, Latency, Merge, Nanos, Op, Queue, Target,
+    Activity, Device, DeviceActivity, DiskId, Histogram, Interval, Latency, Merge, Nanos, Op, Queue, Target,
 };
 
 /// A disk's counters stay for this long after it has gone, so that its last errors are scraped.
@@ -55,6 +55,7 @@ pub struct Controller {
     pub sum: Target,
     /// The rest are of the last interval.
     pub iops: f64,
+    pub mean: Option<Nanos>,
     pub p99: Option<Nanos>,
     /// `None` if unanswered commands are not looked for.
     pub oldest: Option<Nanos>,
@@ -103,6 +104,7 @@ impl Totals {
         // A temperature that the interval lacks is no longer recent.
         self.activity.context.controllers.values_mut().for_each(|each| each.temperature_celsius = None);
         self.activity.context.merge_from(&new.context);
+        self.activity.context.rdma_jobs.clear();
         self.activity.blindness.merge_from(&new.blindness);
         for name in new.rdma.keys() {
             self.rdma_seen.insert(name.clone(), self.clock);
@@ -119,21 +121,35 @@ impl Totals {
         // A controller that the interval does not list did nothing, and has nothing to answer.
         for controller in self.targets.values_mut() {
             controller.iops = 0.0;
-            controller.p99 = None;
-            controller.oldest = controller.oldest.and(Some(Nanos::ZERO));
+            (controller.mean, controller.p99) = (None, None);
+            controller.oldest = controller.oldest.and(controller.sum.knows_pending.then_some(Nanos::ZERO));
         }
         for target in interval.activity.targets.values() {
             let key = (target.nqn.clone(), target.controller);
             let controller = self.targets.entry(key).or_insert_with(|| Controller {
                 sum: Target { nqn: target.nqn.clone(), controller: target.controller, ..Target::default() },
                 iops: 0.0,
+                mean: None,
                 p99: None,
                 oldest: None,
                 seen: self.clock,
             });
-            controllers::merge(&mut controller.sum, target);
             let total = target.total();
-            controller.iops += total.count() as f64 / interval.length.max(SHORTEST_INTERVAL).seconds();
+            // When SPDK's histograms are turned on, buckets can be given only by starting again.
+            if !total.is_empty()
+                && !total.has_only_means()
+                && controller.sum.queues.values().any(Histogram::has_only_means)
+            {
+                controller.sum.queues.clear();
+                controller
+                    .sum
+                    .namespaces
+                    .values_mut()
+                    .for_each(|served| served.all_ops = Histogram::default());
+            }
+            controllers::merge(&mut controller.sum, target);
+            controller.mean = total.mean();
+            controller.iops += target.count() as f64 / interval.length.max(SHORTEST_INTERVAL).seconds();
             controller.p99 = total.quantile(0.99);
             controller.oldest = controllers::oldest_age(target);
             controller.seen = self.clock;

@@ -3,9 +3,11 @@
 mod journal;
 mod observer;
 mod poller;
+mod port_jobs;
 mod requests;
 mod selectors;
 mod serving;
+mod spdk;
 mod volumes;
 mod watch;
 

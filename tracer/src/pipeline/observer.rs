@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::Watch;
+use super::port_jobs::PortJobs;
 use super::requests::IoObserver;
 use super::selectors::Selectors;
 use super::serving::Serving;
@@ -77,6 +78,7 @@ pub struct Observer {
     volumes: VolumeObserver,
     pub redundancy: Redundancy,
     priorities: PathPriorities,
+    port_jobs: PortJobs,
     began: Now,
     polls_done: u64,
 }
@@ -104,6 +106,7 @@ impl Observer {
             volumes: VolumeObserver::default(),
             redundancy: Redundancy::default(),
             priorities: PathPriorities::default(),
+            port_jobs: PortJobs::default(),
             began: clock::now(),
             polls_done: 0,
         }
@@ -178,6 +181,7 @@ impl Observer {
             watch.watchdog().take_losses();
         }
         if let Some(io) = &mut self.io {
+            self.serving.spdk.read(&self.config.get().spdk, clock::moment(), true);
             self.volumes.read(clock::now(), io);
             io.discard(&self.disks, &self.trace)?;
         }
@@ -218,6 +222,7 @@ impl Observer {
     /// Each source, and what is wrong with it.
     pub fn sources(&self) -> Sources {
         let mut sources = self.io.as_ref().map(IoObserver::sources).unwrap_or_default();
+        sources.extend(self.serving.spdk.source(clock::moment()).map(|problem| (Source::Spdk, problem)));
         let stuck = self.sampler.is_stuck(STUCK_READ)
             || self.drives.is_stuck(STUCK_READ)
             || self.links.is_stuck(STUCK_READ);
@@ -242,6 +247,11 @@ impl Observer {
                 .into_values()
                 .flatten()
                 .chain(self.selector_problem())
+                .chain(
+                    nvmelag_linux::spdk::untraced_drives()
+                        .into_iter()
+                        .map(|drive| format!("{drive}, is not traced")),
+                )
                 .chain(self.io.iter().flat_map(IoObserver::notes))
                 .collect(),
             devices: self.wanted().devices,
@@ -357,6 +367,9 @@ impl Observer {
             let volumes = self.volumes.read(now, io);
             io.close(&mut interval, &before, &self.disks, &self.trace)?;
             interval.activity.volumes = volumes;
+            for target in self.serving.spdk.read(&self.config.get().spdk, now.moment, last) {
+                interval.activity.add_target(target);
+            }
         }
         self.stalls.note_interval(&interval, self.trace.stall);
         self.serving.note_interval(&interval, &self.trace);
@@ -379,6 +392,7 @@ impl Observer {
             selectors.note_tenants(activity);
         }
         activity.pause = self.watch.as_ref().map(|watch| watch.watchdog().take_window()).unwrap_or_default();
+        self.port_jobs.describe(activity, now.moment);
         activity.context.controllers = self.controllers.look(activity);
         activity.context.merge_from(&self.sampler.collect());
         if let Some(watch) = &self.watch {

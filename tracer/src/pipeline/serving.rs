@@ -5,11 +5,13 @@ use nvmelag_core::model::{Event, Interval, Now};
 use nvmelag_core::settings::TraceConfig;
 
 use super::requests::IoObserver;
+use super::spdk::SpdkObserver;
 
 /// Follows the subsystems that this host exports.
 #[derive(Default)]
 pub struct Serving {
     stalls: TargetStalls,
+    pub spdk: SpdkObserver,
 }
 
 impl Serving {
@@ -17,6 +19,7 @@ impl Serving {
     pub fn observe(&mut self, now: Now, config: &TraceConfig, io: Option<&IoObserver>) -> Vec<Event> {
         let Some(io) = io else { return Vec::new() };
         let mut waiting = io.modules().controllers_waiting(stall::still_stalled(config.stall));
+        waiting.extend(self.spdk.waiting(now.moment));
         waiting.retain(|target| config.selects_target(target) && !io.is_only_queued(target));
         self.stalls.observe(now, config.stall, &waiting)
     }
@@ -26,8 +29,9 @@ impl Serving {
         self.stalls.note_interval(interval, config.stall);
     }
 
-    /// Ends all that is under way.
+    /// Ends all that is under way, and puts back what was changed in SPDK.
     pub fn stop(&mut self, now: Now) -> Vec<Event> {
+        self.spdk = SpdkObserver::default();
         self.stalls.stop(now)
     }
 }

@@ -7,6 +7,7 @@ use nvmelag_core::text::grouped;
 
 use super::document::{Block, Blocks, Layout};
 use super::names::Names;
+use super::page::or_dash;
 use super::table::Table;
 use super::words;
 
@@ -85,8 +86,7 @@ fn table<'a, 'b>(
     let lines = all.iter().take(limit).flat_map(|(name, calls)| {
         calls.iter().filter_map(move |(call, summary)| {
             let summary = summary.as_ref()?;
-            let times = [summary.mean_ns, summary.p50_ns, summary.p99_ns, summary.max_ns]
-                .map(|time| time.to_string());
+            let times = [Some(summary.mean_ns), summary.p50_ns, summary.p99_ns, summary.max_ns].map(or_dash);
             Some(
                 [call.to_string(), grouped(summary.count)]
                     .into_iter()

@@ -66,7 +66,7 @@ fn tagged(activity: &Activity) -> impl Iterator<Item = (String, model::Histogram
     for target in activity.targets.values() {
         served.entry(target.nqn.clone()).or_default().merge_from(&target.total());
     }
-    disks.chain(served)
+    disks.chain(served.into_iter().filter(|(_, times)| !times.has_only_means()))
 }
 
 /// Values are nanoseconds.

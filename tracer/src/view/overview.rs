@@ -120,7 +120,7 @@ impl Rank {
     }
 
     fn of_device(report: &DeviceReport, involvements: &[Involvement]) -> Self {
-        let p99 = report.latency.total.iter().chain(&report.wait).map(|times| times.p99_ns).max();
+        let p99 = report.latency.total.iter().chain(&report.wait).filter_map(|times| times.p99_ns).max();
         Self::new(involvements, has_trouble(report), (!report.is_idle()).then(|| p99.unwrap_or_default()))
     }
 }
@@ -201,7 +201,7 @@ pub fn count_or_blank(count: u64) -> String {
 }
 
 pub fn device_table(standings: &[DeviceRow]) -> Table {
-    let waits = words::wait_cells(standings.iter().map(|each| each.report.wait.map(|wait| wait.p99_ns)));
+    let waits = words::wait_cells(standings.iter().map(|each| each.report.wait.and_then(|wait| wait.p99_ns)));
     let rows = standings.iter().zip(waits).map(|(standing, wait)| {
         let report = standing.report;
         let total = report.latency.total;
@@ -209,9 +209,9 @@ pub fn device_table(standings: &[DeviceRow]) -> Table {
         row.extend([
             standing.label(),
             grouped(report.iops.round() as u64),
-            or_dash(total.map(|total| total.p50_ns)),
-            or_dash(total.map(|total| total.p99_ns)),
-            or_dash(total.map(|total| total.max_ns)),
+            or_dash(total.and_then(|total| total.p50_ns)),
+            or_dash(total.and_then(|total| total.p99_ns)),
+            or_dash(total.and_then(|total| total.max_ns)),
             wait,
             count_or_blank(report.errors),
         ]);

@@ -191,4 +191,23 @@ pub fn ports(page: &mut Page, ports: &[PortReport]) {
             format!("{}: {}", port.interface, text::join(parts.into_iter().flatten(), "; ")),
         );
     }
+    users(page, ports);
+}
+
+/// The processes that have RDMA connections on the ports.
+fn users(page: &mut Page, ports: &[PortReport]) {
+    let mut rows = Vec::new();
+    for port in ports {
+        rows.extend(port.users.iter().flatten().map(|user| {
+            let by_default = user.default_priority.map(|priority| format!("{priority} by default"));
+            let priority =
+                user.priority.map(|priority| priority.to_string()).or(by_default).unwrap_or("unknown".into());
+            let process = format!("{} ({})", or_dash(user.comm.as_ref()), user.pid);
+            vec![port.interface.clone(), user.job(), process, priority, user.queue_pairs.to_string()]
+        }));
+    }
+    if !rows.is_empty() {
+        page.heading("RDMA connections from user space");
+        page.show(&Table::new(4, ["interface", "job", "process", "priority", "queue pairs"], rows));
+    }
 }

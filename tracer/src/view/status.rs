@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use super::names::{DiskName, Names, first_few};
 use super::overview::Involvement;
 use super::page::{Page, or_dash};
+use super::subsystems::{controller_cell, lone_mean};
 use super::table::Table;
 use super::verdict::{self, IncidentText};
 use super::{layers, overview, pfc, severity, words};
@@ -65,6 +66,7 @@ pub fn render(status: &Status, now: Timestamp) -> String {
     let problems = status.sources.iter();
     let problems = problems.filter_map(|(source, problem)| Some(format!("{source}: {}", problem.as_ref()?)));
     page.list("Not working", problems);
+    page.list("Not traced", status.untraced_drives.iter().map(ToString::to_string));
     let ongoing = &incidents[..incidents.partition_point(|incident| incident.ongoing)];
     targets(&mut page, status, ongoing);
     devices(&mut page, status, ongoing);
@@ -209,6 +211,7 @@ fn unwatched_line(unwatched: &Unwatched) -> String {
         Unwatched::TargetFailed => {
             "What this host serves as a target is not watched: its probes are not working.".into()
         }
+        Unwatched::SpdkFailed => "What SPDK serves is not watched: see spdk below.".into(),
         Unwatched::TargetStalls => "Stuck commands are not watched at this host's target.".into(),
         Unwatched::WatchdogOff => {
             "Pause storms are not watched: the watchdog is off (watchdog.enabled).".into()
@@ -324,14 +327,15 @@ fn targets(page: &mut Page, status: &Status, ongoing: &[IncidentReport]) {
             target.nqn.clone(),
             or_dash(target.host_address),
             incident_of(&involvements, &target.nqn).1,
-            target.controller.to_string(),
+            controller_cell(target.implementation, target.controller),
             grouped(target.iops.round() as u64),
+            lone_mean(target.mean_ns, target.p99_ns),
             or_dash(target.p99_ns),
             age_cell(target.oldest_inflight_ns),
             target.hostnqn.clone().unwrap_or_default(),
         ]
     });
-    let header = ["target", "initiator", "incident", "cntlid", "IOPS", "p99", "oldest"];
+    let header = ["target", "initiator", "incident", "cntlid", "IOPS", "mean", "p99", "oldest"];
     page.heading("Served as a target in the last second");
     page.show(
         &Table::new(3, header, rows).with_trailer("host NQN").without_empty_columns().fit(page.width(), &[]),

@@ -7,7 +7,7 @@ use super::overview::{self, DeviceRow, Involvement, Rank, STUCK};
 use super::page::or_dash;
 use super::table::Table;
 use nvmelag_core::analysis::report::{IncidentReport, Report, TargetReport};
-use nvmelag_core::model::{Histogram, Merge, Nanos, Summary};
+use nvmelag_core::model::{Histogram, Implementation, Merge, Nanos, Summary};
 use nvmelag_core::text::{counted, grouped};
 
 /// The controllers of one NQN together, and what the verdict says of them.
@@ -29,7 +29,7 @@ impl Subsystem<'_> {
     }
 
     pub fn errors(&self) -> u64 {
-        self.controllers.iter().fold(0, |sum, each| sum.saturating_add(each.served.errors))
+        self.controllers.iter().fold(0, |sum, each| sum.saturating_add(each.served.errors.unwrap_or(0)))
     }
 
     pub fn unmeasured(&self) -> u64 {
@@ -59,7 +59,7 @@ impl Subsystem<'_> {
     }
 
     pub fn rank(&self) -> Rank {
-        let p99 = self.total.map(|total| total.p99_ns).unwrap_or_default();
+        let p99 = self.total.map(|total| total.p99_ns.unwrap_or(total.mean_ns)).unwrap_or_default();
         Rank::new(&self.involvements, self.has_trouble(), (!self.is_idle()).then_some(p99))
     }
 
@@ -86,10 +86,13 @@ impl Subsystem<'_> {
 
     /// The address of its one initiator, or how many there were.
     fn initiators(&self) -> String {
-        let initiators = self.controllers.iter().map(|each| &each.initiator);
+        let initiators = self
+            .controllers
+            .iter()
+            .flat_map(|each| each.initiators.as_deref().unwrap_or(std::slice::from_ref(&each.initiator)));
         let distinct: HashSet<_> = initiators.map(|each| (each.host_address, &each.hostnqn)).collect();
         match Vec::from_iter(distinct)[..] {
-            [(None, None)] => String::new(),
+            [] | [(None, None)] => String::new(),
             [(Some(address), _)] => address.to_string(),
             ref all => counted(all.len() as u64, "initiator"),
         }
@@ -147,6 +150,16 @@ pub fn come_first(subsystems: &[Subsystem], disks: &[DeviceRow]) -> bool {
     }
 }
 
+/// The mean is shown only in the place of percentiles that are unknown.
+pub fn lone_mean(mean: Option<Nanos>, percentile: Option<Nanos>) -> String {
+    mean.filter(|_| percentile.is_none()).map(|mean| mean.to_string()).unwrap_or_default()
+}
+
+/// SPDK's figures are of all its controllers together.
+pub fn controller_cell(implementation: Implementation, controller: u16) -> String {
+    if implementation == Implementation::Spdk { "all".into() } else { controller.to_string() }
+}
+
 /// A line for each.
 pub fn table(subsystems: &[Subsystem]) -> Table {
     let rows = subsystems.iter().map(|subsystem| {
@@ -156,12 +169,13 @@ pub fn table(subsystems: &[Subsystem]) -> Table {
             subsystem.initiators(),
             subsystem.label(),
             grouped(subsystem.sum(|each| each.iops).round() as u64),
-            or_dash(total.map(|total| total.p50_ns)),
-            or_dash(total.map(|total| total.p99_ns)),
-            or_dash(total.map(|total| total.max_ns)),
+            lone_mean(total.map(|total| total.mean_ns), total.and_then(|total| total.p50_ns)),
+            or_dash(total.and_then(|total| total.p50_ns)),
+            or_dash(total.and_then(|total| total.p99_ns)),
+            or_dash(total.and_then(|total| total.max_ns)),
             overview::count_or_blank(subsystem.errors()),
         ]
     });
-    let header = ["target", "serving", "verdict", "IOPS", "p50", "p99", "max", "errors"];
+    let header = ["target", "serving", "verdict", "IOPS", "mean", "p50", "p99", "max", "errors"];
     Table::new(3, header, rows).without_empty_columns()
 }

@@ -18,6 +18,8 @@ spec:
     spec:
       # The NICs are in the node's network namespace.
       hostNetwork: true
+      # SPDK, and the jobs that have RDMA connections, are found among the node's processes.
+      hostPID: true
       dnsPolicy: ClusterFirstWithHostNet
       automountServiceAccountToken: {{ .Values.cordon }}
       {{- if .Values.cordon }}
@@ -57,7 +59,7 @@ spec:
               # IPC_LOCK keeps the daemon in RAM, for when a storm stalls the node's own disk.
               # SYSLOG reads timeouts, resets and lost interrupts from the kernel's log.
               # Quarantine and nic_stall_timeout need NET_ADMIN.
-              add: [BPF, PERFMON, IPC_LOCK, SYSLOG{{ if .Values.netAdmin }}, NET_ADMIN{{ end }}]
+              add: [BPF, PERFMON, IPC_LOCK, SYSLOG{{ if .Values.netAdmin }}, NET_ADMIN{{ end }}{{ if .Values.ptrace }}, SYS_PTRACE{{ end }}]
           resources: {{ toJson .Values.resources }}
           {{- $scheme := ternary "HTTPS" "HTTP" (ne .Values.tls.existingSecret "") }}
           # It passes while the storm watchdog works, even if the tracer does not.
@@ -73,6 +75,7 @@ spec:
             - { name: state, mountPath: /var/lib/nvmelag }
             - { name: runtime, mountPath: /run/nvmelag }
             - { name: cgroups, mountPath: /host/cgroup, readOnly: true }
+            - { name: spdk, mountPath: /run/nvmelag-host/var/tmp, readOnly: true }
             - { name: pod-logs, mountPath: /var/log/pods, readOnly: true }
             - { name: container-logs, mountPath: /var/log/containers, readOnly: true }
       volumes:
@@ -104,6 +107,11 @@ spec:
           hostPath:
             path: /sys/fs/cgroup
             type: Directory
+        # Where an SPDK outside any container has its socket.
+        - name: spdk
+          hostPath:
+            path: /var/tmp
+            type: DirectoryOrCreate
         # The names of pods and containers are in the names of their logs. No log is opened.
         - name: pod-logs
           hostPath:

@@ -3,6 +3,7 @@
 
 mod bpf;
 mod calls;
+mod spdk;
 mod tracers;
 
 use std::fs;
@@ -150,6 +151,7 @@ fn main() {
     let rounds = |usual| std::env::args().nth(2).map_or(usual, |rounds| rounds.parse().unwrap());
     match std::env::args().nth(1).as_deref() {
         Some("fleet") => a_synthetic_fleet(),
+        Some("spdk") => spdk::polling(),
         Some("guest") => a_storms_alert(),
         Some("pcie") => instructions("echo $GUEST_DISK", rounds(1)),
         Some("tcp") => instructions(OVER_TCP, rounds(1)),

@@ -50,6 +50,20 @@ impl Gate {
         self.has_risen(old, new) && new > old.times(1.0 + PLAIN_RISE)
     }
 
+    /// The verdict on the means, where either recording has no percentiles.
+    pub(super) fn by_means(&self, before: Side, after: Side) -> Option<Objection> {
+        let (old, new) = (before.disk.total(), after.disk.total());
+        if !old.has_only_means() && !new.has_only_means() || old.count().min(new.count()) < LEAST_REQUESTS {
+            return None;
+        }
+        let (old, new) = (old.mean()?, new.mean()?);
+        let verdict = if self.has_risen(old, new) { Verdict::Regression } else { Verdict::Pass };
+        Some(Objection(
+            verdict,
+            format!("the mean went from {old} to {new}; percentiles are unknown without SPDK's histograms"),
+        ))
+    }
+
     /// What the histograms of successes cannot show.
     pub(super) fn faults(
         &self,

@@ -129,7 +129,7 @@ impl Side<'_> {
 }
 
 /// A verdict on a disk other than a pass, and why.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 struct Objection(Verdict, String);
 
 fn regression(reason: String) -> Objection {
@@ -189,6 +189,12 @@ impl Gate {
         let objection = |&LatencyLimit { percentile, limit_ns }: &LatencyLimit| {
             let name = format!("p{}", percentile.0);
             let Some(total) = times.total_at(percentile) else {
+                if times.total.has_only_means() {
+                    return Some(Objection(
+                        Verdict::Inconclusive,
+                        format!("{name} is unknown without SPDK's histograms"),
+                    ));
+                }
                 let reason =
                     format!("the limit on {name} takes {:.0} requests", percentile.requests_needed());
                 return (!after.is_negligible).then_some(Objection(Verdict::TooFewSamples, reason));
@@ -235,8 +241,11 @@ impl Gate {
         let totals = || latency.iter().filter(|change| change.stage.is_none());
         let old = before.figures();
         let new = after.figures();
-        let mut objections: Vec<Objection> =
-            totals().filter_map(|change| objection(change, is_negligible)).collect();
+        let by_means = self.by_means(before, after);
+        let mut objections: Vec<Objection> = match &by_means {
+            Some(objection) => vec![objection.clone()],
+            None => totals().filter_map(|change| objection(change, is_negligible)).collect(),
+        };
         let waits = latency.iter().filter(|change| change.stage == Some(Part::Wait));
         objections.extend(waits.filter_map(|change| wait::objection(change, &old, &new)));
         if !is_negligible && !objections.iter().any(|Objection(verdict, _)| *verdict == Verdict::Regression) {
@@ -251,7 +260,7 @@ impl Gate {
             objections.extend(self.iops_drop(&old, &new));
         }
         objections.dedup();
-        let has_pass = totals().any(|change| change.result == Verdict::Pass);
+        let has_pass = by_means.is_some() || totals().any(|change| change.result == Verdict::Pass);
         let best = if has_pass { Verdict::Pass } else { Verdict::NotJudged };
         let result = objections.iter().map(|Objection(verdict, _)| *verdict).fold(best, Verdict::max);
         // That a disk was nearly idle is worth saying only if nothing else could be said.

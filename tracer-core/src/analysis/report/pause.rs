@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::guard::watchdog::PortSnapshot;
 use crate::guard::watchdog::losses::Losses;
-use crate::model::{Direction, Lane, Nanos, Neighbour, Pause, PauseState, Priority};
+use crate::model::{Direction, Lane, Nanos, Neighbour, Pause, PauseState, PortUser, Priority};
 
 /// One priority of one port, in one direction.
 #[derive(Clone, Serialize, Deserialize)]
@@ -99,6 +99,9 @@ pub struct PortReport {
     /// What it has lost since the daemon started, if it counts that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub losses: Option<Losses>,
+    /// The processes that have RDMA connections on it. Only `pfc` looks for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub users: Option<Vec<PortUser>>,
 }
 
 impl From<&PortSnapshot> for PortReport {
@@ -112,6 +115,7 @@ impl From<&PortSnapshot> for PortReport {
             packets_port_wide: port.has_port_wide_packets,
             problem: port.problem.clone(),
             neighbour: None,
+            users: None,
             losses: port.losses.is_counted().then(|| port.losses.clone()),
         }
     }

@@ -10,20 +10,21 @@ use super::shape::Point;
 use super::timeline::Slice;
 use crate::analysis::controllers::{self, TargetId};
 use crate::model::{
-    Histogram, Initiator, Latency, Merge, Nanos, Nsid, Op, PendingCommand, Queue, ServedNamespace, Summary,
-    Target,
+    Histogram, Implementation, Initiator, Latency, Merge, Nanos, Nsid, Op, PendingCommand, Queue,
+    ServedNamespace, Spdk, Summary, Target,
 };
 
 /// The commands that this host answered as a target.
 #[derive(Serialize)]
 pub struct Served {
     pub count: u64,
-    pub errors: u64,
+    /// `None` if they are not counted.
+    pub errors: Option<u64>,
     pub total: Option<Summary>,
 }
 
 impl Served {
-    fn new(times: &Histogram, errors: u64) -> Self {
+    fn new(times: &Histogram, errors: Option<u64>) -> Self {
         Self { count: times.count(), errors, total: times.summary() }
     }
 }
@@ -35,6 +36,14 @@ pub struct TargetReport {
     pub controller: u16,
     #[serde(flatten)]
     pub initiator: Arc<Initiator>,
+    pub implementation: Implementation,
+    /// This and the next two are SPDK's: see [`Spdk`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub initiators: Option<Vec<Arc<Initiator>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reactor_busy_ratio: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub buffer_waits: Option<u64>,
     #[serde(flatten)]
     pub served: Served,
     pub unmeasured: u64,
@@ -99,15 +108,15 @@ impl NamespaceReport {
         for latency in namespace.ops.values() {
             all.merge_from(latency);
         }
-        let backing = namespace.backing.as_deref();
+        let (backing, histogram) = (namespace.backing.as_deref(), namespace.total());
         let of_op = |op| namespace.ops.get(&op).unwrap_or(&Latency::default()).into();
         Self {
             nsid,
             backing_device: backing.map(|backing| backing.path.clone()),
             backing_disks: backing.map(|backing| backing.disks.clone()).unwrap_or_default(),
-            commands: (&all).into(),
+            commands: CommandsReport { total: histogram.summary(), ..(&all).into() },
             ops: Op::iter().map(|op| (op, of_op(op))).collect(),
-            histogram: all.total,
+            histogram,
         }
     }
 }
@@ -116,11 +125,12 @@ impl TargetReport {
     /// `seconds` is the length of the run.
     pub(super) fn new(id: TargetId, target: &Target, seconds: f64, slices: &[Slice]) -> Self {
         let queues: BTreeSet<_> = target.queues.keys().chain(target.errors.keys()).collect();
-        let queues = queues.into_iter().map(|queue| TargetQueue {
+        // SPDK does not tell its queues apart.
+        let queues = queues.into_iter().filter(|_| target.spdk.is_none()).map(|queue| TargetQueue {
             queue: *queue,
             served: Served::new(
                 target.queues.get(queue).unwrap_or(&Histogram::default()),
-                target.errors.get(queue).copied().unwrap_or(0),
+                target.known_errors().map(|_| target.errors.get(queue).copied().unwrap_or(0)),
             ),
         });
         let total = target.total();
@@ -134,9 +144,13 @@ impl TargetReport {
             nqn: target.nqn.clone(),
             controller: target.controller,
             initiator: target.initiator.clone(),
-            served: Served::new(&total, target.error_count()),
+            implementation: target.implementation(),
+            initiators: target.spdk.as_ref().and_then(|spdk| spdk.initiators.clone()),
+            reactor_busy_ratio: target.spdk.as_ref().and_then(Spdk::reactor_load),
+            buffer_waits: target.spdk.as_ref().and_then(|spdk| spdk.buffer_waits),
+            served: Served { count: target.count(), ..Served::new(&total, target.known_errors()) },
             unmeasured: target.unmeasured,
-            iops: total.count() as f64 / seconds,
+            iops: target.count() as f64 / seconds,
             bytes_per_second: knows_namespaces.then_some(bytes / seconds),
             mean_depth: total.sum_seconds() / seconds,
             oldest_inflight_ns: controllers::oldest_age(target),
@@ -156,6 +170,6 @@ impl TargetReport {
 
     pub fn is_idle(&self) -> bool {
         let Served { count, errors, .. } = self.served;
-        count == 0 && errors == 0 && self.unmeasured == 0 && self.oldest.is_none()
+        count == 0 && errors.unwrap_or(0) == 0 && self.unmeasured == 0 && self.oldest.is_none()
     }
 }

@@ -1,5 +1,7 @@
 //! Whether congestion control works, from counters over a short window.
 
+use std::collections::BTreeSet;
+
 use super::{Link, PortRule, Ruling, failure, ok, unknown, warning};
 use crate::audit::CheckId;
 use crate::audit::congestion::{EARLY_MARKING, Feedback, LATE_MARKING, NO_NOTIFICATION};
@@ -7,13 +9,15 @@ use crate::audit::fix::Change;
 use crate::model::{Counter, Priority, PriorityMask};
 use crate::text::{self, counted, join, percent};
 
+const JOBS_NAMED: usize = 4;
+
 pub const RULES: [PortRule; 6] = [
     (CheckId::Dcqcn, dcqcn),
     (CheckId::EcnLate, |link| by_counters(link, Feedback::pauses_without_marks, LATE_MARKING)),
     (CheckId::EcnEarly, |link| by_counters(link, Feedback::marks_under_light_load, EARLY_MARKING)),
     (CheckId::EcnWithoutCnp, |link| by_counters(link, Feedback::marks_without_cnps, NO_NOTIFICATION)),
     (CheckId::LosslessDiscards, discards),
-    (CheckId::SharedPriority, shared_priority),
+    (CheckId::SharedPriority, |link| shared_with_jobs(link).or_else(|| shared_priority(link))),
 ];
 
 /// Other traffic below this in the window may be keep-alives and headers.
@@ -85,6 +89,26 @@ fn discards(link: &Link) -> Option<Ruling> {
             counted(count, "packet"),
             window.length_ns
         )),
+    })
+}
+
+/// The jobs whose RDMA connections are marked as storage's are. It needs no traffic.
+fn shared_with_jobs(link: &Link) -> Option<Ruling> {
+    let users = &link.port.details.users;
+    let own = link
+        .priority_of(link.roce_dscp()?)
+        .filter(|_| link.has_rdma_paths || users.iter().any(|user| user.is_storage))?;
+    let sharing =
+        users.iter().filter(|user| !user.is_storage && user.priority.or(user.default_priority) == Some(own));
+    let (jobs, is_forced): (BTreeSet<String>, Vec<bool>) =
+        sharing.map(|user| (user.job(), user.priority.is_some())).unzip();
+    let doubt = if is_forced.contains(&false) { ", unless one has chosen a ToS of its own" } else { "" };
+    let jobs =
+        join(jobs.iter().take(JOBS_NAMED), ", ") + if jobs.len() > JOBS_NAMED { " and others" } else { "" };
+    (!jobs.is_empty()).then(|| {
+        warning(format!(
+            "Storage shares priority {own} with {jobs}{doubt}. Any pause that they cause stops storage too. Give storage its own."
+        ))
     })
 }
 

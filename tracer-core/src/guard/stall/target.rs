@@ -35,7 +35,12 @@ impl TargetStalls {
             if command.age < limit || self.stalled.contains_key(nqn) {
                 continue;
             }
-            let detail = Detail::io_stalled(nqn.into(), Some(command.queue), command.age, None);
+            let detail = Detail::io_stalled(
+                nqn.into(),
+                target.spdk.is_none().then_some(command.queue),
+                command.age,
+                None,
+            );
             let message = wording::unanswered(target, command, all.len() - 1);
             let event = Event::new(now.time, detail, message).identified(nqn);
             events.push(event.clone());

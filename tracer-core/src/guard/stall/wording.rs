@@ -55,6 +55,14 @@ fn namespace(target: &Target, command: PendingCommand) -> String {
 
 /// `others` is how many more of the subsystem's controllers have waited long.
 pub fn unanswered(target: &Target, command: PendingCommand, others: usize) -> String {
+    if let Some(spdk) = &target.spdk {
+        let what = if spdk.is_stopped {
+            "SPDK has not run".into()
+        } else {
+            format!("no command{} has ended", namespace(target, command))
+        };
+        return format!("I/O on {} is stalled at this target: {what} for {}.", target.nqn, command.age);
+    }
     let others = match others {
         0 => String::new(),
         count => format!(" Commands wait on {} too.", text::counted(count as u64, "other controller")),

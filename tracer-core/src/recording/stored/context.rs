@@ -1,12 +1,12 @@
 //! The stored counters of the host, its interfaces, RDMA ports and controllers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::device::load_transport;
 use super::names::{Counts, Name, Table};
 use super::worker::WorkerWait;
 use super::{Shape, UnknownFields};
-use crate::model::{self, Counter, Cpu, Tally, Transport};
+use crate::model::{self, Counter, Cpu, RdmaJob, Tally, Transport};
 
 sparse! {
     /// See [`model::RdmaPort`].
@@ -79,6 +79,7 @@ sparse! {
         fc_hosts: BTreeMap<String, Counts<Counter>>,
         connection_events: Tally<String>,
         tcp_workers: BTreeMap<Cpu, WorkerWait>,
+        rdma_jobs: BTreeSet<RdmaJob>,
     }
 }
 
@@ -94,6 +95,7 @@ impl Shape for Context {
             fc_hosts,
             connection_events,
             tcp_workers,
+            rdma_jobs,
         } = context;
         Self {
             host: Table(host),
@@ -105,6 +107,7 @@ impl Shape for Context {
             fc_hosts: fc_hosts.into_iter().map(|(name, counters)| (name, Table(counters))).collect(),
             connection_events,
             tcp_workers: Shape::store(tcp_workers),
+            rdma_jobs,
         }
     }
 
@@ -121,6 +124,7 @@ impl Shape for Context {
             fc_hosts: self.fc_hosts.into_iter().map(|(name, counters)| (name, counters.0)).collect(),
             connection_events: self.connection_events,
             tcp_workers: self.tcp_workers.load(unknown_fields),
+            rdma_jobs: self.rdma_jobs,
         }
     }
 }

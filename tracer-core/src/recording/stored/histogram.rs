@@ -18,6 +18,8 @@ pub struct Histogram {
     sum: u128,
     first: usize,
     counts: Vec<u64>,
+    #[serde(skip_serializing_if = "super::is_default")]
+    only_means: bool,
 }
 
 #[derive(Deserialize)]
@@ -26,16 +28,18 @@ struct Unchecked {
     first: usize,
     #[serde(deserialize_with = "counts")]
     counts: Vec<u64>,
+    #[serde(default)]
+    only_means: bool,
 }
 
 impl TryFrom<Unchecked> for Histogram {
     type Error = &'static str;
 
-    fn try_from(Unchecked { sum, first, counts }: Unchecked) -> Result<Self, Self::Error> {
+    fn try_from(Unchecked { sum, first, counts, only_means }: Unchecked) -> Result<Self, Self::Error> {
         if first.saturating_add(counts.len()) > bucket::COUNT {
             return Err(TOO_WIDE);
         }
-        Ok(Self { sum, first, counts })
+        Ok(Self { sum, first, counts, only_means })
     }
 }
 
@@ -69,12 +73,13 @@ impl Shape for Histogram {
     type Model = model::Histogram;
 
     fn store(model: model::Histogram) -> Self {
+        let only_means = model.has_only_means();
         let (first, counts, sum) = model.into_parts();
-        Self { sum, first, counts }
+        Self { sum, first, counts, only_means }
     }
 
     fn load(self, _: &mut UnknownFields) -> model::Histogram {
-        model::Histogram::from_parts(self.first, self.counts, self.sum)
+        model::Histogram::from_parts(self.first, self.counts, self.sum).with_only_means(self.only_means)
     }
 }
 

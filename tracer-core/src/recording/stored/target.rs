@@ -24,6 +24,7 @@ sparse! {
     pub struct ServedNamespace for model::ServedNamespace {
         backing: Option<Arc<Backing>>,
         ops: Ops,
+        all_ops: Histogram,
     }
 }
 
@@ -49,5 +50,17 @@ sparse! {
         unmeasured: u64,
         oldest: Option<PendingCommand>,
         knows_pending: bool,
+        spdk: Option<Spdk>,
+    }
+}
+
+sparse! {
+    pub struct Spdk for model::Spdk {
+        reactor_busy: Nanos,
+        reactor_time: Nanos,
+        buffer_waits: Option<u64>,
+        is_stopped: bool,
+        counts_errors: bool,
+        initiators: Option<Vec<Initiator>>,
     }
 }

@@ -38,6 +38,7 @@ fn storm(host: HostId, (port, lane): (&str, Lane), span: TimeSpan, ongoing: bool
         quarantined: false,
         pause: None,
         initiators,
+        jobs: BTreeSet::new(),
     }
 }
 

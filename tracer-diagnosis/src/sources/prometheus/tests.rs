@@ -275,6 +275,7 @@ fn storm(host: usize, lane: &str, span: TimeSpan) -> Storm {
         quarantined: false,
         pause: None,
         initiators,
+        jobs: BTreeSet::new(),
     }
 }
 

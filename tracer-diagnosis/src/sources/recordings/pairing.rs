@@ -172,7 +172,8 @@ impl<'a> NearEnd<'a> {
         }
         let end = self.against(hosts, host, all, span);
         // A controller's figures include the namespaces that the initiator did not trace.
-        let has_others = !self.has_keys() || end.controllers.iter().all(|each| each.namespaces.is_empty());
+        let has_others = !self.has_keys()
+            || end.controllers.iter().all(|each| each.namespaces.is_empty() || each.spdk.is_some());
         let fits = end.ratio <= KEYED_RATIO || has_others && end.own_share < 1.0;
         Vec::from_iter(fits.then_some(end))
     }

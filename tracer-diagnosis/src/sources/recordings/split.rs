@@ -4,12 +4,12 @@
 //! was lost outside the target. Each end is set against its own calm seconds, and durations are compared,
 //! never timestamps, so the clocks need agree only roughly.
 
-use nvmelag_core::model::{Confidence, Merge, Nanos};
+use nvmelag_core::model::{Confidence, Merge, Nanos, Spdk};
 
 use super::pairing::ControllerMatch;
 use super::track::{EpochSpan, Track, median};
 use super::traffic::{CommandTimes, Traffic};
-use crate::finding::{Caveat, Change, Measure, Side, Split, Unjoined};
+use crate::finding::{Caveat, Change, Measure, Side, SpdkLimit, Split, Unjoined};
 use crate::params::recordings::{
     BETWEEN_LOOKS, CALM_SAMPLES, COVERED, HELD_SHARE, INLINE_BYTES, LEAST_CALM, NOISE, SATURATED_BUSY,
     SATURATED_RISE, SATURATED_STEEPNESS, STUCK, TELLING_SHARE, VISIBLE_IN_MEAN,
@@ -149,6 +149,21 @@ impl EndComparison<'_> {
         self.end.controllers.iter().any(|served| !served.namespaces.is_empty())
     }
 
+    fn has_only_means(&self) -> bool {
+        self.end.controllers.iter().any(|served| served.has_only_means)
+    }
+
+    fn is_spdk(&self) -> bool {
+        self.end.controllers.iter().any(|served| served.spdk.is_some())
+    }
+
+    fn spdk_limit(&self) -> Option<SpdkLimit> {
+        let load = Spdk::merged(
+            self.end.controllers.iter().flat_map(|served| &served.spdk).map(|track| track.sum(self.span)),
+        );
+        SpdkLimit::of(&load, self.far(ALL).load.count)
+    }
+
     fn far(&self, class: Class) -> ExcessTime {
         self.trouble.excess(&self.end.tracks, self.span.padded(self.slack), class)
     }
@@ -164,7 +179,18 @@ impl EndComparison<'_> {
             0.0
         };
         let is_blind = !self.end.controllers.iter().all(|served| served.knows_pending);
-        if is_blind && near.waiting > near.longest && far.longest < (1.0 - NOISE) * device {
+        let is_unexplained = far.longest.max(stuck) < (1.0 - NOISE) * device;
+        if is_unexplained && self.spdk_limit() == Some(SpdkLimit::Stopped) {
+            // A stopped SPDK is noticed only at the next call to it.
+            let [device, service] = [device, device.min(far.waiting + 2.0 * BETWEEN_LOOKS)]
+                .map(|value| Change { value, normal: None });
+            return Ok(EndTimes { measure: Measure::Longest, device, service });
+        }
+        // The command may be hidden in a mean, unless all of them together took less.
+        if is_unexplained && self.has_only_means() && far.seconds >= (1.0 - NOISE) * device {
+            return Err(Unjoined::OnlyMeans(self.end.host));
+        }
+        if is_blind && near.waiting > near.longest && is_unexplained {
             return Err(Unjoined::PendingUnknown(self.end.host));
         }
         let service = far.longest.max(far.waiting);
@@ -195,6 +221,9 @@ impl EndComparison<'_> {
         if own.lost_in_tail() <= VISIBLE_IN_MEAN * own.normal_tail {
             return Err(Unjoined::NotRecorded(self.end.host));
         }
+        if self.has_only_means() {
+            return Err(Unjoined::OnlyMeans(self.end.host));
+        }
         let far = [far.lost_in_tail(), far.normal_tail, far.samples];
         Ok(per_command(Measure::Tail, [own.tail, own.normal_tail, own.samples], far, has_normals))
     }
@@ -206,7 +235,8 @@ impl EndComparison<'_> {
             around.merge_from(&track.sum(self.span));
             self.trouble.calm(track).into_iter().for_each(|traffic| around.merge_from(traffic));
         }
-        around.bytes_written > INLINE_BYTES * around.writes.count
+        // SPDK's time for a write begins once it has the data.
+        !self.is_spdk() && around.bytes_written > INLINE_BYTES * around.writes.count
     }
 
     /// The commands that are compared, and whether fetching data is part of the target's time for them.
@@ -271,6 +301,14 @@ impl EndComparison<'_> {
         let (side, mut confidence, share, caveat) = if is_fetching && measured > NOISE {
             let (side, confidence) = self.of_fetched_writes(measured);
             (side, confidence, whole(side), (self.disks != BackingDisks::Slow).then_some(Caveat::Fetching))
+        } else if let Some(limit) = self.spdk_limit() {
+            let is_proven = limit == SpdkLimit::Stopped || measured >= 1.0 - NOISE;
+            (
+                Side::Target,
+                if is_proven { Confidence::Proven } else { Confidence::Likely },
+                1.0,
+                Some(Caveat::Spdk(limit)),
+            )
         } else if measured < 1.0 - NOISE && self.is_saturated(&figures) {
             (Side::Target, Confidence::Likely, 1.0, Some(Caveat::Saturated))
         } else {
@@ -280,7 +318,8 @@ impl EndComparison<'_> {
         if figures.measure != Measure::Longest && figures.device.normal.is_none() {
             confidence = confidence.min(if is_clear { Confidence::Likely } else { Confidence::Possible });
         }
-        if self.span.length() < COVERED * self.trouble.span.length() {
+        // SPDK does not time its transport.
+        if side == Side::Wire && self.is_spdk() || self.span.length() < COVERED * self.trouble.span.length() {
             confidence = confidence.min(Confidence::Likely);
         }
         let [device, service] = [figures.device, figures.service].map(|Change { value, normal }| Change {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use nvmelag_core::model::{
     Backing, Counter, Device, DeviceActivity, Direction, DiskId, Histogram, Initiator, Interval, Lane,
-    Latency, Merge, Nanos, Nsid, Op, Stage, Target,
+    Latency, Merge, Nanos, Nsid, Op, Spdk, Stage, Target,
 };
 
 use super::track::{EpochSpan, Retime, Track};
@@ -121,6 +121,10 @@ pub struct ControllerTraffic {
     pub initiator: Arc<Initiator>,
     pub life: EpochSpan,
     pub knows_pending: bool,
+    /// `None` for the kernel's target. SPDK's figures are of all the subsystem's initiators.
+    pub spdk: Option<Track<Spdk>>,
+    /// So its longest command is at least what its tracks say.
+    pub has_only_means: bool,
     pub traffic: Track<Traffic>,
     /// Without the unanswered commands, of which only the controller's oldest is known. Empty in a
     /// recording without namespaces.
@@ -219,10 +223,23 @@ impl TrafficHistory {
         served.initiator.clone_from(&target.initiator);
         served.life.end = span.end;
         served.knows_pending |= target.knows_pending;
+        served.has_only_means |= target.queues.values().any(Histogram::has_only_means);
+        if let Some(spdk) = &target.spdk {
+            self.samples += served.spdk.get_or_insert_default().push(
+                span,
+                Spdk { initiators: None, ..spdk.clone() },
+                self.grain,
+            );
+        }
         let mut all = Traffic::default();
         for (&nsid, namespace) in &target.namespaces {
             served.backings.extend(namespace.backing.clone().map(|backing| (nsid, backing)));
-            let traffic = Traffic::of_ops(&namespace.ops);
+            let mut traffic = Traffic::of_ops(&namespace.ops);
+            if let Some(longest) = namespace.all_ops.quantile(1.0) {
+                let class =
+                    if traffic.others.count > 0.0 { &mut traffic.others } else { &mut traffic.writes };
+                class.longest = longest.seconds();
+            }
             if !traffic.is_idle() {
                 all.merge_from(&traffic);
                 self.samples += served.namespaces.entry(nsid).or_default().push(span, traffic, self.grain);
@@ -273,6 +290,7 @@ impl TrafficHistory {
         }
         for served in self.served.values_mut() {
             tracks.push(&mut served.traffic);
+            tracks.extend(served.spdk.as_mut().map(|track| track as &mut dyn Retime));
             for track in served.namespaces.values_mut() {
                 tracks.push(track);
             }
@@ -338,7 +356,7 @@ pub fn may_serve(served: &ControllerTraffic, path: &PathTraffic) -> bool {
         return false;
     }
     let keys = [
-        agree(device.cntlid, Some(served.cntlid)),
+        agree(device.cntlid, served.spdk.is_none().then_some(served.cntlid)),
         agree(device.hostnqn.as_ref(), initiator.hostnqn.as_ref()),
         agree(definite(device.target_ip()), definite(initiator.address.map(|address| address.ip()))),
     ];

@@ -222,9 +222,10 @@ impl Scene {
             ..Initiator::default()
         };
         target.initiator = initiator.into();
-        target
-            .namespaces
-            .insert(Nsid(1), ServedNamespace { backing: None, ops: [(flow.op, latency)].into() });
+        target.namespaces.insert(
+            Nsid(1),
+            ServedNamespace { ops: [(flow.op, latency)].into(), ..ServedNamespace::default() },
+        );
         target.knows_pending = true;
         let pending = |age| PendingCommand { age, queue: Queue(0), nsid: Some(Nsid(1)), op: Some(flow.op) };
         target.oldest = stuck.filter(|&(_, has_it)| has_it).map(|(age, _)| pending(age));

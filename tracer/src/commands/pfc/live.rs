@@ -17,13 +17,15 @@ use nvmelag_core::analysis::report::{PortReport, PriorityReport};
 use nvmelag_core::guard::selectors::SelectorReport;
 use nvmelag_core::guard::watchdog::PortSnapshot;
 use nvmelag_core::guard::watchdog::losses::Losses;
-use nvmelag_core::model::{Direction, Lane, Merge, Nanos, Pause, PauseState};
+use nvmelag_core::model::{Direction, Lane, Merge, Nanos, Pause, PauseState, PortTraffic};
 use nvmelag_core::settings::Globs;
 use nvmelag_core::status::{Holding, Status};
 use nvmelag_core::text;
 use nvmelag_linux::clock;
 use nvmelag_linux::host::neighbours::Neighbours;
 use nvmelag_linux::host::{net, select};
+use nvmelag_linux::nic::users;
+use nvmelag_linux::timed_task::TimedTask;
 
 /// How long the first read of all ports may take.
 const FIRST_READ_LIMIT: Nanos = Nanos::secs(10);
@@ -119,6 +121,23 @@ fn name_neighbours(answer: &mut Answer, neighbours: &Neighbours) {
     }
 }
 
+/// Listing them may wait for a NIC's firmware, which must not hold up the answer.
+fn name_users(answer: &mut Answer, windows: &Windows) {
+    let ports: Vec<String> = answer.ports.iter().map(|port| port.interface.clone()).collect();
+    let Some(mut users) = TimedTask::default().run(DAEMON_LIMIT, move || users::of(&ports)) else {
+        answer
+            .notes
+            .push("The NIC has not listed its RDMA connections, so their processes are not shown.".into());
+        return;
+    };
+    let mut traffic = PortTraffic::default();
+    traffic.observe(&windows.pause);
+    for port in &mut answer.ports {
+        port.users = users.remove(&port.interface);
+        traffic.confirm(&port.interface, port.users.as_deref_mut().unwrap_or_default());
+    }
+}
+
 /// Shows one second of `--watch`. Says whether anyone still reads it.
 fn show(second: &Answer, as_json: bool) -> Result<bool> {
     let clear = if io::stdout().is_terminal() { "\x1b[H\x1b[2J" } else { "" };
@@ -180,6 +199,7 @@ pub(super) fn answer(options: &Pfc, mut config: Config) -> Result<Answer> {
     }
     let heading = format!("Pause over {}", clock::moment() - start);
     let mut answer = answer_of(heading, &whole, &watch.snapshot(), &quarantines.now());
+    name_users(&mut answer, &whole);
     neighbours.settle(DAEMON_LIMIT);
     name_neighbours(&mut answer, &neighbours);
     Ok(answer)

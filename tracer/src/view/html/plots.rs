@@ -54,7 +54,8 @@ impl Sample {
         let observed: f64 = column.slices.iter().map(|slice| slice.observed.seconds()).sum();
         let per_second = |amount: u64| (observed >= SHORTEST_SECONDS).then(|| amount as f64 / observed);
         let bytes_per_second = figures.bytes.or(figures.total.is_empty().then_some(0)).and_then(per_second);
-        Self { mean: None, iops: per_second(figures.total.count()), bytes_per_second, figures }
+        let mean = figures.total.mean().filter(|_| figures.total.has_only_means());
+        Self { mean, iops: per_second(figures.total.count()), bytes_per_second, figures }
     }
 
     /// The age of a request in flight, where it is older than any that ended.
@@ -129,7 +130,7 @@ impl<'a> Latencies<'a> {
         let mut hottest = f64::EPSILON;
         for (column, sample) in &self.samples {
             let mut counts = BTreeMap::<usize, f64>::new();
-            for (index, count) in sample.figures.total.buckets() {
+            for (index, count) in sample.figures.total.buckets().filter(|_| sample.mean.is_none()) {
                 *counts.entry(index / cell_buckets).or_default() += count as f64;
             }
             for (row, count) in counts {

@@ -193,6 +193,11 @@ impl Case<'_> {
         if let Some(endpoint) = measured.filter(|endpoint| endpoint.split.caveat == Some(Caveat::Fetching)) {
             return self.on(endpoint.host, &format!("Look at {backing} first, and then at the wire. Some reads on this path would tell the two apart."));
         }
+        if let Some(endpoint) = measured
+            && let Some(Caveat::Spdk(limit)) = endpoint.split.caveat
+        {
+            return self.on(endpoint.host, super::spdk::advice(limit));
+        }
         let own = self.incident.affected.iter().find_map(|each| each.backing());
         let culprit = self.incident.culprit.as_ref();
         let inside = culprit.and_then(|culprit| {
@@ -217,6 +222,13 @@ impl Case<'_> {
             (Some((path, BackingLayer::Unknown)), _) => format!(
                 "Trace without `-d`, so that the disks under {path} are timed too. The target is slow to serve it."
             ),
+            (Some((path, BackingLayer::Bdev)), _) => {
+                format!(
+                    "Look at SPDK's bdev {path}: its rate limits, and what lies under it (`rpc.py bdev_get_bdevs -b {}`).",
+                    shell_word(path)
+                )
+            }
+            (Some((_, BackingLayer::Spdk(limit))), _) => super::spdk::advice(*limit).into(),
             (None, Some(name)) => format!("Look at {name}, which the target itself blames, and at dmesg."),
             (None, None) => format!("Look at {backing}, the layers above it and the CPUs."),
         };

@@ -3,7 +3,9 @@
 mod order;
 
 use nvmelag_core::analysis::report::EvidenceReport;
-use nvmelag_core::model::{Device, Lane, Nanos, Pause};
+use std::collections::BTreeSet;
+
+use nvmelag_core::model::{Device, Lane, Nanos, Pause, RdmaJob};
 use nvmelag_core::text::{self, counted, grouped, percent};
 use nvmelag_diagnosis::finding::{
     BackingLayer, Change, Evidence, LimitUnit, Party, Recurrence, Relation, Storm, User,
@@ -195,6 +197,7 @@ fn side_line(evidence: &Evidence) -> Option<Line> {
             let lead = "time for which the target kept its receive window shut";
             timed("window_limited_ns", lead, Change { value: *time, normal: None })
         }
+        Evidence::Jobs(jobs) => jobs_line(jobs),
         Evidence::Backing { backing, mean: Some(mean), .. } => {
             let lead =
                 format!("the namespace is on {}; mean latency of {}", backing.path, names::disks(backing));
@@ -205,6 +208,8 @@ fn side_line(evidence: &Evidence) -> Option<Line> {
                 BackingLayer::Disk(disk) => format!("a request was stuck on {} too", disk.name),
                 BackingLayer::AboveDisks | BackingLayer::NotDisks => "no request was stuck on a disk".into(),
                 BackingLayer::Unknown => "no disk under it is traced".into(),
+                BackingLayer::Bdev => "SPDK timed its commands there".into(),
+                BackingLayer::Spdk(limit) => super::spdk::state(*limit),
             };
             line("backing_mean_ns", None, format!("the namespace is on {}, and {state}", backing.path))
         }
@@ -352,6 +357,24 @@ fn line_of(evidence: &Evidence, device: &Device) -> Option<Line> {
         Evidence::HealthyPeers { relation, count, example } => healthy_peers_line(*relation, *count, example),
         other => return fault_line(other).or_else(|| side_line(other)).or_else(|| users_line(other)),
     })
+}
+
+fn jobs_line(jobs: &BTreeSet<RdmaJob>) -> Line {
+    const NAMED: usize = 8;
+    let named = |is_known: bool, lead: &str| {
+        let names: BTreeSet<String> = jobs
+            .iter()
+            .filter(|job| job.priority.is_some() == is_known)
+            .map(|job| job.name.clone())
+            .collect();
+        (!names.is_empty())
+            .then(|| format!("{lead}: {}", crate::view::names::first_few(&Vec::from_iter(names), NAMED)))
+    };
+    let parts = [
+        named(true, "jobs with RDMA connections on the paused priority"),
+        named(false, "jobs on the port whose priority is unknown"),
+    ];
+    line("jobs", jobs.len() as f64, nvmelag_core::text::join(parts.into_iter().flatten(), "; "))
 }
 
 /// `None` for a storm that was only counted.

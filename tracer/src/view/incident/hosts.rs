@@ -85,6 +85,10 @@ pub fn unjoined(wording: Wording, why: Unjoined) -> String {
             )
         }
         Unjoined::Ambiguous => "the join is ambiguous: several controllers fit it, and they disagree".into(),
+        Unjoined::OnlyMeans(host) => format!(
+            "few commands were slow, and the SPDK of {} gave only means: see spdk.histograms",
+            name(host)
+        ),
         Unjoined::PendingUnknown(host) => {
             format!(
                 "a command was unanswered, and the recording of {} does not say whether it had arrived",
@@ -123,6 +127,7 @@ fn split_sentence(target: &str, split: &Split, elsewhere: &str) -> String {
     };
     let conclusion = match (split.caveat, split.side) {
         (Some(Caveat::Saturated), _) => " and was never idle, so the rest was spent waiting for it".into(),
+        (Some(Caveat::Spdk(limit)), _) => format!(", while {}", super::spdk::state(limit)),
         (Some(Caveat::Fetching), Side::Wire) => {
             ", but that includes fetching the writes' data over the wire, and no disk there was slow".into()
         }

@@ -8,6 +8,7 @@ mod hardware;
 mod hosts;
 pub mod names;
 mod objective;
+mod spdk;
 mod spike;
 mod summary;
 mod volume;
@@ -65,7 +66,10 @@ impl<'a> Wording<'a> {
         let lines = all
             .into_iter()
             .filter_map(|each| evidence::report(each, &device).or_else(|| self.shared_evidence(each)));
-        own.storms.iter().filter_map(evidence::of_storm).chain(lines).collect()
+        let jobs: std::collections::BTreeSet<_> =
+            own.storms.iter().flat_map(|storm| storm.jobs.clone()).collect();
+        let jobs = (!jobs.is_empty()).then(|| evidence::report(&Evidence::Jobs(jobs), &device)).flatten();
+        own.storms.iter().filter_map(evidence::of_storm).chain(jobs).chain(lines).collect()
     }
 
     /// What took several hosts comes first. Then come the accounts of the hosts that know the most.

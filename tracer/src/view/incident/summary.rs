@@ -179,6 +179,8 @@ fn clause(cause: Cause, evidence: &Evidence) -> Option<String> {
             }
             BackingLayer::NotDisks => format!("while its backing disk {} stayed quick", backing.path),
             BackingLayer::Unknown => format!("on {}", backing.path),
+            BackingLayer::Bdev => format!("and the time went to its bdev {}", backing.path),
+            BackingLayer::Spdk(limit) => format!("while {}", super::spdk::state(*limit)),
         },
         (Cause::Target, Evidence::Refused(_)) => "while the target had no receive buffers".into(),
         (Cause::Target, Evidence::RoundTrip { .. } | Evidence::Unacknowledged(_)) => {

@@ -300,8 +300,8 @@ impl Joint {
                 words::time_of_day(start, today),
                 words::length(Nanos::between(start, end)),
                 grouped(times.map_or(0, |times| times.count)),
-                or_dash(times.map(|times| times.p99_ns)),
-                or_dash(times.map(|times| times.max_ns)),
+                or_dash(times.and_then(|times| times.p99_ns)),
+                or_dash(times.and_then(|times| times.max_ns)),
             ]
         });
         let header = ["host", "role", "affected by", "culprit of", "from", "for", "count", "p99", "max"];

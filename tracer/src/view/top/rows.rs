@@ -86,7 +86,7 @@ impl Row<'_> {
 
     fn wait_p99(&self) -> Option<Nanos> {
         match self {
-            Self::Disk(standing) => standing.report.wait.map(|wait| wait.p99_ns),
+            Self::Disk(standing) => standing.report.wait.and_then(|wait| wait.p99_ns),
             Self::Target(_) => None,
         }
     }
@@ -139,9 +139,9 @@ pub(super) fn lines(rows: &[Row], width: usize) -> Vec<String> {
             grouped(iops.round() as u64),
             utilization.map(percent).unwrap_or_default(),
             format!("{depth:.1}"),
-            or_dash(total.map(|total| total.p50_ns)),
-            or_dash(total.map(|total| total.p99_ns)),
-            or_dash(total.map(|total| total.max_ns)),
+            or_dash(total.and_then(|total| total.p50_ns)),
+            or_dash(total.and_then(|total| total.p99_ns)),
+            or_dash(total.and_then(|total| total.max_ns)),
             wait,
             or_dash(oldest.filter(|&age| age > Nanos::ZERO)),
             grouped(failed),

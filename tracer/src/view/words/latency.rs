@@ -43,7 +43,7 @@ fn wait_rows(report: &DeviceReport) -> Vec<Vec<String>> {
     let mut rows =
         vec![row_with(marked("wait (before total)", Sampled::Wait, report), Some(wait), wait_text)];
     let ops: Vec<_> = report.ops.iter().filter(|(_, each)| each.wait.is_some()).collect();
-    if ops.len() > 1 && wait.max_ns >= NO_WAIT {
+    if ops.len() > 1 && wait.max_ns >= Some(NO_WAIT) {
         rows.extend(ops.iter().map(|(op, each)| row_with(format!("  {op}"), each.wait, wait_text)));
     }
     rows
@@ -54,7 +54,9 @@ fn row_with(name: impl Into<String>, summary: Option<Summary>, show: fn(Nanos) -
     match summary {
         Some(Summary { count, mean_ns, p50_ns, p95_ns, p99_ns, p999_ns, max_ns }) => {
             row.push(grouped(count));
-            row.extend([mean_ns, p50_ns, p95_ns, p99_ns, p999_ns, max_ns].map(show));
+            row.extend(
+                [Some(mean_ns), p50_ns, p95_ns, p99_ns, p999_ns, max_ns].map(|time| or_dash(time.map(show))),
+            );
         }
         None => row.resize(SUMMARY_COLUMNS.len(), "-".into()),
     }
@@ -114,9 +116,9 @@ pub fn queue_table(report: &DeviceReport, limit: usize) -> Table {
             queue.queue.0.to_string(),
             grouped(queue.latency.count),
             format!("{:.1}", queue.mean_depth),
-            or_dash(total.map(|total| total.p50_ns)),
-            or_dash(total.map(|total| total.p99_ns)),
-            or_dash(total.map(|total| total.max_ns)),
+            or_dash(total.and_then(|total| total.p50_ns)),
+            or_dash(total.and_then(|total| total.p99_ns)),
+            or_dash(total.and_then(|total| total.max_ns)),
         ];
         for &stage in &stages {
             row.push(or_dash(queue.latency.stages[stage].map(|summary| summary.mean_ns)));

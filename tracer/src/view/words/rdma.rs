@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use crate::view::page::or_dash;
 use crate::view::table::Table;
 use nvmelag_core::analysis::report::Report;
-use nvmelag_core::model::{Nanos, Sampled};
+use nvmelag_core::model::Sampled;
 use nvmelag_core::text::grouped;
 
 /// The title of [`rdma_table`] with the same `limit`.
@@ -22,7 +22,7 @@ pub fn rdma_title(report: &Report, limit: usize) -> String {
 pub fn rdma_table(report: &Report, limit: usize) -> Table {
     let mut vectors: Vec<_> = report.rdma.iter().collect();
     if vectors.len() > limit {
-        vectors.sort_by_key(|vector| Reverse(vector.all.wakeup.map_or(Nanos::ZERO, |wakeup| wakeup.p99_ns)));
+        vectors.sort_by_key(|vector| Reverse(vector.all.wakeup.and_then(|wakeup| wakeup.p99_ns)));
         vectors.truncate(limit);
     }
     let mut rows = Vec::new();
@@ -35,9 +35,9 @@ pub fn rdma_table(report: &Report, limit: usize) -> Table {
                 vector.vector.0.to_string(),
                 context.to_string(),
                 or_dash(wakeup.map(|wakeup| grouped(wakeup.count))),
-                or_dash(wakeup.map(|wakeup| wakeup.p50_ns)),
-                or_dash(wakeup.map(|wakeup| wakeup.p99_ns)),
-                or_dash(wakeup.map(|wakeup| wakeup.max_ns)),
+                or_dash(wakeup.and_then(|wakeup| wakeup.p50_ns)),
+                or_dash(wakeup.and_then(|wakeup| wakeup.p99_ns)),
+                or_dash(wakeup.and_then(|wakeup| wakeup.max_ns)),
                 or_dash(per_poll.map(|completions| format!("{completions:.1}"))),
             ]);
         }

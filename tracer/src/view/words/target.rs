@@ -7,10 +7,10 @@ use super::latency::{SUMMARY_COLUMNS, summary_row};
 use crate::view::names::{self, first_few};
 use crate::view::overview::count_or_blank;
 use crate::view::page::or_dash;
-use crate::view::subsystems::Subsystem;
+use crate::view::subsystems::{Subsystem, controller_cell, lone_mean};
 use crate::view::table::Table;
 use nvmelag_core::analysis::report::{NamespaceReport, TargetReport};
-use nvmelag_core::model::{Histogram, Merge, Nsid, Summary};
+use nvmelag_core::model::{Histogram, Implementation, Merge, Nsid, Summary};
 use nvmelag_core::text::{self, counted, grouped};
 
 /// A line names this many addresses or disks, and there are this many lines of old commands.
@@ -57,7 +57,22 @@ fn old_command(controller: &TargetReport) -> Option<String> {
     let pending = controller.oldest.filter(|pending| pending.age >= OLD_REQUEST)?;
     let what = pending.op.map_or("command".into(), |op| op.to_string());
     let namespace = pending.nsid.map(|nsid| format!(" on namespace {}", nsid.0)).unwrap_or_default();
+    if controller.implementation == Implementation::Spdk {
+        return Some(format!("no command ended for {}{namespace}", pending.age));
+    }
     Some(format!("unanswered for {}: {what}{namespace} from {}", pending.age, holder(controller)))
+}
+
+fn spdk_line(controller: &TargetReport) -> Option<String> {
+    let load = controller
+        .reactor_busy_ratio
+        .map(|share| format!(", its busiest reactor {} busy", text::percent(share)));
+    let waits = controller
+        .buffer_waits
+        .filter(|&waits| waits > 0)
+        .map(|waits| format!(", {} for a buffer", counted(waits, "wait")));
+    (controller.implementation == Implementation::Spdk)
+        .then(|| format!("served by SPDK{}{}", load.unwrap_or_default(), waits.unwrap_or_default()))
 }
 
 /// The lines that introduce its tables.
@@ -66,6 +81,7 @@ pub fn subsystem_lines(subsystem: &Subsystem) -> Vec<String> {
     let listeners: BTreeSet<String> = controllers().map(listener).filter(|each| !each.is_empty()).collect();
     let mut lines = vec![first_few(&Vec::from_iter(listeners), NAMED), load(subsystem)];
     lines.retain(|line| !line.is_empty());
+    lines.extend(controllers().find_map(spdk_line));
     lines.extend(controllers().filter_map(old_command).take(NAMED));
     lines
 }
@@ -74,11 +90,12 @@ pub fn service_table(subsystem: &Subsystem) -> Table {
     Table::new(1, SUMMARY_COLUMNS, [summary_row("service time", subsystem.total)])
 }
 
-fn time_cells(total: Option<Summary>) -> [String; 3] {
+fn time_cells(total: Option<Summary>) -> [String; 4] {
     [
-        or_dash(total.map(|total| total.p50_ns)),
-        or_dash(total.map(|total| total.p99_ns)),
-        or_dash(total.map(|total| total.max_ns)),
+        lone_mean(total.map(|total| total.mean_ns), total.and_then(|total| total.p50_ns)),
+        or_dash(total.and_then(|total| total.p50_ns)),
+        or_dash(total.and_then(|total| total.p99_ns)),
+        or_dash(total.and_then(|total| total.max_ns)),
     ]
 }
 
@@ -88,15 +105,18 @@ pub fn initiator_table(subsystem: &Subsystem, limit: usize) -> Table {
         let initiator = &controller.initiator;
         let mut row = vec![
             or_dash(initiator.host_address),
-            controller.controller.to_string(),
+            controller_cell(controller.implementation, controller.controller),
             grouped(controller.served.count),
             format!("{:.1}", controller.mean_depth),
         ];
         row.extend(time_cells(controller.served.total));
-        row.extend([count_or_blank(controller.served.errors), initiator.hostnqn.clone().unwrap_or_default()]);
+        row.extend([
+            count_or_blank(controller.served.errors.unwrap_or(0)),
+            initiator.hostnqn.clone().unwrap_or_default(),
+        ]);
         row
     });
-    let header = ["initiator", "cntlid", "count", "depth", "p50", "p99", "max", "errors"];
+    let header = ["initiator", "cntlid", "count", "depth", "mean", "p50", "p99", "max", "errors"];
     Table::new(1, header, rows).with_trailer("host NQN").without_empty_columns()
 }
 
@@ -142,7 +162,7 @@ pub fn namespace_table(sums: &[(Nsid, NamespaceSum)], limit: usize) -> Table {
         row.push(sum.backing.clone());
         row
     });
-    let header = ["namespace", "count", "bytes", "p50", "p99", "max"];
+    let header = ["namespace", "count", "bytes", "mean", "p50", "p99", "max"];
     Table::new(1, header, rows).with_trailer("backed by").without_empty_columns()
 }
 
@@ -154,14 +174,14 @@ pub fn target_queue_table(subsystem: &Subsystem, limit: usize) -> Table {
             let mut row = vec![
                 format!("queue {}", queue.queue.0),
                 or_dash(controller.initiator.host_address),
-                controller.controller.to_string(),
+                controller_cell(controller.implementation, controller.controller),
                 grouped(queue.served.count),
             ];
             row.extend(time_cells(queue.served.total));
-            row.push(count_or_blank(queue.served.errors));
+            row.push(count_or_blank(queue.served.errors.unwrap_or(0)));
             rows.push(row);
         }
     }
-    Table::new(2, ["", "initiator", "cntlid", "count", "p50", "p99", "max", "errors"], rows)
+    Table::new(2, ["", "initiator", "cntlid", "count", "mean", "p50", "p99", "max", "errors"], rows)
         .without_empty_columns()
 }

@@ -66,10 +66,10 @@ pub fn tenants_line(report: &DeviceReport) -> Option<String> {
 
 fn time_cells(usage: &UsageReport) -> [String; 4] {
     [
-        or_dash(usage.total.map(|total| total.p50_ns)),
-        or_dash(usage.total.map(|total| total.p99_ns)),
-        or_dash(usage.total.map(|total| total.max_ns)),
-        or_dash(usage.wait.map(|wait| wait_text(wait.p99_ns))),
+        or_dash(usage.total.and_then(|total| total.p50_ns)),
+        or_dash(usage.total.and_then(|total| total.p99_ns)),
+        or_dash(usage.total.and_then(|total| total.max_ns)),
+        or_dash(usage.wait.and_then(|wait| wait.p99_ns).map(wait_text)),
     ]
 }
 
