@@ -88,6 +88,8 @@ spec:
     spec:
       # The NICs are in the node's network namespace.
       hostNetwork: true
+      # SPDK, and the jobs that have RDMA connections, are found among the node's processes.
+      hostPID: true
       dnsPolicy: ClusterFirstWithHostNet
       automountServiceAccountToken: true
       serviceAccountName: nvmelag
@@ -135,6 +137,7 @@ spec:
             - { name: state, mountPath: /var/lib/nvmelag }
             - { name: runtime, mountPath: /run/nvmelag }
             - { name: cgroups, mountPath: /host/cgroup, readOnly: true }
+            - { name: spdk, mountPath: /run/nvmelag-host/var/tmp, readOnly: true }
             - { name: pod-logs, mountPath: /var/log/pods, readOnly: true }
             - { name: container-logs, mountPath: /var/log/containers, readOnly: true }
       volumes:
@@ -161,6 +164,11 @@ spec:
           hostPath:
             path: /sys/fs/cgroup
             type: Directory
+        # Where an SPDK outside any container has its socket.
+        - name: spdk
+          hostPath:
+            path: /var/tmp
+            type: DirectoryOrCreate
         # The names of pods and containers are in the names of their logs. No log is opened.
         - name: pod-logs
           hostPath:

@@ -118,7 +118,7 @@ pub struct QueuePair {
 pub fn queue_pairs() -> Vec<QueuePair> {
     let mut managed = BTreeSet::new();
     walk(GET_CONNECTIONS, CONNECTION_TABLE, |device, entry| {
-        _ = managed.insert((device.to_owned(), number(entry, QUEUE_PAIR_NUMBER)))
+        managed.insert((device.to_owned(), number(entry, QUEUE_PAIR_NUMBER)));
     });
     let mut found = Vec::new();
     walk(GET_QUEUE_PAIRS, QUEUE_PAIR_TABLE, |device, entry| {

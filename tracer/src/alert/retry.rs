@@ -11,8 +11,8 @@ use crate::web::Refusal;
 /// The waits after a failure that is no rate limit.
 const WAITS: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(2), Duration::from_secs(8)];
 /// A receiver that limits its rate is tried for this long.
-const PATIENCE: Duration = Duration::from_secs(600);
-const LONGEST_JITTER: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_mins(10);
+const LONGEST_JITTER: Duration = Duration::from_mins(1);
 
 /// The wait after a receiver has said, for the `times`th time in a row, that it gets too much. Many hosts hear that at
 /// once. Each adds a random time, so that they do not come back together, and a storm's source adds the least.

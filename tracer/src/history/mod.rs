@@ -88,7 +88,7 @@ impl History {
                     }
                 }
                 Err(error) => {
-                    problems.push(format!("the incident in {} is left out: {error:#}", path.display()))
+                    problems.push(format!("the incident in {} is left out: {error:#}", path.display()));
                 }
             }
         }

@@ -18,7 +18,7 @@ const HOUR: u64 = 3600;
 
 /// From the start of an hour.
 fn time(second: u64) -> Timestamp {
-    Timestamp::from_second(1_799_971_200 + second as i64).unwrap()
+    Timestamp::from_second(1_799_971_200 + second.cast_signed()).unwrap()
 }
 
 /// Ten requests a second. The kernel has given the disk this number.

@@ -7,6 +7,11 @@ use nvmelag_core::model::{Counter, Tally};
 const CONTROLLER_STATES: [&str; 6] = ["new", "live", "resetting", "connecting", "deleting", "dead"];
 
 pub fn add(out: &mut Families, totals: &Totals) {
+    add_counters(out, totals);
+    add_states(out, totals);
+}
+
+fn add_counters(out: &mut Families, totals: &Totals) {
     let context = &totals.activity.context;
     let host = [(Labels::new(), &context.host)];
     let interfaces: Vec<_> =
@@ -93,7 +98,10 @@ pub fn add(out: &mut Families, totals: &Totals) {
         "Times that a local drive throttled for heat",
     );
     counter("controller_throttle_seconds", &controllers, Counter::ThrottleSeconds, "Time for which it did");
+}
 
+fn add_states(out: &mut Families, totals: &Totals) {
+    let context = &totals.activity.context;
     let mut states = Vec::new();
     for (name, controller) in &context.controllers {
         let Some(current) = &controller.state else { continue };

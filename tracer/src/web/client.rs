@@ -25,7 +25,7 @@ use crate::config::Url;
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// For a receiver that limits its rate and does not say for how long.
 const USUAL_RETRY_AFTER: Duration = Duration::from_secs(1);
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(5);
 
 /// A failure after which it is no use to try again at once.
 #[derive(Debug)]

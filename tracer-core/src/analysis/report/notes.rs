@@ -18,11 +18,11 @@ pub fn of(setup: &Setup, totals: &Activity, pathless: &BTreeSet<String>) -> Vec<
         );
     }
     notes.extend(sampling(setup, totals));
-    let why_untimed = if !setup.sampled.contains(&Sampled::Stages) {
-        "the kernel keeps no start time for passthrough commands, or with queue/iostats off"
-    } else {
+    let why_untimed = if setup.sampled.contains(&Sampled::Stages) {
         "the kernel keeps no start time for passthrough commands, or with queue/iostats off; while such \
          reads or writes come, all requests are traced in full"
+    } else {
+        "the kernel keeps no start time for passthrough commands, or with queue/iostats off"
     };
     for activity in totals.devices.values() {
         let untimed = activity.count(IoCount::Untimed);
