@@ -5,7 +5,8 @@ use nvmelag_tests::{Daemon, Fio, Prometheus, ROOT, Value, items, sh};
 use crate::{Lab, path_on};
 
 /// The objective cannot be met, so that there is an incident.
-const CONFIG: &str = "metrics = { per_queue = true, cgroups = 5 }\ntrace.p99_objective = '1us'";
+const CONFIG: &str =
+    "metrics = { per_queue = true, cgroups = 5 }\ntrace = { p99_objective = '1us', detail = 'full' }";
 /// Soft-RoCE has no congestion control, so queries of these are only shown to be valid.
 /// Nor does a light load show a disk's maximum.
 const NOT_IN_THE_LAB: [&str; 3] = ["nvmelag_rdma_ecn_", "nvmelag_rdma_cnp_", "nvmelag_device_utilization_"];

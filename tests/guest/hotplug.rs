@@ -10,7 +10,7 @@ fn modules_are_attached_when_they_have_devices_and_let_go_when_they_have_none() 
         "for m in {nvmet,nvme}_{tcp,rdma} nvme_loop nvmet rdma_rxe rdma_cm {ib,iw}_cm ib_uverbs ib_core; do
         [[ ! -d /sys/module/$m ]] || rmmod $m; done";
     drop(Lab::with(UNLOAD));
-    let daemon = Daemon::start("");
+    let daemon = Daemon::start(crate::FULL);
     assert_eq!(metric(&daemon.metrics(), "nvmelag_source_up{source=\"target\"}"), None);
     let lab = Lab::with(
         "wire 1; soft_roce host1 target1; target $'a\"b\\e[2J\\xff' $(null_disk a 0); connect rdma 1 $'a\"b\\e[2J\\xff'",

@@ -55,7 +55,7 @@ fn with_4096_in_flight_every_request_is_counted_on_five_fresh_device_sets() {
 fn what_does_not_fit_is_counted_as_unmeasured_and_the_table_works_again_afterwards() {
     let lab = Lab::with("echo 200000 > /proc/sys/fs/aio-max-nr; null_disk later 0; gated_disks 7 10000");
     let (later, gated) = lab.disks.split_first().unwrap();
-    let daemon = Daemon::start("");
+    let daemon = Daemon::start(crate::FULL);
     let mapped_bpf_bytes = daemon.held().mapped_bpf_bytes;
     let witness = fill_and_drain(gated, 10_000);
     fio(later, "--iodepth=32 --size=4000k");

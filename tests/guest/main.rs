@@ -12,6 +12,7 @@ mod dashboard;
 mod drive_health;
 mod fault_matrix;
 mod findings;
+mod guides;
 mod hardware;
 mod hosts;
 mod hotplug;
@@ -50,6 +51,8 @@ use nvmelag_tests::{run, sh};
 
 /// A daemon that only watches NICs starts sooner.
 const NO_TRACE: &str = "trace.enabled = false\n";
+/// For a test that counts a daemon's stages, which by default are only sampled.
+const FULL: &str = "trace.detail = 'full'\n";
 
 /// Runs a script of fixtures, and tears all of them down when dropped.
 struct Lab {

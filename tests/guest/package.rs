@@ -8,10 +8,10 @@ use crate::wire::assert_round_trips;
 use crate::{Lab, knob_of, pfc_is_on};
 
 /// systemd as process 1 of a namespace. It knows only nvmelag's units, so it starts nothing else.
-struct Systemd(Background);
+pub struct Systemd(Background);
 
 impl Systemd {
-    fn boot() -> Self {
+    pub fn boot() -> Self {
         sh("mkdir -p /run/units/nvmelag{,-health@}.service.d; cd /run/units; ln -s /usr/lib/systemd/system/nvmelag* .; touch log
             for name in sysinit basic; do echo -e '[Unit]\\nDefaultDependencies=no' > $name.target; done
             echo -e '[Service]\\nStandardOutput=append:/run/units/log' > nvmelag.service.d/no-journal.conf
@@ -24,12 +24,12 @@ impl Systemd {
         systemd
     }
 
-    fn inside(&self, command: &str) -> String {
+    pub fn inside(&self, command: &str) -> String {
         let init = format!("$(< /proc/{0}/task/{0}/children)", self.0.id());
         format!("nsenter --pid --mount --target {init} env PATH=/usr/sbin:/usr/bin {command}")
     }
 
-    fn wait_for_log(text: &str) {
+    pub fn wait_for_log(text: &str) {
         wait_until(text, || std::fs::read_to_string("/run/units/log").unwrap().contains(text));
     }
 }
@@ -57,6 +57,7 @@ fn the_installed_deb_traces_nvme_over_rdma_and_handles_a_storm_under_systemd() {
          mkdir -p /run/dpkg/{info,updates}; dpkg --admindir=/run/dpkg --force-depends --install $PACKAGES/nvmelag_*.deb >&2
          test -s /usr/share/man/man1/nvmelag-trace.1.gz -a -s /usr/share/bash-completion/completions/nvmelag",
     );
+    std::fs::write("/etc/nvmelag/config.toml", crate::FULL).unwrap();
     let _lldpd = Lldpd::start();
     Lldpd::hear_switch(1, "leaf-1", "swp1");
     declare_clock_in_step();

@@ -1,6 +1,6 @@
 //! RDMA from user space, made with perftest over soft-RoCE.
 
-use nvmelag_tests::{Background, Daemon, Scratch, Value, items, run, sh, wait_for, wait_until};
+use nvmelag_tests::{Background, Daemon, Host, Scratch, Value, items, run, sh, wait_for, wait_until};
 
 use crate::{Lab, Undo, pfc_is_on};
 
@@ -10,21 +10,20 @@ const PERFTEST: &str = "nice ib_write_bw --rdma_cm --size=64 --CPU-freq --tx-dep
 
 #[test]
 fn a_job_on_storage_s_priority_is_named_by_pfc_by_check_and_in_a_storm() {
+    let prepare = "join_segment; soft_roce pfc0; modprobe -a rdma_ucm ib_uverbs";
     let _lab = Lab::with(&format!(
-        "pfc_nics; wire 1 pfc0 pfc1; soft_roce pfc0 pfc1; modprobe -a rdma_ucm ib_uverbs; mkdir -p {JOB}
-         for port in pfc0 pfc1; do
-             dcb app replace dev $port dscp-prio 26:3; pfc_knob $port traffic_prio 3
-             mkdir /sys/kernel/config/rdma_cm/rxe_$port; echo 106 >/sys/kernel/config/rdma_cm/rxe_$port/ports/1/default_roce_tos
-         done
-         target r $(null_disk a 0); connect rdma 1 r --keep-alive-tmo=600 -i 1"
+        "add_hosts peer; {prepare}; on peer '{prepare}; target r $(null_disk a 0); export_target rdma r'
+         dcb app replace dev pfc0 dscp-prio 26:3; pfc_knob pfc0 traffic_prio 3; mkdir -p {JOB} /sys/kernel/config/rdma_cm/rxe_pfc0
+         echo 106 >/sys/kernel/config/rdma_cm/rxe_pfc0/ports/1/default_roce_tos
+         connect_to peer rdma r --keep-alive-tmo=600 -i 1"
     ));
     let _cgroups = Undo(format!("wait_for rmdir {JOB}; rmdir $(dirname {JOB}) /sys/fs/cgroup/system.slice"));
     let mut daemon = Daemon::start("trace.detail = 'totals'");
-    let _server = Background::start(format!("{PERFTEST} -d rxe_pfc1"));
-    wait_until("the listener", || sh("rdma resource show cm_id").contains("ib_write_bw"));
-    let client = Background::start(format!(
-        "sh -c 'echo $$ >{JOB}/cgroup.procs; exec {PERFTEST} -d rxe_pfc0 --source_ip 10.0.1.1 10.0.1.2'"
-    ));
+    let peer = Host::named("peer");
+    let _server = Background::start_on(peer, PERFTEST);
+    peer.sh("listens() { rdma resource show cm_id | grep -q ib_write_bw; }; wait_for listens");
+    let client =
+        Background::start(format!("sh -c 'echo $$ >{JOB}/cgroup.procs; exec {PERFTEST} {}'", peer.address()));
 
     let user = wait_for("the job's priority", || {
         let users = run("nvmelag pfc -i pfc0 --json").json()["ports"][0]["users"].clone();

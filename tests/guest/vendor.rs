@@ -16,7 +16,7 @@ fn without_module_btf_all_that_needs_no_type_is_kept_and_the_rest_is_one_note() 
     );
     let folder = Scratch::default();
     let program = format!("unshare --mount sh {} nvmelag", folder.write("wrapper", WITHOUT_MODULE_BTF));
-    let daemon = Daemon::start_in(folder, &program, "");
+    let daemon = Daemon::start_in(folder, &program, crate::FULL);
     let witness = fio(&lab.disks[0], "--number_ios=50");
     let report: Value = wait_for("the reads", || {
         let report = daemon.ask("report --json");

@@ -113,15 +113,16 @@ fn a_wire_that_is_cut_under_load_in_either_direction_is_never_taken_for_the_targ
         let mut daemon = Daemon::start(&format!("trace = {{ devices = ['{path}'], detail = 'full' }}"));
         daemon.wait_for_metric("nvmelag_source_up{source=\"wire\"}", |is_up| is_up == 1.0);
         let _load = Fio::start(&lab.disks[0], &path, "--iodepth=4");
-        sh(format!("hold {end}"));
-        daemon.next_of("io_stalled", &path);
+        sh(format!("loss {end} 100%"));
+        daemon.next("io_stalled");
         let incident = nvmelag_tests::wait_for("the incident", || {
             items(&daemon.ask("status --json").json()["incidents"])
                 .iter()
                 .find(|each| each["severity"] == "critical")
                 .cloned()
         });
-        sh(format!("release {end}"));
+        sh(format!("loss {end} 0"));
+        println!("{end}: {incident:#}");
         assert_ne!(incident["cause"], "target", "{end}: {incident:#}");
     }
 }

@@ -16,7 +16,7 @@ fn the_rules_pass_their_tests() {
 #[test]
 fn the_rules_and_the_dashboard_name_only_metrics_that_exist() {
     let read = |path: &str| std::fs::read_to_string(format!("{ROOT}/{path}")).unwrap();
-    let manual = read("docs/metrics.md");
+    let manual = read("docs/reference/metrics.md");
     let all = read("deploy/grafana/dashboard.json") + &read("deploy/prometheus/rules.yml");
     for name in all
         .split(|c: char| !c.is_alphanumeric() && !"_:".contains(c))

@@ -30,7 +30,7 @@ fn released() -> Vec<Family> {
 /// A unit test keeps the manual's tables equal to the code.
 #[test]
 fn the_manual_has_every_family_with_its_type_and_labels() {
-    let manual = std::fs::read_to_string(format!("{ROOT}/docs/metrics.md")).unwrap();
+    let manual = std::fs::read_to_string(format!("{ROOT}/docs/reference/metrics.md")).unwrap();
     let mut breaks = Vec::new();
     for Family { name, kind, labels, .. } in released() {
         let Some(row) = manual.lines().find(|line| line.starts_with(&format!("| `{name}` |"))) else {

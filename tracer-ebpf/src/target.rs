@@ -54,7 +54,7 @@ static mut CONNECTS: u64 = 0;
 #[inline(always)]
 fn connects() -> &'static mut u64 {
     // SAFETY: it is used only through the atomic and volatile functions.
-    unsafe { &mut *&raw mut CONNECTS }
+    unsafe { (&raw mut CONNECTS).as_mut_unchecked() }
 }
 
 /// Copies kernel memory, or zeroes if it is unmapped.

@@ -1,5 +1,5 @@
 //! `cargo xtask bench`: what nvmelag costs, and how often it names the right cause.
-//! `docs/performance.md` and `docs/diagnosis-benchmark.md` hold the results.
+//! `docs/explanation/performance.md` and `docs/explanation/accuracy.md` hold the results.
 
 use std::ffi::OsString;
 use std::path::PathBuf;

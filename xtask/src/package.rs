@@ -85,9 +85,11 @@ fn stage(arch: Arch, binary: &Path, native: &Path, work: &Path) -> Result<PathBu
         shell::run(Command::new("gzip").arg("-9n").arg(manuals.join(&page)))?;
         files.push((manuals.join(format!("{page}.gz")), format!("usr/share/man/man1/{page}.gz")));
     }
-    let docs = names(&root().join("docs"))?.into_iter().map(|name| format!("docs/{name}"));
-    for name in docs.chain(["README.md", "CHANGELOG.md", "LICENSE-MIT", "LICENSE-APACHE"].map(String::from)) {
-        files.push((root().join(&name), format!("usr/share/doc/nvmelag/{name}")));
+    let docs = shell::read(Command::new("find").args(["docs", "-type", "f"]).current_dir(root()))?;
+    let others =
+        ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "SECURITY.md", "LICENSE-MIT", "LICENSE-APACHE"];
+    for name in docs.lines().chain(others) {
+        files.push((root().join(name), format!("usr/share/doc/nvmelag/{name}")));
     }
     for (from, to) in files {
         install(&from, &stage.join(to), 0o644)?;
@@ -107,14 +109,23 @@ fn oldest_glibc(arch: Arch, binary: &Path) -> Result<String> {
 
 fn rpm(arch: Arch, stage: &Path, work: &Path, glibc: &str, out: &Path) -> Result<()> {
     let script = |name| fs::read_to_string(root().join("deploy/package").join(name));
-    let files = shell::read(
-        Command::new("find").current_dir(stage).args(["usr", "-type", "f", "-printf", "/%p\\n"]),
-    )?;
+    let files = shell::read(Command::new("find").current_dir(stage).args([
+        "usr",
+        "-type",
+        "f",
+        "-printf",
+        "/%p\\n",
+        "-o",
+        "-path",
+        "*/nvmelag*",
+        "-printf",
+        "%%dir /%p\\n",
+    ]))?;
     let spec = format!(
         "Name: nvmelag\nVersion: {VERSION}\nRelease: 1\nSummary: {SUMMARY}\nLicense: MIT OR Apache-2.0\n\
          AutoReqProv: no\nRequires: glibc >= {glibc}, libgcc\n%global __os_install_post %nil\n%global _build_id_links none\n\
          %description\n{DESCRIPTION}\n%install\ncp -a '{}'/. %buildroot\n%post\n{}\n%preun\n{}\n\
-         %files\n%dir /etc/nvmelag\n%dir /usr/share/nvmelag\n%dir /usr/share/doc/nvmelag\n%dir /usr/share/doc/nvmelag/docs\n\
+         %files\n%dir /etc/nvmelag\n\
          %config(noreplace) /etc/nvmelag/config.toml\n{files}\n",
         stage.display(),
         script("postinst")?,

@@ -22,7 +22,7 @@ pub const LATE_MARKING: &str =
 pub const EARLY_MARKING: &str =
     "ECN marking starts too early and costs throughput: on the switch, raise K-min.";
 pub const NO_NOTIFICATION: &str =
-    "Senders never hear of the marks: turn on the notification point (CNP sending) on this NIC.";
+    "Senders are not told of the marks: turn on the notification point (CNP sending) on this NIC.";
 
 impl Feedback<'_> {
     fn get(&self, counter: Counter) -> Option<u64> {

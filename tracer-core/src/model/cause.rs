@@ -5,7 +5,7 @@ use strum::{Display, EnumIter};
 
 /// What an incident is blamed on.
 ///
-/// These names are a promise to users' scripts. `docs/incidents.md` says what each means.
+/// These names are a promise to users' scripts. `docs/reference/causes.md` says what each means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]

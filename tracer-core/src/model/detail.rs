@@ -43,7 +43,9 @@ impl Sampled {
             (only, []) => (*only).to_owned(),
             (last, others) => format!("{} and {last}", others.join(", ")),
         };
-        Some(format!("with detail auto, {listed} are sampled: taken now and then, and throughout trouble"))
+        Some(format!(
+            "with detail auto, {listed} are sampled: they are measured now and then, and during all trouble"
+        ))
     }
 
     fn words(self) -> &'static str {

@@ -1,5 +1,5 @@
 //! The most that a recording may hold. Packing shrinks repetition a thousandfold, so without these a
-//! small file could take all memory. `docs/recordings.md` states them.
+//! small file could take all memory. `docs/reference/files.md` states them.
 
 use std::fmt;
 use std::hash::{BuildHasher, Hash};

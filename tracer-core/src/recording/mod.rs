@@ -1,7 +1,7 @@
 //! Recordings: a header and then intervals, each a line of JSON in a gzip member of its own.
 //!
 //! `zcat` reads the whole, every member carries a checksum, and a file that ends early loses only
-//! its last member. `docs/recordings.md` describes the contents.
+//! its last member. `docs/reference/files.md` describes the contents.
 //!
 //! Reading goes up through `unpack` (bytes), `split` (records), [`Reader`] (intervals) and [`Replay`]
 //! (one steady time line, and a window on it).

@@ -123,7 +123,9 @@ impl<'a> Replay<'a> {
             }
             let steady = |when: Option<When>| when.map(|when| when.later_by(rewind));
             window = outline.window(steady(cut.since), steady(cut.until))?.earlier_by(rewind);
-            input.rewind().context("a window takes two readings, which a pipe cannot give")?;
+            input.rewind().context(
+                "--since and --until need to read the recording twice, which a pipe does not allow",
+            )?;
         }
         Self::start(input, window, rewind, cut.devices)
     }

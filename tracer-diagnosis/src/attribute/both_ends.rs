@@ -60,6 +60,9 @@ pub fn apply_far_end(finding: &mut HostFinding) {
             shares.add(each.cause, each.share, each.confidence);
         }
     }
+
     finding.side = Some((side, split.confidence));
     finding.causes = shares.ranked();
+    // The target has now told which of the two had stopped.
+    finding.evidence.retain(|each| *each != Evidence::NothingSentSince);
 }

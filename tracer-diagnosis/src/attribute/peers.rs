@@ -158,7 +158,7 @@ fn describe(
     })
 }
 
-/// Each device that is slower than like peers under like load.
+/// Each device that is slower than like peers under similar load.
 pub fn slower_than_peers<'a>(
     trackers: impl Iterator<Item = &'a Tracker>,
     now: Timestamp,

@@ -1,6 +1,6 @@
 //! The judge of diagnosis: synthetic cases, recordings of real faults and of real drives, scored against their labels.
 //!
-//! The cases and labels are model-made. `docs/diagnosis-benchmark.md` gives the method and its limits.
+//! The cases and labels are model-made. `docs/explanation/accuracy.md` gives the method and its limits.
 
 mod auto;
 mod case;

@@ -1,4 +1,4 @@
-//! The environment variables that narrow a run or explain it. `docs/diagnosis-benchmark.md` lists them.
+//! The environment variables that narrow a run or explain it. `docs/testing.md` lists them.
 
 use std::env;
 use std::path::{Path, PathBuf};

@@ -237,6 +237,8 @@ pub struct Statistics {
     pub in_flight: u64,
     /// Reads, writes, discards and flushes.
     pub ended: u64,
+    /// The times of those requests together.
+    pub spent: Nanos,
     pub reads: u64,
     pub flushes: u64,
     /// Read and written.
@@ -254,6 +256,7 @@ impl Statistics {
         Some(Self {
             in_flight: *fields.get(8)?,
             ended: sum(&[0, 4, 11, 15]),
+            spent: Nanos::millis(sum(&[3, 7, 14, 16])),
             reads: sum(&[0]),
             flushes: sum(&[15]),
             bytes: sum(&[2, 6]) * 512,
@@ -270,7 +273,14 @@ mod tests {
         let stat = "  1 9 8 9   20 9 16 9   3 9 9   400 9 64 9   5000 9";
         assert_eq!(
             Statistics::parse(stat),
-            Some(Statistics { in_flight: 3, ended: 5421, reads: 1, flushes: 5000, bytes: 12_288 })
+            Some(Statistics {
+                in_flight: 3,
+                ended: 5421,
+                spent: Nanos::millis(36),
+                reads: 1,
+                flushes: 5000,
+                bytes: 12_288
+            })
         );
         assert_eq!(Statistics::parse("1 2 3"), None);
     }

@@ -123,7 +123,7 @@ impl Neighbours {
                     && !std::mem::replace(&mut has_warned, true)
                 {
                     log::warn!(
-                        "switch ports are not named, since lldpd may not be asked: that takes CAP_SETGID, or the \
+                        "switch ports are not named, since lldpd may not be asked: that needs CAP_SETGID, or the \
                          groups of lldpcli and of its socket (on Debian, adm and _lldpd)"
                     );
                 }

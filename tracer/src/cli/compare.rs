@@ -11,16 +11,16 @@ use super::one_of;
 /// The arguments of `compare`.
 #[derive(Args)]
 pub struct Compare {
-    /// The recording to judge against
+    /// The recording from before the change
     pub before: PathBuf,
-    /// The recording to judge
+    /// The recording from after the change
     pub after: PathBuf,
-    /// With more, all are shown as a sweep of rising load, with its knee
+    /// More recordings. Three or more are shown as a sweep of rising load
     pub more: Vec<PathBuf>,
     /// A percentile has regressed if it rose by more than this
     #[arg(long, value_name = "PERCENT", default_value = "10%")]
     pub max_regression: Share,
-    /// ... and by at least this
+    /// A percentile must also have risen by at least this much
     #[arg(long, value_name = "T", default_value = "50us")]
     pub min_delta: Nanos,
     /// A percentile of the total and of the wait to judge. May be repeated

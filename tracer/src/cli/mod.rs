@@ -3,6 +3,8 @@
 mod check;
 mod compare;
 mod fleet;
+#[cfg(test)]
+mod manual;
 mod report;
 mod trace;
 
@@ -22,9 +24,7 @@ pub use self::fleet::Fleet;
 pub use self::report::Report;
 pub use self::trace::{By, CallOptions, Top, Trace};
 
-/// Why did this I/O take so long, and was it the fabric?
-///
-/// Times NVMe and NVMe-oF requests by stage and queue, watches PFC pause counters, and names the cause.
+/// Finds out why I/O was slow on NVMe and NVMe-oF, and watches for PFC pause storms
 #[derive(Parser)]
 #[command(name = "nvmelag", version, after_help = EXIT_CODES, max_term_width = 100)]
 pub struct Cli {
@@ -38,7 +38,8 @@ pub struct Cli {
     pub command: Command,
 }
 
-const EXIT_CODES: &str = "Exit status: 0 done, nothing wrong; 1 found something; 2 could not do the job.";
+const EXIT_CODES: &str =
+    "The exit status is 0 if all is well, 1 if a command found something, and 2 if it could not do its job.";
 
 /// A subcommand and its arguments.
 #[derive(Subcommand)]
@@ -51,7 +52,7 @@ pub enum Command {
     Report(Report),
     /// Find what the affected hosts have in common, from a Prometheus that scrapes them
     Fleet(Box<Fleet>),
-    /// Judge whether latency has regressed from one recording to another, or find a sweep's knee
+    /// Judge whether latency has regressed between two recordings, or find the best depth among several
     Compare(Compare),
     /// Export metrics, watch for pause storms and keep a flight recorder; events go to stdout
     Daemon(Daemon),
@@ -70,7 +71,7 @@ pub enum Command {
     },
     /// Take the present latency of some disks as their normal
     Accept {
-        /// The disks, in any word that -d takes
+        /// The disks, named as for `trace -d`
         selector: String,
     },
     /// Send a test event through the daemon. Hooks really run, with NVMELAG_TEST=true
@@ -158,7 +159,7 @@ pub struct Pfc {
 /// The arguments of `bundle`.
 #[derive(Args)]
 pub struct Bundle {
-    /// Where to, such as bundle.tar.gz; - is stdout
+    /// The file to write, such as bundle.tar.gz; - is stdout
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
     /// The time between the two readings of the counters, and without a daemon the length of the trace
@@ -207,7 +208,7 @@ pub struct Status {
 /// The arguments of `incidents`.
 #[derive(Args)]
 pub struct Incidents {
-    /// Only those that had not ended this long ago (7d), or by a time: 10:12:35 in UTC, or RFC 3339
+    /// List only those of the last T (7d), or since a time: 10:12:35 in UTC, or RFC 3339
     #[arg(long, value_name = "T")]
     pub since: Option<When>,
     /// Print JSON
@@ -218,7 +219,7 @@ pub struct Incidents {
 /// The arguments of `snapshot`.
 #[derive(Args)]
 pub struct Snapshot {
-    /// Where to; - is stdout
+    /// The file to write; - is stdout
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,
     /// Reach back this far (2h), or to a time, written as for `report` [default: recorder.keep, or 30m]
@@ -232,12 +233,12 @@ pub struct Snapshot {
 /// The arguments of `silence`.
 #[derive(Args)]
 pub struct Silence {
-    /// A port, or disks in any word that -d takes. A storm's source and a quarantine are never silenced
+    /// A port, or disks named as for `trace -d`. A storm's source and a quarantine are never silenced
     pub selector: String,
-    /// How long, such as 2h
+    /// How long the silence lasts, such as 2h
     #[arg(long = "for", value_name = "T", value_parser = positive)]
     pub length: Nanos,
-    /// Why. `status` shows it
+    /// A reason, which `status` shows
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
 }
@@ -248,7 +249,7 @@ pub struct TestEvent {
     /// The event to imitate
     #[arg(long, default_value = "storm_started", value_parser = one_of::<EventKind>)]
     pub event: EventKind,
-    /// source or victim
+    /// This host's role in the event: source or victim
     #[arg(long, default_value = "source", value_parser = one_of::<Role>)]
     pub role: Role,
 }
@@ -259,18 +260,18 @@ pub struct Quarantine {
     /// A physical port
     #[arg(value_name = "IF")]
     pub interface: String,
-    /// 0 to 7
+    /// The priority, from 0 to 7
     pub priority: Priority,
-    /// How long [default: `hold` in the configuration, or 60s]
+    /// How long the quarantine lasts [default: `hold` in the configuration, or 60s]
     #[arg(long = "for", value_name = "T", value_parser = positive)]
     pub hold: Option<Nanos>,
     /// Say what would happen, and change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(short, long)]
     pub yes: bool,
-    /// Even if the port carries a namespace's last live path
+    /// Go ahead even if the port carries a namespace's last live path
     #[arg(long)]
     pub even_last_path: bool,
 }
@@ -281,6 +282,6 @@ pub struct Release {
     /// A physical port [default: all]
     #[arg(value_name = "IF", requires = "priority")]
     pub interface: Option<String>,
-    /// 0 to 7
+    /// The priority, from 0 to 7
     pub priority: Option<Priority>,
 }

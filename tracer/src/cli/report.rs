@@ -12,13 +12,13 @@ use super::{Devices, positive};
 /// The arguments of `report`.
 #[derive(Args)]
 pub struct Report {
-    /// A recording; - is stdin. Those of several hosts give one answer [default: ask the daemon]
+    /// Recordings; - is stdin. Those of several hosts are joined into one report [default: ask the daemon]
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
     /// Ask the daemons of these hosts, through remote.command (ssh). Give any FILE before it
     #[arg(long = "host", value_name = "NAME", num_args = 1..)]
     pub hosts: Vec<String>,
-    /// Report without a --host that has not answered in this time
+    /// Leave out a --host that has not answered in this time
     #[arg(long, value_name = "T", value_parser = positive, default_value = "30s", requires = "hosts")]
     pub timeout: Nanos,
     #[command(flatten)]
@@ -30,7 +30,7 @@ pub struct Report {
     /// Show up to this time, or to this long before the end; written as for --since
     #[arg(long, value_name = "T")]
     pub until: Option<When>,
-    /// Show one incident, by the id that status, a report or an event gave, and of one host the time around it
+    /// Show one incident and the time around it. Take its id from `status`, `incidents` or an event
     #[arg(long, value_name = "ID")]
     pub incident: Option<String>,
     #[command(flatten)]

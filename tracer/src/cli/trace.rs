@@ -19,7 +19,7 @@ pub enum By {
     Cgroup,
     /// Add a table of calls by process. In `trace` it implies --calls
     Process,
-    /// The same by file
+    /// Add a table of calls by file. In `trace` it implies --calls
     File,
 }
 

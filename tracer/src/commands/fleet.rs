@@ -53,7 +53,7 @@ impl Gathered {
     fn problems(&self) -> Vec<String> {
         let failures = self.failures.iter().map(|(error, subjects)| {
             let subjects = text::join(subjects, ", ");
-            format!("Prometheus did not tell of {subjects}: {error}. {ASK_LESS}")
+            format!("Prometheus did not answer about {subjects}: {error}. {ASK_LESS}")
         });
         let warnings = self
             .warnings

@@ -61,13 +61,13 @@ impl Client {
         stream.write_all((serde_json::to_string(question)? + "\n").as_bytes())?;
         let mut line = String::new();
         match self.0.read_line(&mut line) {
-            Ok(0) => bail!("the daemon hung up without an answer"),
+            Ok(0) => bail!("the daemon closed the connection without an answer"),
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
             Err(error) => return Err(error).context("the daemon does not answer"),
         }
         let answer: Result<T, String> = serde_json::from_str(&line)
-            .context("the daemon's answer makes no sense: is it another version?")?;
+            .context("the daemon's answer cannot be read: is it another version?")?;
         answer.map(Some).map_err(|problem| anyhow!(problem))
     }
 
@@ -77,7 +77,7 @@ impl Client {
         let mut bytes = Vec::new();
         ensure!(
             io::copy(&mut self.0, &mut bytes)? == length,
-            "the daemon hung up in the middle of its recording"
+            "the daemon closed the connection in the middle of its recording"
         );
         Ok((bytes, window))
     }

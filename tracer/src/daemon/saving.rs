@@ -103,7 +103,7 @@ fn save(daemon: &Daemon, why: EventKind) {
     daemon.health.set(Source::Recorder, saved.as_ref().err().map(|error| format!("{error:#}")));
     if let Ok(None) = saved {
         log::warn!(
-            "the time around {why} is not saved, because recordings of graver trouble fill recorder.max_disk: \
+            "the time around {why} is not saved, because recordings of more severe trouble fill recorder.max_disk: \
              delete those that are no longer needed, or keep this one with `nvmelag snapshot`"
         );
     }

@@ -203,7 +203,7 @@ fn the_manual_lists_every_metric_and_no_other() {
             Samples::Histogram(_) => format!("nvmelag_{} histogram", family.name),
         })
         .collect();
-    let manual = nvmelag_core::testing::project_file("docs/metrics.md");
+    let manual = nvmelag_core::testing::project_file("docs/reference/metrics.md");
     let rows = manual.lines().filter(|line| line.starts_with("| `nvmelag_"));
     let mut in_manual: Vec<String> = rows
         .map(|row| {

@@ -233,9 +233,15 @@ impl IoObserver {
         let commands = self.modules().commands_waiting();
         self.flows.retain(|id, _| self.waiting.contains_key(id));
         for (&id, disk) in disks.iter().filter(|(id, _)| self.waiting.contains_key(id)) {
-            if let Some(Statistics { ended, in_flight, .. }) = Statistics::of(&disk.device.name) {
+            if let Some(Statistics { ended, spent, in_flight, .. }) = Statistics::of(&disk.device.name) {
                 let new = || (disk.device.namespace.clone(), FlowMeter::default());
-                self.flows.entry(id).or_insert_with(new).1.add(DiskCounts { at, ended, in_flight, commands });
+                self.flows.entry(id).or_insert_with(new).1.add(DiskCounts {
+                    at,
+                    ended,
+                    spent,
+                    in_flight,
+                    commands,
+                });
             }
         }
     }

@@ -147,7 +147,9 @@ pub fn blocks<'a>(report: &Report, layout: Layout) -> Blocks<'a> {
     let mut blocks = Blocks::default();
     let Some(calls) = &report.calls else {
         if (layout.by_process || layout.by_file) && !layout.is_html {
-            blocks.push(Block::Statement("No calls were timed: that takes `nvmelag trace --calls`.".into()));
+            blocks.push(Block::Statement(
+                "No calls were timed. To time them, run `nvmelag trace --calls`.".into(),
+            ));
         }
         return blocks;
     };

@@ -156,7 +156,7 @@ pub fn render(comparison: &Comparison) -> String {
         }
     }
     if !not_judged.is_empty() {
-        page.heading(format!("Not judged, being new or nearly idle: {}.", not_judged.join(", ")));
+        page.heading(format!("Not judged, because they are new or nearly idle: {}.", not_judged.join(", ")));
     }
     page.list("Notes", comparison.notes.iter().cloned());
     page.heading(conclusion(comparison));

@@ -48,7 +48,7 @@ fn meaning(row: &PriorityReport) -> Option<&'static str> {
     }
     Some(match (row.state?, row.direction) {
         (PauseState::Storm, Direction::Tx) => {
-            "storm, tx: this host is the source. It has stopped the switch and takes next to no packets. Look at dmesg, and drain it."
+            "storm, tx: this host is the source. It has stopped the switch and takes almost no packets. Look at dmesg, and drain it."
         }
         (PauseState::Storm, Direction::Rx) => {
             "storm, rx: this host is a victim. Changing its NIC will not help: find the host that sends the pause."
@@ -57,14 +57,14 @@ fn meaning(row: &PriorityReport) -> Option<&'static str> {
             "suspect: pause keeps coming, and there is no counter of the traffic that it stops."
         }
         (PauseState::Suspect, _) => {
-            "suspect: pause keeps coming and next to no packets move, but these counters cannot prove a storm."
+            "suspect: pause keeps coming and almost no packets move, but these counters cannot prove a storm."
         }
         (PauseState::Congested, _) if row.packets_port_wide => {
             "congested: paused much of the time. Packets move on the port, but they may be another priority's."
         }
         (PauseState::Congested, _) => "congested: paused much of the time, but packets move.",
         (PauseState::Unknown, _) => {
-            "unknown: the counters were absent, stale, reset or beyond belief, or the link was down."
+            "unknown: the counters were absent, stale, reset or implausible, or the link was down."
         }
         (PauseState::Ok, _) => return None,
     })

@@ -35,7 +35,7 @@ fn conclusion(device: &SweptDevice) -> String {
             knee.offered_depth(),
             iops(knee)
         ),
-        None => "No knee: no step shows that a deeper queue buys nothing.".into(),
+        None => "No knee: throughput still rose at the deepest step.".into(),
     };
     if device.steps.iter().all(|step| step.within_limits.is_none()) {
         return knee;

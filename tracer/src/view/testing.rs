@@ -69,7 +69,7 @@ pub fn report_from(intervals: impl IntoIterator<Item = Interval>) -> Report {
     builder.report(Verdict::default())
 }
 
-/// Like disks under like load, with no incident.
+/// Like disks under similar load, with no incident.
 pub fn report_of(disks: u32, seconds: u64) -> Report {
     report_from((0..seconds).map(|second| second_of(disks, second, 1)))
 }

@@ -131,7 +131,7 @@ impl Live {
         let mut sentences = vec![match self.daemon {
             DaemonNews::Incidents(_) => "No incident since top began, and none ongoing at the daemon.".into(),
             DaemonNews::Absent => {
-                "No incident since top began. No daemon runs to tell of earlier ones.".into()
+                "No incident since top began. Earlier ones are unknown, because no daemon is running.".into()
             }
             DaemonNews::Unreachable(_) => "No incident since top began.".into(),
         }];
@@ -156,7 +156,9 @@ impl Live {
         if self.recent.sampled.contains(&Sampled::Stages) {
             let figures =
                 if self.recent.sampled.contains(&Sampled::Wait) { "Stages and waits" } else { "Stages" };
-            notices.push(format!("{figures} are sampled (detail auto): shown now and then, and in trouble."));
+            notices.push(format!(
+                "{figures} are sampled (detail auto): they are shown now and then, and during trouble."
+            ));
         }
         notices.extend(pause_line(&self.recent.pfc));
         notices

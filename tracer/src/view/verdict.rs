@@ -120,7 +120,7 @@ fn caveats(report: &Report, names: &Names) -> Vec<String> {
     let mut caveats = Vec::from_iter(missing_time(&report.coverage));
     caveats.extend(report.verdict.left_out.clone());
     if let Some(disks) = listed(report.verdict.not_judged.iter().map(String::as_str).collect()) {
-        caveats.push(format!("Not judged, with no past or peer to measure against: {disks}."));
+        caveats.push(format!("Not judged, because there is no baseline or peer to compare with: {disks}."));
     }
     if report.devices.iter().any(|device| device.oldest_inflight_ns.is_none()) {
         caveats.push("Only totals were traced, so stalls and stages are unknown.".into());

@@ -20,8 +20,7 @@ const UNREAD_VLAN: Obstacle = "How this port's VLAN chooses a priority cannot be
 const WOULD_MOVE_ALL: Obstacle =
     "The VLAN's map cannot tell that code point from unmarked traffic, so choose another, such as 26.";
 const NO_ROOM: Obstacle = "No other buffer is large enough to spare half.";
-const QUARANTINED: Obstacle =
-    "Not yet, though: a priority is in quarantine, and `nvmelag release` ends that.";
+const QUARANTINED: Obstacle = "First run `nvmelag release`, because a priority is in quarantine.";
 
 const ICE_AGENT: Caution = Caution::interrupting(
     "This resets the port's DCB settings. It outlasts a reboot and they do not, so set them at each boot.",

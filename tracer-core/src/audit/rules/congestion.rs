@@ -30,7 +30,7 @@ fn dcqcn(link: &Link) -> Option<Ruling> {
         return Some(if is_reacting {
             ok("The NIC sends congestion notifications.")
         } else {
-            unknown("The driver has no switch for DCQCN to read.")
+            unknown("The driver does not show whether DCQCN is on.")
         });
     };
     let missing = PriorityMask(if link.lossless().is_empty() && enabled.is_empty() {
@@ -118,7 +118,7 @@ fn shared_priority(link: &Link) -> Option<Ruling> {
     let (Some(rx), Some(tx), Some(storage @ 1..)) = (window.rx_bytes, window.tx_bytes, window.storage_bytes)
     else {
         return Some(unknown(
-            "This takes NVMe/RDMA traffic from a host that is not a target, and byte counters per priority.",
+            "This check needs NVMe/RDMA traffic from a host that is not a target, and byte counters per priority.",
         ));
     };
     let bytes = |priority: Priority| rx[priority.index()].saturating_add(tx[priority.index()]);

@@ -83,7 +83,7 @@ fn irq_queue_cpus(interrupts: &Interrupts) -> Ruling {
         return ok("Each queue's interrupt goes to a CPU that submits to it.");
     }
     warning(format!(
-        "Interrupt {astray} goes to a CPU that does not submit to its queue, so each completion takes a second one."
+        "Interrupt {astray} goes to a CPU that does not submit to its queue, so each completion needs a second interrupt."
     ))
 }
 
@@ -113,7 +113,7 @@ fn queue_depth(path: &NvmePath) -> Ruling {
         " See the nvme module's io_queue_depth."
     };
     if tags < SHALLOW {
-        warning(format!("{found} A burst will wait for tags, where no trace sees it.{remedy}"))
+        warning(format!("{found} A burst will have to wait for tags.{remedy}"))
     } else {
         ok(found)
     }

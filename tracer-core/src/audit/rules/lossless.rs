@@ -159,7 +159,7 @@ fn roce_version(link: &Link) -> Option<Ruling> {
     Some(match (roce.has_v2, roce.prefers_v2) {
         (Some(false), _) => failure(format!("{} offers only RoCE v1. {WHY}", roce.device)),
         (_, Some(false)) => failure(format!("Connections use RoCE v1. {WHY}")).change([Change::RoceV2]),
-        (None, None) => unknown("The port has no GID to tell by."),
+        (None, None) => unknown("The port has no GID, so its RoCE version is unknown."),
         _ => ok(format!("{} has RoCE v2.", roce.device)),
     })
 }

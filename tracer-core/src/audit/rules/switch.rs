@@ -1,4 +1,4 @@
-//! The switch's thresholds, as `[[expect]]` gives them. `docs/check.md` derives the formulas.
+//! The switch's thresholds, as `[[expect]]` gives them. `docs/reference/checks.md` derives the formulas.
 
 use super::{Link, PortRule, Ruling, failure, ok, unknown, warning};
 use crate::audit::CheckId;
@@ -40,7 +40,7 @@ fn thresholds(link: &Link) -> Option<Ruling> {
     }
     let ([_, (_, k_max), (_, xoff)], Some(speed)) = (&given[..], link.port.settings.speed_mbps) else {
         return Some(unknown(
-            "They are in order, but the room between them takes all three and the link's speed.",
+            "They are in order. To check the room between them, nvmelag needs all three and the link's speed.",
         ));
     };
     let room = xoff - k_max;
@@ -63,7 +63,7 @@ fn headroom(link: &Link) -> Option<Ruling> {
     let headroom = switch.headroom?.0;
     let mtu = link.expect.mtu.or(settings.mtu);
     let (Some(speed), Some(mtu), Some(metres)) = (settings.speed_mbps, mtu, switch.cable_metres) else {
-        return Some(unknown("This takes the link's speed, its MTU and `cable_metres`."));
+        return Some(unknown("This check needs the link's speed, its MTU and `cable_metres`."));
     };
     let needed = in_flight(speed, RESPONSE, metres) + 2 * (u64::from(mtu) + FRAME_OVERHEAD);
     let in_cells = needed * WORST_CELL_OCCUPANCY;

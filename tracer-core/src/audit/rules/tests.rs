@@ -237,7 +237,7 @@ fn expect_paths_counts_a_standby_and_leaves_local_drives_alone() {
 
 #[test]
 fn the_manual_lists_every_check() {
-    let manual = crate::testing::project_file("docs/check.md");
+    let manual = crate::testing::project_file("docs/reference/checks.md");
     assert!(CheckId::iter().all(|id| manual.contains(&format!("| `{id}` |"))));
 }
 

@@ -77,7 +77,7 @@ pub(super) fn ended(held: &Held, end: End, lasted: Nanos, now: Now) -> Event {
     let how = match end {
         End::Released(Reason::Restart) => "was left by an earlier run, and is released: its PFC is on again",
         End::Released(_) => "is released: its PFC is on again",
-        End::Undone => "was undone by something else, such as lldpad, and will not be fought over",
+        End::Undone => "was undone by something else, such as lldpad, and nvmelag leaves the port alone",
         End::Reloaded => "has ended with a reload of the driver: its PFC is on again",
         End::Rebooted => "is forgotten: the host has rebooted, so nothing was changed",
         End::Replaced => "is forgotten: another NIC has taken its place, so nothing was changed",

@@ -15,6 +15,9 @@ pub struct DiskCounts {
     pub at: Moment,
     /// Since the disk appeared.
     pub ended: u64,
+    /// The times of those requests together.
+    pub spent: Nanos,
+    /// Most kernels leave out the requests that wait in an I/O scheduler.
     pub in_flight: u64,
     /// The commands that wait at this host's target, most of which have no request yet.
     pub commands: u64,
@@ -37,7 +40,9 @@ impl FlowMeter {
         // The last request of a burst has waited behind all the others, which have gone by now.
         let deepest = self.0.iter().take_while(|look| since(look) <= age).map(depth).max().unwrap_or(0);
         let rate = last.ended.saturating_sub(earlier.ended) as f64 / since(earlier).seconds();
-        since(earlier) > Nanos::ZERO && QueueFlow { rate, depth: deepest as f64 }.explains(age)
+        let mean_depth = (last.spent - earlier.spent).seconds() / since(earlier).seconds();
+        since(earlier) > Nanos::ZERO
+            && QueueFlow { rate, depth: mean_depth.max(deepest as f64) }.explains(age)
     }
 
     /// Whether a request of this age, as of the last look, only waits for its turn.
@@ -59,7 +64,8 @@ mod tests {
     fn meter(looks: &[(u64, u64)]) -> FlowMeter {
         let mut meter = FlowMeter::default();
         for (second, &(ended, in_flight)) in (0..).zip(looks) {
-            meter.add(DiskCounts { at: Moment(0) + Nanos::secs(second), ended, in_flight, commands: 2000 });
+            let at = Moment(0) + Nanos::secs(second);
+            meter.add(DiskCounts { at, ended, spent: Nanos::ZERO, in_flight, commands: 2000 });
         }
         meter
     }
@@ -70,6 +76,14 @@ mod tests {
         assert!(saturated.explains_request(Nanos::millis(1300)));
         assert!(!saturated.explains_request(Nanos::secs(4)));
         assert!(saturated.explains_command(Nanos::secs(5)));
+    }
+
+    #[test]
+    fn a_queue_in_an_io_scheduler_is_known_from_the_times_of_its_requests() {
+        let mut meter = meter(&[(0, 1)]);
+        let at = Moment(0) + Nanos::SECOND;
+        meter.add(DiskCounts { at, ended: 200, spent: Nanos::secs(400), in_flight: 1, commands: 0 });
+        assert!(meter.explains_request(Nanos::secs(2)) && !meter.explains_request(Nanos::secs(7)));
     }
 
     #[test]

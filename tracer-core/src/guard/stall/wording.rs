@@ -92,7 +92,7 @@ pub fn ended(start: &Detail, lasted: Nanos, reason: Reason) -> String {
         (Reason::Recovered, Detail::IoStalled { .. }) => format!("I/O on {name} has resumed after {lasted}."),
         (Reason::Recovered, _) => format!("Path {name} is back after {lasted}."),
         (Reason::Idle, _) => format!(
-            "It is not known whether {name} is well: after a stall of {lasted}, its last requests failed or \
+            "It is not known whether {name} is healthy: after a stall of {lasted}, its last requests failed or \
              were slow, and none like them has come since."
         ),
         (Reason::Shutdown, _) => format!("{name} had not recovered after {lasted}, when nvmelag stopped."),

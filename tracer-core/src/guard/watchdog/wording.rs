@@ -85,12 +85,14 @@ pub fn silent_since_stall(interface: &str, lane: Lane, evidence: &Step, now: Now
 pub fn ended(start: &Event, state: PauseState, lasted: Nanos, reason: Reason, now: Now) -> Option<Event> {
     let how = match reason {
         Reason::Recovered => "has ended",
-        Reason::Eased => "has eased, which is not yet recovery",
+        Reason::Eased => "has eased, but has not yet recovered",
         Reason::Escalated => "has become worse",
-        Reason::Quarantined => "can no longer be seen: nvmelag has turned its PFC off, which is not recovery",
+        Reason::Quarantined => {
+            "can no longer be seen: nvmelag has turned its PFC off, so it may not have recovered"
+        }
         Reason::LinkDown => "can no longer be seen: the link went down",
         Reason::Shutdown => "is no longer watched: nvmelag is stopping",
-        _ => "can no longer be seen: its counters are gone, which is not recovery",
+        _ => "can no longer be seen: its counters are gone, so it may not have recovered",
     };
     let place = start.detail.place()?;
     let message = format!(

@@ -11,7 +11,7 @@ use crate::params::prometheus::{
 };
 use crate::topology::{HostId, Path, Server};
 
-/// A drive, or one host's paths, that is always slower than like ones under like load.
+/// A drive, or one host's paths, that is always slower than like ones under similar load.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SlowOutlier {
     pub host: HostId,

@@ -4,7 +4,7 @@
 //! 2. `pairing` finds the target's end of a path, and `split` divides the lost time between the two ends.
 //! 3. `observe` hands the result to the pipeline, and `overview` says how well the recordings fit together.
 //!
-//! `docs/hosts.md` has the reasoning.
+//! `docs/explanation/diagnosis.md` has the reasoning.
 
 mod clock_reading;
 mod clocks;

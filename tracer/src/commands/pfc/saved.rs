@@ -50,7 +50,7 @@ pub(super) fn answer(options: &Pfc, before: &Path, detect: Nanos) -> Result<Answ
         let summary = before.totals();
         let driver = summary.driver.unwrap_or("pause");
         let heading = format!(
-            "Totals of {driver} counters. A state takes a second reading: add --after and --interval."
+            "Totals of {driver} counters. A state needs a second reading: add --after and --interval."
         );
         return Ok(answer_of(summary, interface, heading, None));
     };

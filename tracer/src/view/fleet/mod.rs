@@ -114,7 +114,7 @@ fn slow_line(slow: &SlowOutlier, cluster: &Cluster) -> ClusterLine {
         None => format!("{} of other hosts to the same subsystem", counted(slow.peers as u64, "path")),
     };
     let text = format!(
-        "{} of {host}: {}s take {} on average, {:.1} times the {} of {peers} under like load.",
+        "{} of {host}: {}s take {} on average, {:.1} times the {} of {peers} under similar load.",
         first_few(&slow.devices, NAMED),
         slow.op,
         slow.latency,

@@ -258,7 +258,7 @@ impl Case<'_> {
             &self.lead.affected.first().filter(|worst| may_be_this_host(self.incident, worst))?.device;
         let round_trip = device.target_ip().filter(|_| device.transport == Transport::Tcp).map(|target| {
             let target = if target.is_ipv6() { format!("'[{target}]'") } else { target.to_string() };
-            format!(" A normal rtt in `ss -ti dst {target}` speaks against the wire.")
+            format!(" A normal rtt in `ss -ti dst {target}` suggests that the wire is not at fault.")
         });
         Some(self.here(&format!(
             "Look in `top` for a busy CPU or a real-time task, which would hold up this host's {}.{}",

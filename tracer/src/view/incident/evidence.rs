@@ -1,4 +1,4 @@
-//! Each piece of evidence as a line of text, and as a figure for scripts. `docs/formats.md` lists the kinds.
+//! Each piece of evidence as a line of text, and as a figure for scripts. `docs/reference/formats.md` lists the kinds.
 
 mod order;
 
@@ -352,7 +352,7 @@ fn line_of(evidence: &Evidence, device: &Device) -> Option<Line> {
         Evidence::Peers { group, count, typical } => line(
             "peer_latency_ns",
             typical.0 as f64,
-            format!("under like load, {count} of {} typically took {typical}", names::peers(*group)),
+            format!("under similar load, {count} of {} typically took {typical}", names::peers(*group)),
         ),
         Evidence::HealthyPeers { relation, count, example } => healthy_peers_line(*relation, *count, example),
         other => return fault_line(other).or_else(|| side_line(other)).or_else(|| users_line(other)),

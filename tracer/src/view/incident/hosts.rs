@@ -383,7 +383,10 @@ impl Wording<'_> {
                     "hosts_down",
                     "",
                     hosts_down as f64,
-                    format!("no host says that it sent the storm{}", if hosts_down > 0 { &down } else { "" }),
+                    format!(
+                        "no host reports that it sent the storm{}",
+                        if hosts_down > 0 { &down } else { "" }
+                    ),
                 )
             }
             Evidence::PausedSwitchPort { ref port, frames, watchdog_trips, host } => {

@@ -14,7 +14,7 @@ pub fn ended(device: &str, reason: Reason, lasted: Nanos, since_last_seen: Nanos
             format!("After {lasted}, an operator has accepted the latency of {device} as normal.")
         }
         Reason::Idle => format!(
-            "It is not known whether {device} is well: its requests were slow or failed for {lasted}, and too \
+            "It is not known whether {device} is healthy: its requests were slow or failed for {lasted}, and too \
              few like them have come in the {} since.",
             words::length(since_last_seen)
         ),

@@ -350,7 +350,7 @@ fn of_host(incident: &Incident) -> String {
         return format!(
             "A pause storm began at {} and lasted {lasted}: {pause}.{}",
             text::clock_time(incident.start),
-            initiators(incident).unwrap_or(" It hurt no disk that was traced.".into())
+            initiators(incident).unwrap_or(" It affected no disk that was traced.".into())
         );
     };
     let first = of_device(incident, worst) + &initiators(incident).unwrap_or_default();
@@ -382,7 +382,7 @@ impl Wording<'_> {
         let Some(worst) = incident.affected.first().filter(|worst| !worst.is_reported()) else {
             return match place {
                 _ if !self.names_hosts() => {
-                    format!("A pause storm hurt no disk that was traced: {}.", storm_clause(incident))
+                    format!("A pause storm affected no disk that was traced: {}.", storm_clause(incident))
                 }
                 None => "A pause storm had no known victim.".into(),
                 Some(place) if incident.cause() == Cause::PfcStorm => {

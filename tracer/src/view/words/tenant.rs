@@ -148,7 +148,7 @@ fn limit_line(tenant: &TenantReport) -> Option<String> {
         parts.push(format!("io.max{owner} allows {}{volume}", allowance(limit)));
     }
     if let Some(bios @ 1..) = tenant.held_by_limit {
-        parts.push(format!("{} held back, for a time that no figure here has", counted(bios, "bio")));
+        parts.push(format!("{} held back, and that time is not in these figures", counted(bios, "bio")));
     }
     (!parts.is_empty()).then(|| format!("{}: {}", short_name(tenant), parts.join("; ")))
 }

@@ -7,7 +7,7 @@ use nvmelag_diagnosis::finding::Evidence;
 
 /// A figure has changed from this many times its normal.
 const CHANGED: f64 = 1.25;
-/// A round trip with less than this share of the lost time speaks against the wire.
+/// A round trip with less than this share of the lost time suggests that the wire is not at fault.
 const LITTLE: f64 = 0.25;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
