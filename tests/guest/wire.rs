@@ -109,7 +109,7 @@ fn a_wire_that_is_cut_under_load_in_either_direction_is_never_taken_for_the_targ
             "wire 1; soft_roce host1 target1; target r $(null_disk a 30000000); connect rdma 1 r --keep-alive-tmo=600 -i 1",
         );
         let path = path_on(1);
-        sh(format!("echo 600000 > /sys/block/{path}/queue/io_timeout"));
+        // The usual I/O timeout stays, since the cut may lose a request for good and fio would wait for it.
         let mut daemon = Daemon::start(&format!("trace = {{ devices = ['{path}'], detail = 'full' }}"));
         daemon.wait_for_metric("nvmelag_source_up{source=\"wire\"}", |is_up| is_up == 1.0);
         let _load = Fio::start(&lab.disks[0], &path, "--iodepth=4");

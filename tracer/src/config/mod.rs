@@ -241,8 +241,9 @@ mod tests {
     #[test]
     fn the_manual_lists_every_key_and_no_other() {
         let manual = project_file("docs/reference/configuration.md");
+        let (table, _) = manual.split_once("\n## ").unwrap();
         let listed: Vec<&str> =
-            manual.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
+            table.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
         assert_eq!(listed, keys(""));
     }
 

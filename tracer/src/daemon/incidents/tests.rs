@@ -94,7 +94,7 @@ fn a_slow_disk_that_falls_idle_keeps_its_spike_and_is_told_again_when_load_retur
     }
     let [(10..20, start), (619, end), (700.., again)] = &told[..] else { panic!("{told:#?}") };
     assert_eq!((end.detail.reason(), end.severity, &end.id), (Some(Reason::Idle), start.severity, &start.id));
-    assert!(end.message.starts_with("It is not known whether disk is well"), "{}", end.message);
+    assert!(end.message.starts_with("It is not known whether disk is healthy"), "{}", end.message);
     assert_eq!(again.kind(), EventKind::LatencySpike);
 }
 
