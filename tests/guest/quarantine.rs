@@ -196,6 +196,18 @@ fn watching_needs_no_privilege_and_changing_a_nic_needs_cap_net_admin() {
 }
 
 #[test]
+fn a_daemon_that_was_stopped_knows_who_released_its_quarantine() {
+    let _lab = lab();
+    let mut daemon = Daemon::start(NO_TRACE);
+    daemon.ask("quarantine pfc0 3 --yes --for 1h").exits(0);
+    daemon.process.signal(Signal::STOP);
+    daemon.ask("release").exits(0);
+    assert_eq!(mask(), ORIGINAL);
+    daemon.process.signal(Signal::CONT);
+    assert_eq!(daemon.next("quarantine_released")["reason"], "operator");
+}
+
+#[test]
 fn a_hold_waits_for_a_reload_of_its_driver_but_ends_when_the_nic_is_replaced() {
     let _lab = lab();
     let mut daemon = Daemon::start(&config("mode = 'on'\nhold = '1h'"));

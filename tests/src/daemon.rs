@@ -164,7 +164,7 @@ impl Daemon {
     /// Of a daemon on the test's own host.
     pub fn held(&self) -> Held {
         let folder = format!("/proc/{}", self.process.id());
-        let entries = |name| std::fs::read_dir(format!("{folder}/{name}")).unwrap().count();
+        let entries = |name| std::fs::read_dir(format!("{folder}/{name}")).unwrap();
         let address = |hex| u64::from_str_radix(hex, 16).unwrap();
         let maps = std::fs::read_to_string(format!("{folder}/maps")).unwrap();
         let mut mapped_bpf_bytes = 0;
@@ -172,6 +172,11 @@ impl Daemon {
             let (start, end) = line.split(' ').next().unwrap().split_once('-').unwrap();
             mapped_bpf_bytes += address(end) - address(start);
         }
-        Held { descriptors: entries("fd"), threads: entries("task"), mapped_bpf_bytes }
+        // The history opens its one file when the first minute ends.
+        let is_history = |file: &std::path::PathBuf| file.to_string_lossy().contains("/history/");
+        let files = entries("fd").filter_map(|entry| std::fs::read_link(entry.ok()?.path()).ok());
+        let (history, others): (Vec<_>, Vec<_>) = files.partition(is_history);
+        let descriptors = others.len() + history.len().saturating_sub(1);
+        Held { descriptors, threads: entries("task").count(), mapped_bpf_bytes }
     }
 }

@@ -59,7 +59,7 @@ pub use nvme_status::NvmeStatus;
 pub use objective::{Objective, ObjectiveMiss, ObjectiveState, ObjectiveStatus, PercentileRank};
 pub use pause::{Direction, Lane, Pause, PauseState, Priority, PriorityMask, Role};
 pub use pcie::{PcieFault, PcieLink, PcieRate};
-pub use port_user::{PortTraffic, PortUser, RdmaJob};
+pub use port_user::{PortUser, RdmaJob};
 pub use pressure::{Pressure, Pressures, Resource};
 pub use selection::{Selection, Selector};
 pub use setup::{Setup, StoredBaselines};

@@ -167,8 +167,11 @@ fn answer(daemon: &Daemon, mut stream: &UnixStream) -> Result<()> {
             &Err("the daemon does not know this request: is it another version?".into()),
         );
     };
-    // This fails if the asker gave up while the daemon was stopped. Its order may be hours old by now.
-    rustix::net::send(stream, &[], SendFlags::NOSIGNAL)?;
+    // This fails if the asker gave up while the daemon was stopped. Its order may be hours old by now. But `release`
+    // has then restored the NIC itself, and without its order the daemon would take that for lldpad's work.
+    if !matches!(question, ControlRequest::Release(_)) {
+        rustix::net::send(stream, &[], SendFlags::NOSIGNAL)?;
+    }
     let quarantines = &daemon.guard.quarantines;
     let late = || "the NIC has not answered yet: see `nvmelag status`".to_owned();
     match question {

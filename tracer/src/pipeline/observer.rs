@@ -392,7 +392,8 @@ impl Observer {
             selectors.note_tenants(activity);
         }
         activity.pause = self.watch.as_ref().map(|watch| watch.watchdog().take_window()).unwrap_or_default();
-        self.port_jobs.describe(activity, now.moment);
+        let ports = self.watch.as_ref().map(Watch::snapshot).unwrap_or_default();
+        self.port_jobs.describe(activity, &ports, now.moment);
         activity.context.controllers = self.controllers.look(activity);
         activity.context.merge_from(&self.sampler.collect());
         if let Some(watch) = &self.watch {

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use nvmelag_core::model::{Activity, Moment, Nanos, PauseState, PortTraffic, PortUser, RdmaJob};
+use nvmelag_core::guard::watchdog::{PortSnapshot, PortTraffic};
+use nvmelag_core::model::{Activity, Moment, Nanos, PauseState, PortUser, RdmaJob};
 use nvmelag_linux::nic::users;
 use nvmelag_linux::timed_task::TimedWorker;
 
@@ -23,14 +24,14 @@ pub struct PortJobs {
 
 impl PortJobs {
     /// Takes an interval that has its pause.
-    pub fn describe(&mut self, activity: &mut Activity, now: Moment) {
+    pub fn describe(&mut self, activity: &mut Activity, ports: &[PortSnapshot], now: Moment) {
         let is_held =
             |state| matches!(state, Some(PauseState::Congested | PauseState::Suspect | PauseState::Storm));
         let held =
             activity.pause.iter().filter(|(_, lanes)| lanes.values().any(|pause| is_held(pause.state)));
         let held: Vec<String> = held.map(|(port, _)| port.clone()).collect();
         if held.is_empty() {
-            self.traffic.observe(&activity.pause);
+            self.traffic.observe(ports);
             // An answer that comes after the pause would be out of date at the next.
             self.worker.as_mut().and_then(|worker| worker.answer_within(Duration::ZERO));
             return;

@@ -239,6 +239,7 @@ impl PortWatch {
             problem: self.problem.clone().or(doubt),
             bound: self.bound,
             has_port_wide_packets: self.has_port_wide_packets,
+            packets: self.packets,
             last_read: self.last_read,
             read_time: self.read_time,
             stall_timeout: self.stall_timeout,

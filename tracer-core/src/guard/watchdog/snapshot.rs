@@ -1,6 +1,7 @@
 //! What the watchdog knows at one moment, as plain values for reports and metrics.
 
 use super::losses::Losses;
+use crate::guard::assumptions::traffic::PortPackets;
 use crate::model::{Lane, Moment, Nanos, Pause, PauseState};
 
 /// One priority of one port, in one direction.
@@ -27,6 +28,8 @@ pub struct PortSnapshot {
     pub can_prove_storms: bool,
     /// Its priorities are judged by the packets of the whole port.
     pub has_port_wide_packets: bool,
+    /// Of all priorities, as the NIC counts them.
+    pub packets: Option<PortPackets>,
     pub last_read: Moment,
     /// The time spent in reads so far.
     pub read_time: Nanos,

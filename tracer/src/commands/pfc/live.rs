@@ -15,9 +15,9 @@ use crate::daemon::{Client, ControlRequest};
 use crate::pipeline::{Purpose, Watch};
 use nvmelag_core::analysis::report::{PortReport, PriorityReport};
 use nvmelag_core::guard::selectors::SelectorReport;
-use nvmelag_core::guard::watchdog::PortSnapshot;
 use nvmelag_core::guard::watchdog::losses::Losses;
-use nvmelag_core::model::{Direction, Lane, Merge, Nanos, Pause, PauseState, PortTraffic};
+use nvmelag_core::guard::watchdog::{PortSnapshot, PortTraffic};
+use nvmelag_core::model::{Direction, Lane, Merge, Nanos, Pause, PauseState};
 use nvmelag_core::settings::Globs;
 use nvmelag_core::status::{Holding, Status};
 use nvmelag_core::text;
@@ -122,7 +122,7 @@ fn name_neighbours(answer: &mut Answer, neighbours: &Neighbours) {
 }
 
 /// Listing them may wait for a NIC's firmware, which must not hold up the answer.
-fn name_users(answer: &mut Answer, windows: &Windows) {
+fn name_users(answer: &mut Answer, traffic: &PortTraffic) {
     let ports: Vec<String> = answer.ports.iter().map(|port| port.interface.clone()).collect();
     let Some(mut users) = TimedTask::default().run(DAEMON_LIMIT, move || users::of(&ports)) else {
         answer
@@ -130,8 +130,6 @@ fn name_users(answer: &mut Answer, windows: &Windows) {
             .push("The NIC has not listed its RDMA connections, so their processes are not shown.".into());
         return;
     };
-    let mut traffic = PortTraffic::default();
-    traffic.observe(&windows.pause);
     for port in &mut answer.ports {
         port.users = users.remove(&port.interface);
         traffic.confirm(&port.interface, port.users.as_deref_mut().unwrap_or_default());
@@ -174,7 +172,8 @@ pub(super) fn answer(options: &Pfc, mut config: Config) -> Result<Answer> {
     let long_enough = bound.unwrap_or_default().max(Nanos::SECOND);
     let length = if options.watch { options.duration } else { options.duration.or(Some(long_enough)) };
     let start = clock::moment();
-    let mut whole = Windows::default();
+    let (mut whole, mut traffic) = (Windows::default(), PortTraffic::default());
+    traffic.observe(&watch.snapshot());
     loop {
         let left = length.map_or(Nanos::SECOND, |length| length - (clock::moment() - start));
         let is_interrupted = interrupts.wait(left.min(Nanos::SECOND).into()).is_some();
@@ -199,7 +198,8 @@ pub(super) fn answer(options: &Pfc, mut config: Config) -> Result<Answer> {
     }
     let heading = format!("Pause over {}", clock::moment() - start);
     let mut answer = answer_of(heading, &whole, &watch.snapshot(), &quarantines.now());
-    name_users(&mut answer, &whole);
+    traffic.observe(&watch.snapshot());
+    name_users(&mut answer, &traffic);
     neighbours.settle(DAEMON_LIMIT);
     name_neighbours(&mut answer, &neighbours);
     Ok(answer)
