@@ -22,6 +22,7 @@ struct Target {
 impl Target {
     fn start(transport: &str) -> Self {
         let (host, program) = (Host::named("target"), std::env::var("NVMF_TGT").unwrap());
+        host.sh(format!("rm -f {SOCKET}"));
         let process = Background::start_on(host, format!("nice {program} -m 2 -s 512 --no-pci -r {SOCKET}"));
         host.sh(format!("wait_for test -S {SOCKET}"));
         let target = Self { host, process };
@@ -34,7 +35,7 @@ impl Target {
         for (method, params) in [
             (
                 "nvmf_create_transport",
-                json!({"trtype": transport, "num_shared_buffers": 256, "max_queue_depth": 32, "max_srq_depth": 128}),
+                json!({"trtype": transport, "num_shared_buffers": 256, "max_queue_depth": 32, "no_srq": true}),
             ),
             ("bdev_null_create", json!({"name": "Null0", "num_blocks": 262_144, "block_size": 4096})),
             ("bdev_delay_create", latencies.into_iter().chain(names).collect()),
