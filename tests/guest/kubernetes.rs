@@ -39,6 +39,21 @@ fn ready_pod(old: &str) -> String {
     })
 }
 
+/// As `kubectl exec` would, but the API server cannot reach this node.
+fn ask_in_pod(pod: &str, command: &str) -> Value {
+    let pod = get(&format!("/api/v1/namespaces/kube-system/pods/{pod}"));
+    let url = pod["status"]["containerStatuses"][0]["containerID"].as_str().unwrap();
+    let container = url.trim_start_matches("containerd://");
+    run(format!("ctr -n k8s.io tasks exec --exec-id ask {container} nvmelag {command} --json")).json()
+}
+
+/// The ids of the storms that a pod knows of.
+fn storms(pod: &str) -> Vec<Value> {
+    let listed = ask_in_pod(pod, "incidents");
+    let storms = items(&listed["incidents"]).iter().filter(|incident| incident["cause"] == "pfc_storm");
+    storms.map(|storm| storm["id"].clone()).collect()
+}
+
 struct LogsOnFailure;
 
 impl Drop for LogsOnFailure {
@@ -83,24 +98,23 @@ fn the_chart_names_a_pod_cordons_for_a_storm_and_survives_an_upgrade_in_a_quaran
         || run(format!("curl -s -H 'Authorization: Bearer {token}' http://[::1]:10420/metrics")).stdout;
     assert!(sh("curl -si http://10.0.2.15:10420/metrics").starts_with("HTTP/1.1 401"));
     wait_until("the pod's name", || metrics().contains("default/orders"));
-    let status = sh("nvmelag status --json");
-    let status: Value = serde_json::from_str(&status).unwrap();
-    assert!(
-        ["block", "nvme", "nic", "history"].iter().all(|source| status["sources"][source].is_null()),
-        "{status:#}"
-    );
+    let status = ask_in_pod(&first, "status");
+    for source in ["block", "nvme", "nic", "state", "memory"] {
+        assert_eq!(status["sources"].get(source), Some(&Value::Null), "{source}: {status:#}");
+    }
 
     sh("storm pfc0 tx");
     wait_until("the cordon", || get("/api/v1/nodes/lab")["spec"]["unschedulable"] == true);
     wait_until("the quarantine", || !pfc_is_on());
+    let storm = wait_for("the incident", || storms(&first).pop());
 
     // The old pod restores the NIC as it stops. The new one starts on the cordoned node, and finds the storm again.
     sh(format!("{helm} --set resources.requests.cpu=30m"));
-    ready_pod(&first);
+    let second = ready_pod(&first);
     wait_until("the new pod's quarantine", || {
         metrics().contains("nvmelag_pfc_quarantined{interface=\"pfc0\",priority=\"3\"} 1") && !pfc_is_on()
     });
-    assert!(sh("nvmelag incidents").matches("pfc_storm").count() >= 1);
+    assert!(storms(&second).contains(&storm), "the first pod's incident is not in the history");
     sh("calm pfc0 tx; helm uninstall nvmelag -n kube-system");
     wait_until("PFC to be restored", pfc_is_on);
     // The plain manifests are valid too.

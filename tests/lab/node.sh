@@ -39,6 +39,7 @@ END
     import_image pause:lab '["/bin/sleep"]' '["1000000"]'
     import_image nvmelag:lab '["/usr/bin/nvmelag"]' '["daemon"]' nvmelag curl
     cat >/run/kubelet.yaml <<'END'
+---
 {kind: KubeletConfiguration, apiVersion: kubelet.config.k8s.io/v1beta1, cgroupDriver: cgroupfs, address: 127.0.0.1,
  localStorageCapacityIsolation: false, makeIPTablesUtilChains: false, evictionHard: {memory.available: 10Mi},
  imageGCHighThresholdPercent: 100, resolvConf: "", runtimeRequestTimeout: 10m, tlsCertFile: CLUSTER/cert, tlsPrivateKeyFile: CLUSTER/key}
