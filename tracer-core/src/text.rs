@@ -2,8 +2,11 @@
 
 use std::borrow::Cow;
 use std::fmt::Display;
+use std::time::Duration;
 
 use thousands::Separable;
+
+use crate::model::Nanos;
 
 /// Text from outside, made harmless to a terminal: control characters become visible escapes.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -61,6 +64,14 @@ pub fn percent(share: f64) -> String {
 /// `14:02:11 UTC`. A report reads the same wherever it is made.
 pub fn clock_time(time: jiff::Timestamp) -> String {
     time.strftime("%H:%M:%S UTC").to_string()
+}
+
+/// `3.42 s`, or from two minutes on `12m 5s`.
+pub fn length(length: Nanos) -> String {
+    if length < Nanos::secs(120) {
+        return length.to_string();
+    }
+    humantime::format_duration(Duration::from_secs(length.seconds().round() as u64)).to_string()
 }
 
 pub fn bytes(amount: u64) -> String {

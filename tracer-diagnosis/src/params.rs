@@ -845,6 +845,8 @@ pub mod objective {
     pub const EXTRA_SLOW: f64 = 2.0;
     /// Intervals are a second long only roughly.
     pub const LENGTH_TOLERANCE: Nanos = Nanos::millis(100);
+    /// `auto` attaches the stage probes this long before a miss, so that the page can name a cause.
+    pub const LEAD: Nanos = Nanos::secs(3);
     /// However long `for` is, this much calm ends a miss, well before the wait for a recovery runs out.
     pub const LONGEST_CALM: Nanos = Nanos::secs(300);
     /// With no request for this long, the state is unknown.

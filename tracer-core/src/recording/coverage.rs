@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{Coarsener, UnknownEvent};
 use crate::model::Nanos;
-use crate::text::{clock_time, counted, join};
+use crate::text::{self, clock_time, counted, join};
 
 /// The most gaps, steps and unknown events that are kept, of each. The rest are counted.
 const MAX_LISTED: usize = 100;
@@ -161,8 +161,8 @@ impl Coverage {
         }
         for Gap { start, end } in self.gaps.iter().take(MAX_NOTED) {
             notes.push(format!(
-                "the recording has a gap of {}, from {start:.0} to {end:.0}: it is incomplete, or the host's clock stepped forward",
-                Nanos::between(*start, *end)
+                "the recording has a gap of {}, from {start:.0} to {end:.0}: nvmelag was not running, figures were lost, or the host's clock stepped forward",
+                text::length(Nanos::between(*start, *end))
             ));
         }
         if self.gap_count > MAX_NOTED as u64 {

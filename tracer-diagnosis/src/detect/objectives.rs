@@ -14,7 +14,7 @@ use nvmelag_core::model::{
 
 use crate::measure::{DeviceWindow, Subject};
 use crate::params::objective::{
-    EXTRA_SLOW, LEAST_REQUESTS, LENGTH_TOLERANCE, LONGEST_CALM, SIGMAS, UNKNOWN_AFTER_IDLE,
+    EXTRA_SLOW, LEAD, LEAST_REQUESTS, LENGTH_TOLERANCE, LONGEST_CALM, SIGMAS, UNKNOWN_AFTER_IDLE,
 };
 
 fn is_exceeded(objective: &Objective, times: &Histogram) -> bool {
@@ -97,6 +97,13 @@ impl Progress {
             *self = Self { tenant: self.tenant.take(), met_with, ..Self::default() };
         }
         false
+    }
+
+    fn is_nearly_missed(&self, objective: &Objective) -> bool {
+        let is_near = |stretch: &Requests| {
+            stretch.length + LEAD >= objective.duration && is_surely_exceeded(objective, &stretch.times)
+        };
+        !self.is_missed && self.idle_for < LEAD && self.stretch.as_ref().is_some_and(is_near)
     }
 
     fn state(&self, objective: &Objective) -> (ObjectiveState, Option<Nanos>) {
@@ -185,6 +192,7 @@ impl OnDevice {
             let reading = &mut window.objectives;
             reading.miss = ObjectiveMiss::worse(reading.miss.take(), miss);
             reading.is_unmet |= progress.is_missed;
+            reading.is_nearly_missed |= progress.is_nearly_missed(objective);
             reading.is_judged |= state != ObjectiveState::Unknown;
         }
         if is_missed {

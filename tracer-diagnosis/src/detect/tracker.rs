@@ -54,6 +54,7 @@ pub struct Tracker {
     /// Its latency has been accepted since the last interval.
     is_newly_accepted: bool,
     was_reachable: bool,
+    nearly_misses_objective: bool,
     /// Of the last two intervals.
     depths: [f64; 2],
     detectors: BTreeMap<Series, Detector>,
@@ -87,6 +88,7 @@ impl Tracker {
             is_judged: false,
             is_newly_accepted: false,
             was_reachable: false,
+            nearly_misses_objective: false,
             depths: [0.0; 2],
             detectors: BTreeMap::new(),
             faults: FaultDetector::default(),
@@ -126,6 +128,7 @@ impl Tracker {
 
         let mut faults = self.faults.observe(&window);
         self.is_judged |= window.objectives.is_judged;
+        self.nearly_misses_objective = window.objectives.is_nearly_missed;
         // Commands that do not arrive leave no other trace.
         let was_busy = self.episode.is_some() || silence.is_some_and(|silence| silence <= CUT_OFF_WITHIN);
         faults.is_stopped |= self.is_target && was_busy && window.is_in_storm() && window.series.is_empty();
@@ -207,6 +210,7 @@ impl Tracker {
         let is_only_busy =
             |episode: &Episode| episode.length() >= IDLE_AFTER && episode.saturated_series().is_some();
         self.episode.as_ref().is_some_and(|episode| !is_only_busy(episode))
+            || self.nearly_misses_objective
             || raised.any(|(series, ..)| self.detectors[series].is_near_alarm())
     }
 

@@ -39,7 +39,7 @@ impl Change<Nanos> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Percentile {
     /// Of a source that gives no percentiles.
-    #[strum(to_string = "The mean latency")]
+    #[strum(to_string = "the mean latency")]
     Mean,
     #[strum(to_string = "p50")]
     P50,

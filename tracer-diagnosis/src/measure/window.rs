@@ -101,6 +101,8 @@ pub struct ObjectiveReading {
     pub miss: Option<ObjectiveMiss>,
     /// One has been missed, and not been seen to be met since.
     pub is_unmet: bool,
+    /// One is about to be missed.
+    pub is_nearly_missed: bool,
     pub is_judged: bool,
 }
 

@@ -3,13 +3,12 @@
 
 use nvmelag_core::analysis::report::{CallSummaries, EvidenceReport, IncidentReport, Report, SlowCallReport};
 use nvmelag_core::model::{Call, CallLayer, Cause, Nanos};
-use nvmelag_core::text::grouped;
+use nvmelag_core::text::{self, grouped};
 
 use super::document::{Block, Blocks, Layout};
 use super::names::Names;
 use super::page::or_dash;
 use super::table::Table;
-use super::words;
 
 // How much of each list is shown: in text without `--all`, and on a page.
 const ROWS: (usize, usize) = (10, 100);
@@ -154,8 +153,7 @@ pub fn blocks<'a>(report: &Report, layout: Layout) -> Blocks<'a> {
         return blocks;
     };
     let limit = layout.limit(ROWS);
-    blocks
-        .heading(format!("Calls, timed for {}", words::length(Nanos::SECOND.times(calls.observed_seconds))));
+    blocks.heading(format!("Calls, timed for {}", text::length(Nanos::SECOND.times(calls.observed_seconds))));
     if calls.jobs.is_empty() {
         blocks.notes(["No call ended."]);
     } else {

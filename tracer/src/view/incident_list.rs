@@ -3,13 +3,12 @@
 use jiff::Timestamp;
 use nvmelag_core::analysis::report::IncidentReport;
 use nvmelag_core::model::Nanos;
-use nvmelag_core::text::counted;
+use nvmelag_core::text::{self, counted};
 
 use super::page::Page;
-use super::words;
 
 fn heading(incident: &IncidentReport) -> String {
-    let length = words::length(Nanos::between(incident.start, incident.end));
+    let length = text::length(Nanos::between(incident.start, incident.end));
     let time = match (incident.ongoing, incident.occurrences) {
         (true, _) => format!("ongoing for {length}"),
         (false, 1) => length,

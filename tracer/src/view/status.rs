@@ -57,7 +57,7 @@ pub fn render(status: &Status, now: Timestamp) -> String {
     if let Some(rest) = verdict::left_out(&incidents, INCIDENTS) {
         page.heading(format!("{rest} --json lists them."));
     }
-    under_way(&mut page, status, &names);
+    under_way(&mut page, status, &incidents[..incidents.len().min(INCIDENTS)], &names);
     page.list("Silenced", status.silences.iter().map(silence_line));
     let accepted = |each: &Accepted| format!("{}, since {:.0}", each.device, each.since);
     page.list("Latency accepted as normal", status.accepted.iter().map(accepted));
@@ -242,7 +242,7 @@ fn redundancy_line(event: &Event, names: &Names) -> Option<String> {
     Some(format!("{volume} has {live_paths} of {}, since {since}", counted((*expected_paths).into(), "path")))
 }
 
-fn under_way(page: &mut Page, status: &Status, names: &Names) {
+fn under_way(page: &mut Page, status: &Status, shown: &[IncidentReport], names: &Names) {
     page.list("Redundancy lost", status.active.iter().filter_map(|event| redundancy_line(event, names)));
     page.list("Degraded", status.degraded.iter().map(DegradationReport::line));
     let held = status.quarantines.iter().map(|held| {
@@ -250,7 +250,13 @@ fn under_way(page: &mut Page, status: &Status, names: &Names) {
     });
     page.list("Quarantined", held);
     let mut others = status.active.clone();
-    others.retain(|event| event.kind() != EventKind::RedundancyLost);
+    // A spike's message is as old as the spike. Its incident says the same, and is up to date.
+    let is_told = |event: &Event| {
+        let mut affected = shown.iter().filter(|each| each.ongoing).flat_map(|each| &each.affected);
+        event.kind() == EventKind::LatencySpike
+            && affected.any(|each| event.detail.device() == Some(&each.device))
+    };
+    others.retain(|event| event.kind() != EventKind::RedundancyLost && !is_told(event));
     others.sort_by_key(|event| event.time);
     page.list("Under way", words::event_lines(&others, names, EVENTS));
 }

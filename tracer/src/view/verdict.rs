@@ -224,7 +224,7 @@ impl<'a> IncidentText<'a> {
         let when = if idle {
             format!("idle since {}", words::time_of_day(end, end))
         } else if ongoing {
-            format!("ONGOING {}", words::length(Nanos::between(start, end)))
+            format!("ONGOING {}", text::length(Nanos::between(start, end)))
         } else {
             format!("ended {}", words::time_of_day(end, end))
         };
@@ -254,7 +254,7 @@ impl<'a> IncidentText<'a> {
 
 fn when(incident: &IncidentReport, today: Timestamp) -> String {
     let start = words::time_of_day(incident.start, today);
-    let length = words::length(Nanos::between(incident.start, incident.end));
+    let length = text::length(Nanos::between(incident.start, incident.end));
     let idle = if incident.idle { ", then idle" } else { "" };
     if incident.ongoing {
         format!("ONGOING since {start} UTC ({length}{idle})")

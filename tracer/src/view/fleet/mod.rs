@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use maud::Markup;
 use nvmelag_core::analysis::report::IncidentReport;
 use nvmelag_core::model::Nanos;
-use nvmelag_core::text::{counted, join, shell_word};
+use nvmelag_core::text::{counted, join, length, shell_word};
 use nvmelag_diagnosis::finding::SwitchFinding;
 use nvmelag_diagnosis::incident::{Incident, sort_by_importance};
 use nvmelag_diagnosis::sources::prometheus::{
@@ -24,7 +24,7 @@ use super::document::{Block, Blocks, Document, INCIDENTS, Layout};
 use super::incident::{self, Wording};
 use super::names::{Names, first_few};
 use super::verdict::{Headline, IncidentText, Tone};
-use super::{html, text, words};
+use super::{html, text};
 
 /// So many lines of each list are shown: in text without `--all`, and on a page.
 const LINES: (usize, usize) = (10, 300);
@@ -285,7 +285,7 @@ impl<'a> FleetReport<'a> {
             several => format!(" in {}", counted(several.len() as u64, "cluster")),
         };
         let (hosts, length) =
-            (counted(self.host_count as u64, "host"), words::length(Nanos::between(self.start, self.end)));
+            (counted(self.host_count as u64, "host"), length(Nanos::between(self.start, self.end)));
         format!("{hosts}{clusters}: {length} from {}", self.start.strftime("%Y-%m-%d %H:%M:%S UTC"))
     }
 

@@ -131,12 +131,11 @@ fn fault_line(evidence: &Evidence) -> Option<Line> {
             line("contrary", None, text)
         }
         Evidence::AfterIdle { series, idle, latency } => {
-            let lead =
-                format!("{} after about {} of idle time", names::series(*series), names::length(*idle));
+            let lead = format!("{} after about {} of idle time", names::series(*series), text::length(*idle));
             timed("after_idle_ns", &lead, *latency)
         }
         Evidence::Recurrence(Recurrence { count, period: Some(period) }) => {
-            let period = names::length(*period);
+            let period = text::length(*period);
             let text = format!("it came {count} times, about {period} apart; the figures are of the worst");
             line("recurrences", *count as f64, text)
         }

@@ -1,6 +1,6 @@
 //! What the things in an incident are called.
 
-use nvmelag_core::model::{Backing, Device, Nanos, Neighbour, Op, SizeClass, Transport};
+use nvmelag_core::model::{Backing, Device, Neighbour, Op, SizeClass, Transport};
 use nvmelag_core::text::{self, grouped};
 use nvmelag_diagnosis::finding::{HostFinding, Limit, LimitUnit, Party, PeerGroup, Series, User, WaitFor};
 
@@ -19,16 +19,6 @@ pub fn subject(affected: &HostFinding) -> String {
         _ if !affected.is_target => device(&affected.device),
         Some(nsid) => format!("namespace {nsid} of target {name}"),
         None => format!("target {name}"),
-    }
-}
-
-/// `5.00 s`, or `3m 58s`.
-pub fn length(length: Nanos) -> String {
-    let whole_seconds = std::time::Duration::from_secs(length.seconds().round() as u64);
-    if length < Nanos::secs(120) {
-        length.to_string()
-    } else {
-        humantime::format_duration(whole_seconds).to_string()
     }
 }
 

@@ -1,8 +1,7 @@
 //! The message of an event that ends a latency spike. Its start has the summary of its incident.
 
 use nvmelag_core::model::{Nanos, Reason};
-
-use crate::view::words;
+use nvmelag_core::text;
 
 pub fn ended(device: &str, reason: Reason, lasted: Nanos, since_last_seen: Nanos) -> String {
     match reason {
@@ -16,7 +15,7 @@ pub fn ended(device: &str, reason: Reason, lasted: Nanos, since_last_seen: Nanos
         Reason::Idle => format!(
             "It is not known whether {device} is healthy: its requests were slow or failed for {lasted}, and too \
              few like them have come in the {} since.",
-            words::length(since_last_seen)
+            text::length(since_last_seen)
         ),
         Reason::Escalated => format!("After {lasted}, the trouble of {device} goes on as another incident."),
         Reason::Shutdown => format!("{device} had not recovered after {lasted}, when nvmelag stopped."),

@@ -16,7 +16,7 @@ const HEADLINE_LENGTH: usize = 180;
 
 /// `for 5.00 s`, or `for 5.00 s so far`.
 fn duration(length: Nanos, ongoing: bool) -> String {
-    format!("for {}{}", names::length(length), if ongoing { " so far" } else { "" })
+    format!("for {}{}", text::length(length), if ongoing { " so far" } else { "" })
 }
 
 /// What happened to `name`, as the start of a sentence. A headline stands beside its times, and so has none.
@@ -24,7 +24,7 @@ fn happening(affected: &HostFinding, name: &str, has_times: bool) -> String {
     let [start, end] = [affected.start, affected.end].map(text::clock_time);
     let at = if has_times { format!(" at {start}") } else { String::new() };
     let apart = |period: Option<Nanos>| {
-        period.map(|period| format!(", about {} apart", names::length(period))).unwrap_or_default()
+        period.map(|period| format!(", about {} apart", text::length(period))).unwrap_or_default()
     };
     let when = match (affected.recurrence(), has_times) {
         (Some(Recurrence { count, period }), true) => {

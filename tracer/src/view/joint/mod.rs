@@ -20,7 +20,7 @@ use super::words;
 use nvmelag_core::analysis::report::{Finding, IncidentReport, Report, SliceFigures, Verdict};
 use nvmelag_core::model::{DiskId, Histogram, Merge, Nanos, Selection};
 use nvmelag_core::recording::Window;
-use nvmelag_core::text::{counted, grouped, join};
+use nvmelag_core::text::{self, counted, grouped, join};
 use nvmelag_diagnosis::sources::recordings::{ClockOffset, JoinedPath, Recordings};
 
 /// The disks that [`condense`] leaves in a report's slices, each the sum of a kind.
@@ -236,7 +236,7 @@ impl Joint {
     /// Which hosts, and when.
     pub fn title(&self) -> String {
         let (start, end) = self.span();
-        let length = words::length(Nanos::between(start, end));
+        let length = text::length(Nanos::between(start, end));
         let hosts = super::incident::names::list(self.labels());
         format!("{hosts}: {length} from {}", start.strftime("%Y-%m-%d %H:%M:%S UTC"))
     }
@@ -298,7 +298,7 @@ impl Joint {
                 affected,
                 blamed,
                 words::time_of_day(start, today),
-                words::length(Nanos::between(start, end)),
+                text::length(Nanos::between(start, end)),
                 grouped(times.map_or(0, |times| times.count)),
                 or_dash(times.and_then(|times| times.p99_ns)),
                 or_dash(times.and_then(|times| times.max_ns)),

@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Reading;
 use crate::view::incident::{Wording, names, unjoined};
-use crate::view::words;
 use nvmelag_core::recording::Window;
-use nvmelag_core::text::counted;
+use nvmelag_core::text::{self, counted};
 use nvmelag_diagnosis::finding::{JoinedBy, Unjoined};
 use nvmelag_diagnosis::incident::Incident;
 use nvmelag_diagnosis::sources::recordings::{JoinedPath, RecordingWarning, Recordings};
@@ -62,7 +61,7 @@ fn warning(hosts: &Recordings, readings: &[Reading], warning: &RecordingWarning)
         RecordingWarning::PartlyRecorded { initiator, target, shared } => format!(
             "The recording of {} overlaps only {} of that of its initiator {}.",
             label(target),
-            words::length(*shared),
+            text::length(*shared),
             label(initiator)
         ),
         RecordingWarning::ClockMoved { host } => {

@@ -64,6 +64,16 @@ fn a_host_that_only_exports_files_is_watched_and_lists_its_initiators() {
 }
 
 #[test]
+fn a_spike_is_told_once_if_its_incident_is_shown() {
+    let (mut status, ongoing) = (status(|_| {}), incident(Cause::Target, &[1]));
+    let detail = Detail::LatencySpike { device: "nvme1c1n1".into(), cause: None };
+    status.active.push(Event::new(Timestamp::UNIX_EPOCH, detail, "It has been slow for 1 s so far.".into()));
+    assert!(text(&status).contains("for 1 s so far"));
+    status.incidents.push(ongoing);
+    assert!(!text(&status).contains("for 1 s so far"));
+}
+
+#[test]
 fn an_ongoing_incident_comes_first_and_alarms_only_the_strict() {
     let ended = IncidentReport { ongoing: false, ..incident(Cause::Fabric, &[0]) };
     let mut status = status(|_| {});

@@ -21,4 +21,4 @@ pub use self::target::{
     target_queue_table,
 };
 pub use self::tenant::{NO_TENANTS, TENANTS_TITLE, host_tenant_table, limit_lines, tenant_table};
-pub use self::time::{length, time_of_day, title};
+pub use self::time::{time_of_day, title};

@@ -103,3 +103,17 @@ fn a_reload_keeps_the_state_of_the_objectives_that_stay() {
     let states: Vec<_> = diagnosis.objectives.statuses().iter().map(|each| each.state).collect();
     assert_eq!(states, [ObjectiveState::Missed, ObjectiveState::Pending]);
 }
+
+#[test]
+fn the_stages_are_wanted_from_three_seconds_before_a_miss() {
+    let mut diagnosis = Diagnosis::default();
+    diagnosis.objectives.set(&[objective(99.0, 10)]);
+    let observe = |interval| {
+        diagnosis.observe(&interval);
+        (diagnosis.is_troubled(false), diagnosis.objectives.statuses()[0].state)
+    };
+    let seconds: Vec<_> = local(10, |_| mix(0, 100)).map(observe).collect();
+    assert_eq!(seconds[..6], [(false, ObjectiveState::Pending); 6]);
+    assert_eq!(seconds[6..9], [(true, ObjectiveState::Pending); 3]);
+    assert_eq!(seconds[9], (true, ObjectiveState::Missed));
+}

@@ -1,7 +1,7 @@
 //! The steps that depend on what kind of device it is. A command is given only where it works on that kind.
 
 use nvmelag_core::model::{Confidence, Device, Op, Transport};
-use nvmelag_core::text::shell_word;
+use nvmelag_core::text::{self, shell_word};
 use nvmelag_diagnosis::finding::{Evidence, HostFinding, Symptom};
 
 use super::Case;
@@ -78,7 +78,7 @@ impl Case<'_> {
             }
             (_, Some(period)) => format!(
                 "Look for a job or a timer that runs about every {}, and then at {health}. Without one, it may be the device's own background work.",
-                super::names::length(period)
+                text::length(period)
             ),
             _ => format!(
                 "Look at {health}, and at dmesg. The time was lost after the driver had handed the requests over."

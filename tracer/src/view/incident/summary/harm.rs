@@ -2,7 +2,7 @@
 
 use nvmelag_core::model::Nanos;
 use nvmelag_core::text::counted;
-use nvmelag_diagnosis::finding::{Evidence, HostFinding, Rise};
+use nvmelag_diagnosis::finding::{Evidence, HostFinding, Percentile, Rise};
 
 use crate::view::incident::names;
 
@@ -45,7 +45,9 @@ pub fn slower(affected: &HostFinding, rise: Rise, name: &str, when: &str) -> Str
     let (requests, longest) = (names::requests(series.op), longest(affected));
     if longest < value.times(FAR_WORSE).max(NOTICEABLE) {
         let slowest = slowest(affected, Some(value));
-        return format!("{percentile} of {requests} on {name} rose from {normal} to {value}{when}{slowest}");
+        let figure =
+            if percentile == Percentile::Mean { "The mean latency".into() } else { percentile.to_string() };
+        return format!("{figure} of {requests} on {name} rose from {normal} to {value}{when}{slowest}");
     }
     let first = format!("Requests on {name} took up to {longest}{when}");
     if value < normal.times(DOUBLED) {
