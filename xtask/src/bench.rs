@@ -138,6 +138,7 @@ impl Cost {
     /// So the kernel's timing of BPF programs counts their instructions, with those of their helpers.
     fn count_instructions(&self) -> Result<()> {
         lab::install()?;
+        lab::build_remote()?;
         for (part, subject) in [
             ("pcie", "NVMe over PCIe"),
             ("tcp", "NVMe over TCP, and its target"),
@@ -146,9 +147,12 @@ impl Cost {
             ("tenants", "the daemon"),
         ] {
             say(&format!("instructions in a guest: {subject}"));
-            let mut guest = lab::guest(Kernel::V6_12, &self.binary);
-            // A guest that waits for another must not skip its idle time.
-            let sleep = if part == "rdma" { "on" } else { "off" };
+            // Over RDMA the target is a second guest. A guest that waits for another must not skip its idle time.
+            let (mut guest, sleep) = if part == "rdma" {
+                (lab::hosts(Kernel::V6_12, &self.binary), "on")
+            } else {
+                (lab::guest(Kernel::V6_12, &self.binary), "off")
+            };
             guest
                 .env("GUEST_CPUS", "1")
                 .env("GUEST_QEMU", format!("-icount shift=0,sleep={sleep}"))

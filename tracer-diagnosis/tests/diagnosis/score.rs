@@ -196,7 +196,9 @@ impl Score {
         };
         check("devices", &mut kind.devices, told.devices == fault.devices);
         check("span", &mut kind.span, has_right_span(fault, told));
-        if !fault.culprits.is_empty() {
+        // Where the label also accepts doubt about the side, that verdict has nobody to name.
+        let is_doubt = told.cause == Cause::FabricOrTarget && told.cause != fault.cause;
+        if !fault.culprits.is_empty() && !is_doubt {
             check("culprit", &mut kind.culprit, has_right_culprit(fault, told));
         }
         flaws
