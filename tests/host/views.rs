@@ -241,6 +241,27 @@ fn top_drills_down_survives_a_resize_and_gives_the_terminal_back() {
 }
 
 #[test]
+fn top_and_trace_end_without_a_panic_when_their_terminal_is_closed() {
+    let disk = Loop::new("");
+    let (status, recording) = (format!("{}/status", disk.folder), format!("{}/recording", disk.folder));
+    // A process in another session gets no SIGHUP.
+    for (command, sign) in [
+        ("nvmelag top", "q quit"),
+        ("setsid --wait nvmelag top", "q quit"),
+        (&format!("nvmelag trace -o {recording}"), "tracing"),
+    ] {
+        let run_it = format!("trap : HUP; {command} -d {}; echo $? > {status}", disk.name);
+        let terminal = Terminal::start(80, 24, &format!("rm -f {status}; sh -c '{run_it}'; exec cat"));
+        terminal.shows(sign);
+        terminal.close();
+        let ended =
+            wait_for(command, || std::fs::read_to_string(&status).ok().filter(|text| !text.is_empty()));
+        assert!(["0", "2"].contains(&ended.trim()), "{command}: {ended}");
+    }
+    assert_eq!(run(format!("nvmelag report --json {recording}")).json()["coverage"]["complete"], true);
+}
+
+#[test]
 fn top_reaches_24_disks_at_80_by_24_while_the_daemon_hangs() {
     let (load, _disks, config) = busy_disks(24);
     let daemon = Daemon::start(&config);

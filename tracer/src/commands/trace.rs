@@ -198,14 +198,16 @@ pub fn run(options: &Trace, config: Config) -> Result<ExitCode> {
 
     let layout = options.tables.layout(&options.devices);
     let report = view::incident::report(&sinks.analysis);
-    if options.output.as_deref().is_some_and(output::is_stdout) {
-        output::present_on_stderr(&report, options.json, |report| view::report::render(report, layout))?;
+    let printed = if options.output.as_deref().is_some_and(output::is_stdout) {
+        output::present_on_stderr(&report, options.json, |report| view::report::render(report, layout))
     } else {
-        output::present(&report, options.json, |report| view::report::render(report, layout))?;
-    }
+        output::present(&report, options.json, |report| view::report::render(report, layout))
+    };
+    // If the terminal has been closed, the recording is all that is left.
     if let Some(recording) = sinks.recording {
         recording.finish()?;
     }
+    printed?;
     if let Some(word) = sinks.analysis.selection().silent_initiator() {
         bail!(
             "unknown device {word}: no disk or subsystem has that name, and no such initiator sent a command"

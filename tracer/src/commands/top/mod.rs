@@ -6,6 +6,7 @@ mod screen;
 use std::collections::VecDeque;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
+use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -25,6 +26,7 @@ use nvmelag_core::analysis::report::{Builder, Verdict};
 use nvmelag_core::model::{Interval, Setup, TraceDetail};
 use nvmelag_diagnosis::sources::host::Analysis;
 use nvmelag_linux::probe::Options;
+use nvmelag_linux::threads;
 
 /// The figures are over this many intervals.
 const RECENT: usize = 2;
@@ -65,6 +67,13 @@ fn is_quit(key: KeyEvent) -> bool {
         || (key.code == KeyCode::Char('c') && key.modifiers == KeyModifiers::CONTROL)
 }
 
+/// Keys and resizes. They are read on a thread of their own, because crossterm never returns once the terminal is closed.
+fn terminal_events() -> Receiver<io::Result<Event>> {
+    let (sender, receiver) = mpsc::sync_channel(0);
+    threads::spawn("keys", move || while sender.send(event::read()).is_ok() {});
+    receiver
+}
+
 fn show(
     terminal: &mut DefaultTerminal,
     mut pipeline: Pipeline,
@@ -72,14 +81,15 @@ fn show(
     mut screen: Screen,
     interrupts: &Interrupts,
 ) -> Result<()> {
-    let mut is_stale = true;
+    let (events, mut is_stale) = (terminal_events(), true);
     while interrupts.wait(Duration::ZERO).is_none() {
         if is_stale {
             terminal.draw(|frame| screen.draw(frame))?;
         }
         // Any event calls for a draw, and a resize needs no more than that.
-        is_stale = event::poll(pipeline.timeout())?;
-        if is_stale && let Event::Key(key) = event::read()? {
+        let event = events.recv_timeout(pipeline.timeout()).ok().transpose()?;
+        is_stale = event.is_some();
+        if let Some(Event::Key(key)) = event {
             if is_quit(key) {
                 break;
             }
@@ -116,6 +126,10 @@ pub fn run(Top { devices, by, detail }: &Top, config: Config) -> Result<ExitCode
     // This also restores the terminal on a panic.
     let mut terminal = ratatui::try_init()?;
     let result = show(&mut terminal, pipeline, history, Screen::opening_on(*by), &interrupts);
+    if terminal.show_cursor().is_err() {
+        // The terminal is closed. Dropping this would print to it, and panic.
+        std::mem::forget(terminal);
+    }
     ratatui::try_restore()?;
     result?;
     Ok(ExitCode::SUCCESS)
