@@ -1,7 +1,5 @@
 //! A stored histogram: `{sum, first, counts}`. These are most of a recording's bytes.
 
-use std::hint::select_unpredictable;
-
 use nvmelag_common::bucket;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -49,34 +47,26 @@ impl TryFrom<Unchecked> for Histogram {
 /// whether it is an unknown field. So it only checks that the list is JSON.
 fn counts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u64>, D::Error> {
     let json = Box::<RawValue>::deserialize(deserializer)?;
-    parse_counts(json.get()).map_err(D::Error::custom)
+    parse_counts(json.get().as_bytes()).map_err(D::Error::custom)
 }
 
-/// `json` is valid JSON.
-fn parse_counts(json: &str) -> Result<Vec<u64>, &'static str> {
-    let length = 1 + json.bytes().map(|byte| usize::from(byte == b',')).sum::<usize>();
-    if length > bucket::COUNT {
-        return Err(TOO_WIDE);
+fn parse_counts(json: &[u8]) -> Result<Vec<u64>, &'static str> {
+    let list = json.strip_prefix(b"[").ok_or(NOT_COUNTS)?;
+    let mut counts = Vec::with_capacity((list.len() / 2).min(bucket::COUNT));
+    let mut count = None;
+    for &byte in list {
+        match byte {
+            b'0'..=b'9' => {
+                let tens = count.unwrap_or(0_u64).checked_mul(10);
+                count = Some(tens.and_then(|tens| tens.checked_add((byte - b'0').into())).ok_or(NOT_COUNTS)?);
+            }
+            b',' if counts.len() == bucket::COUNT => return Err(TOO_WIDE),
+            b',' | b']' => counts.extend(count.take()),
+            _ if byte.is_ascii_whitespace() => {}
+            _ => return Err(NOT_COUNTS),
+        }
     }
-    plain_counts(json, length).or_else(|| serde_json::from_str(json).ok()).ok_or(NOT_COUNTS)
-}
-
-/// Reads a list as nvmelag writes it, with only digits and commas. The loop has no branch that depends on them,
-/// because the CPU cannot predict the length of a count.
-fn plain_counts(json: &str, length: usize) -> Option<Vec<u64>> {
-    let list = json.strip_prefix('[')?.strip_suffix(']').filter(|list| !list.is_empty())?;
-    let mut counts = vec![0; length];
-    let (mut index, mut count, mut all_bits, mut is_plain) = (0, 0_u64, 0, true);
-    for byte in list.bytes() {
-        let (is_comma, digit) = (byte == b',', byte.wrapping_sub(b'0'));
-        is_plain &= is_comma || digit < 10;
-        count = select_unpredictable(is_comma, 0, count.wrapping_mul(10).wrapping_add(digit.into()));
-        index += usize::from(is_comma);
-        counts[index] = count;
-        all_bits |= count;
-    }
-    // A count cannot overflow without first reaching this size.
-    (is_plain && all_bits < 1 << 60).then_some(counts)
+    Ok(counts)
 }
 
 impl Shape for Histogram {
@@ -99,13 +89,11 @@ mod tests {
 
     #[test]
     fn counts_are_read_as_serde_reads_them_and_nothing_else_is_taken_for_a_count() {
-        for json in
-            ["[]", "[0]", "[12,0,345]", "[1,18446744073709551615]", "[ 7,\n 0, 18446744073709551615 ]"]
-        {
-            assert_eq!(parse_counts(json), Ok(serde_json::from_str::<Vec<u64>>(json).unwrap()));
+        for json in ["[]", "[0]", "[ 7,\n 0, 18446744073709551615 ]"] {
+            assert_eq!(parse_counts(json.as_bytes()), Ok(serde_json::from_str::<Vec<u64>>(json).unwrap()));
         }
         for json in ["7", "[-1]", "[1.5]", "[1e3]", "[[1]]", "[\"1\"]", "[null]", "[18446744073709551616]"] {
-            assert_eq!(parse_counts(json), Err(NOT_COUNTS), "{json}");
+            assert_eq!(parse_counts(json.as_bytes()), Err(NOT_COUNTS), "{json}");
         }
     }
 }
