@@ -22,10 +22,8 @@ mod web;
 use std::process::ExitCode;
 
 use clap::Parser;
-use nvmelag_linux::memory;
 
 fn main() -> ExitCode {
-    memory::use_one_heap();
     let cli = cli::Cli::parse();
     logging::init(cli.verbose);
     commands::run(&cli).unwrap_or_else(|error| {

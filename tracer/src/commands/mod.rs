@@ -24,6 +24,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use nvmelag_linux::host::log_service;
+use nvmelag_linux::memory;
 
 use crate::alert;
 use crate::cli::{Cli, Command};
@@ -52,6 +53,10 @@ fn config_if_permitted(path: Option<&Path>) -> Result<Option<Config>> {
 }
 
 pub fn run(cli: &Cli) -> Result<ExitCode> {
+    // Only these run for long. `report` and `fleet` read on several threads, which would wait for each other.
+    if matches!(cli.command, Command::Daemon(_) | Command::Trace(_) | Command::Top(_)) {
+        memory::use_one_heap();
+    }
     let path = cli.config.as_deref();
     let config = || config::load(path);
     let config_or_defaults = || config_if_permitted(path).map(Option::unwrap_or_default);
