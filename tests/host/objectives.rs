@@ -67,3 +67,12 @@ fn a_trace_is_judged_by_its_objectives_again_when_it_is_replayed_without_the_con
     assert_eq!(incident["period_seconds"], json!(null));
     assert!(items(&incident["evidence"]).iter().any(|each| each["kind"] == "objective_ns"), "{incident:#}");
 }
+
+#[test]
+fn a_trace_of_one_disk_gives_no_warning_for_the_objective_of_another() {
+    let (disk, other) = (Loop::new(""), Loop::new(""));
+    let objective = format!("[[objective]]\ndevices = ['{}']\nlatency = '1ms'", other.name);
+    let config = disk.folder.write("config.toml", format!("watchdog.enabled = false\n{objective}"));
+    let output = run(format!("nvmelag --config {config} trace -d {} --duration 100ms", disk.path)).exits(0);
+    assert!(!output.stderr.contains("objective"), "{}", output.stderr);
+}

@@ -38,6 +38,10 @@ pub fn attach(mut config: Config, traced: Selection, options: Options, tell: fn(
         pipeline.observer.resolve_selectors();
     }
     pipeline.observer.attach(options)?;
+    // With `-d`, the configuration's words are expected to name disks that are not traced.
+    if let Some(problem) = pipeline.observer.selector_problem().filter(|_| !is_chosen) {
+        log::warn!("{problem}");
+    }
     if let Some(watch) = &watch {
         watch.settle(FIRST_READ_TIMEOUT);
     }
@@ -49,8 +53,5 @@ pub fn begin(pipeline: &mut Pipeline, is_recorded: bool) -> Result<Setup> {
     let observer = &mut pipeline.observer;
     let nics = if is_recorded { observer.nic_settings() } else { BTreeMap::new() };
     observer.begin()?;
-    if let Some(problem) = observer.selector_problem() {
-        log::warn!("{problem}");
-    }
     Ok(Setup { nics, ..observer.setup() })
 }
