@@ -97,7 +97,7 @@ impl<'a> Splitter<'a> {
     }
 
     /// `None` at the end of the file, also if that comes in the middle of a record.
-    pub fn next_record(&mut self) -> Result<Option<&[u8]>> {
+    pub fn next_record(&mut self) -> Result<Option<&mut [u8]>> {
         match self.peek()? {
             None => return Ok(None),
             Some(b'{' | b'"') => {}
@@ -110,7 +110,7 @@ impl<'a> Splitter<'a> {
             if is_whole {
                 let start = self.used;
                 self.used += scan.size.bytes;
-                return Ok(Some(&self.text[start..self.used]));
+                return Ok(Some(&mut self.text[start..self.used]));
             }
             if !self.read_more()? {
                 return self.check_last().map(|()| None);

@@ -1,9 +1,11 @@
 //! A stored histogram: `{sum, first, counts}`. These are most of a recording's bytes.
 
+use std::fmt;
+
+use memchr::memmem::Finder;
 use nvmelag_common::bucket;
-use serde::de::Error;
+use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::value::RawValue;
 
 use super::{Shape, UnknownFields};
 use crate::model;
@@ -43,28 +45,70 @@ impl TryFrom<Unchecked> for Histogram {
     }
 }
 
-/// Most of a recording is these lists. serde takes three times as long over them, since it asks of each count
-/// whether it is an unknown field. So it only checks that the list is JSON.
-fn counts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u64>, D::Error> {
-    let json = Box::<RawValue>::deserialize(deserializer)?;
-    parse_counts(json.get().as_bytes()).map_err(D::Error::custom)
+/// Turns each `"counts":[1,2]` of a record into `"counts":"1,2"`. Most of a recording is these lists, and serde passes
+/// over a string far more quickly. A list that has anything but digits and commas is left to serde.
+pub fn quote_counts(record: &mut [u8]) {
+    const OPENING: &[u8] = br#""counts":["#;
+    let (finder, mut rest) = (Finder::new(OPENING), record);
+    while let Some(offset) = finder.find(rest) {
+        rest = &mut rest[offset + OPENING.len() - 1..];
+        let Some(end) = memchr::memchr(b']', rest) else { return };
+        // Without an early exit, the compiler checks many bytes at once.
+        if rest[1..end]
+            .iter()
+            .fold(true, |is_plain, &byte| is_plain & (byte.is_ascii_digit() | (byte == b',')))
+        {
+            (rest[0], rest[end]) = (b'"', b'"');
+        }
+        rest = &mut rest[end..];
+    }
 }
 
-fn parse_counts(json: &[u8]) -> Result<Vec<u64>, &'static str> {
-    let list = json.strip_prefix(b"[").ok_or(NOT_COUNTS)?;
-    let mut counts = Vec::with_capacity((list.len() / 2).min(bucket::COUNT));
+fn counts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u64>, D::Error> {
+    struct Counts;
+
+    impl<'de> Visitor<'de> for Counts {
+        type Value = Vec<u64>;
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("a list of counts")
+        }
+
+        fn visit_str<E: Error>(self, quoted: &str) -> Result<Vec<u64>, E> {
+            parse_counts(quoted.as_bytes()).map_err(E::custom)
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<u64>, A::Error> {
+            let mut counts = Vec::new();
+            while let Some(count) = list.next_element()? {
+                if counts.len() == bucket::COUNT {
+                    return Err(Error::custom(TOO_WIDE));
+                }
+                counts.push(count);
+            }
+            Ok(counts)
+        }
+    }
+
+    deserializer.deserialize_any(Counts)
+}
+
+fn parse_counts(quoted: &[u8]) -> Result<Vec<u64>, &'static str> {
+    let mut counts = Vec::with_capacity(quoted.len().div_ceil(2).min(bucket::COUNT));
     let mut count = None;
-    for &byte in list {
+    for &byte in quoted {
         match byte {
             b'0'..=b'9' => {
                 let tens = count.unwrap_or(0_u64).checked_mul(10);
                 count = Some(tens.and_then(|tens| tens.checked_add((byte - b'0').into())).ok_or(NOT_COUNTS)?);
             }
             b',' if counts.len() == bucket::COUNT => return Err(TOO_WIDE),
-            b',' | b']' => counts.extend(count.take()),
-            _ if byte.is_ascii_whitespace() => {}
+            b',' => counts.push(count.take().ok_or(NOT_COUNTS)?),
             _ => return Err(NOT_COUNTS),
         }
+    }
+    if !quoted.is_empty() {
+        counts.push(count.ok_or(NOT_COUNTS)?);
     }
     Ok(counts)
 }
@@ -87,13 +131,28 @@ impl Shape for Histogram {
 mod tests {
     use super::*;
 
+    fn read(list: &str) -> Option<Vec<u64>> {
+        let mut json = format!(r#"{{"sum":1,"first":0,"counts":{list}}}"#).into_bytes();
+        quote_counts(&mut json);
+        serde_json::from_slice::<Histogram>(&json).ok().map(|histogram| histogram.counts)
+    }
+
     #[test]
     fn counts_are_read_as_serde_reads_them_and_nothing_else_is_taken_for_a_count() {
-        for json in ["[]", "[0]", "[ 7,\n 0, 18446744073709551615 ]"] {
-            assert_eq!(parse_counts(json.as_bytes()), Ok(serde_json::from_str::<Vec<u64>>(json).unwrap()));
+        for list in ["[]", "[0]", "[7,0,18446744073709551615]", "[ 7,\n 0 ]"] {
+            assert_eq!(read(list), Some(serde_json::from_str(list).unwrap()), "{list}");
         }
-        for json in ["7", "[-1]", "[1.5]", "[1e3]", "[[1]]", "[\"1\"]", "[null]", "[18446744073709551616]"] {
-            assert_eq!(parse_counts(json.as_bytes()), Err(NOT_COUNTS), "{json}");
+        let others = "7 [-1] [1.5] [1e3] [[1]] [\"1\"] [null] [18446744073709551616] [1,] [,1] [1,,2] [1";
+        for list in others.split(' ') {
+            assert_eq!(read(list), None, "{list}");
         }
+    }
+
+    #[test]
+    fn quoting_leaves_a_name_as_it_is() {
+        let json = serde_json::to_vec(&[r#""counts":[1,2]"#]).unwrap();
+        let mut quoted = json.clone();
+        quote_counts(&mut quoted);
+        assert_eq!(quoted, json);
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::interval::Interval;
 use super::setup::Setup;
-use super::{Shape, UnknownFields};
+use super::{Shape, UnknownFields, histogram};
 use crate::model::{self, Nanos};
 use crate::recording::{FOREIGN, limits};
 
@@ -89,8 +89,8 @@ pub fn is_readable_header(json: &[u8]) -> bool {
     serde_json::from_slice::<Header<IgnoredAny>>(json).is_ok_and(|header| header.nvmelag_recording <= VERSION)
 }
 
-/// Reads any record but the first.
-pub fn read_record(json: &[u8], unknown_fields: &mut UnknownFields) -> Result<Record> {
+/// Reads any record but the first, and changes its text while doing so.
+pub fn read_record(json: &mut [u8], unknown_fields: &mut UnknownFields) -> Result<Record> {
     if json.starts_with(b"\"") {
         let word: String = serde_json::from_slice(json)?;
         if word == END {
@@ -99,6 +99,7 @@ pub fn read_record(json: &[u8], unknown_fields: &mut UnknownFields) -> Result<Re
         unknown_fields.add("", &word);
         return Ok(Record::Unknown);
     }
+    histogram::quote_counts(json);
     let record: Keyed<Interval> = parse(json, unknown_fields)?;
     Ok(match record.interval {
         Some(interval) => {

@@ -82,7 +82,7 @@ fn stored(interval: Interval) -> Value {
 
 fn load(interval: &Value) -> anyhow::Result<(Interval, UnknownFields)> {
     let mut unknown = UnknownFields::default();
-    match read_record(json!({ "interval": interval }).to_string().as_bytes(), &mut unknown)? {
+    match read_record(&mut json!({ "interval": interval }).to_string().into_bytes(), &mut unknown)? {
         Record::Interval(interval) => Ok((*interval, unknown)),
         _ => panic!("it is an interval"),
     }
