@@ -53,7 +53,10 @@ pub fn quote_counts(record: &mut [u8]) {
     while let Some(offset) = finder.find(rest) {
         rest = &mut rest[offset + OPENING.len() - 1..];
         let Some(end) = memchr::memchr(b']', rest) else { return };
-        // Without an early exit, the compiler checks many bytes at once.
+        #[expect(
+            clippy::needless_bitwise_bool,
+            reason = "with no branch, the compiler checks many bytes at once"
+        )]
         if rest[1..end]
             .iter()
             .fold(true, |is_plain, &byte| is_plain & (byte.is_ascii_digit() | (byte == b',')))
