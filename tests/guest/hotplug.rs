@@ -1,14 +1,12 @@
 //! Disks, modules and NICs come and go under a running daemon.
 
-use nvmelag_tests::{Background, Daemon, fio, metric, run, sh, wait_for_reads, wait_until};
+use nvmelag_tests::{Background, Daemon, fio, metric, sh, wait_for_reads, wait_until};
 
 use crate::{Lab, NO_TRACE, path_on};
 
 #[test]
 fn modules_are_attached_when_they_have_devices_and_let_go_when_they_have_none() {
-    const UNLOAD: &str =
-        "for m in {nvmet,nvme}_{tcp,rdma} nvme_loop nvmet rdma_rxe rdma_cm {ib,iw}_cm ib_uverbs ib_core; do
-        [[ ! -d /sys/module/$m ]] || rmmod $m; done";
+    const UNLOAD: &str = "unload nvme_tcp nvmet ib_core";
     drop(Lab::with(UNLOAD));
     let daemon = Daemon::start(crate::FULL);
     assert_eq!(metric(&daemon.metrics(), "nvmelag_source_up{source=\"target\"}"), None);
@@ -37,7 +35,7 @@ fn modules_are_attached_when_they_have_devices_and_let_go_when_they_have_none() 
     assert!(daemon.ask("report --html -").exits(0).stdout.contains("a&quot;b\\u{1b}[2J"));
     sh(format!("promtool check metrics < {}", daemon.folder.write("metrics", daemon.metrics())));
     drop(lab);
-    wait_until("the modules to unload", || run(UNLOAD).code == Some(0));
+    sh(UNLOAD);
 }
 
 fn churn(cycles: u32) {

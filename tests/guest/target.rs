@@ -38,7 +38,7 @@ fn pick(object: &Value, keys: &[&str]) -> Value {
 fn initiators_and_namespaces_are_named_and_counted_as_fio_counts_them() {
     let _lab = Lab::with(&format!(
         "{ADD_NAMESPACE}
-         for m in nvmet_tcp nvmet_rdma; do [[ ! -d /sys/module/$m ]] || wait_for rmmod $m; done
+         unload nvmet_tcp nvmet_rdma
          wire 1; wire 2; soft_roce host2 target2; modprobe dm-mod
          a=$(null_disk a 20000000); b=$(null_disk b 0); c=$(null_disk c 0)
          printf '0 8192 linear %s 0\\n8192 8192 linear %s 0\\n' $b $c | dmsetup --noudevsync create both

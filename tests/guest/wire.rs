@@ -98,7 +98,7 @@ fn a_stuck_request_is_acknowledged_by_a_hung_target_and_not_by_a_dead_wire_or_a_
     reset.wait();
     sh("disconnect_all");
     wait_until("the probe to go with the last controller", || metric(&daemon.metrics(), IS_UP).is_none());
-    sh("wait_for rmmod nvme_rdma");
+    sh("unload nvme_rdma");
 }
 
 /// With several requests in flight, the oldest may have been acknowledged before the cut.
