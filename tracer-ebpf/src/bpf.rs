@@ -40,13 +40,27 @@ pub fn masked<const N: usize>(mut index: usize) -> usize {
     index
 }
 
-/// The same value, of which LLVM and the verifier then know nothing. It is a byte-order conversion, which on a
-/// little-endian machine is free.
+/// The same value, of which LLVM then knows nothing. Nor does the verifier, except that of recent kernels. It is a
+/// byte-order conversion, which on a little-endian machine is free.
 #[inline(always)]
 pub fn opaque(mut value: u64) -> u64 {
     // SAFETY: leaves the register's value as it is.
     unsafe { asm!("{0} = le64 {0}", inout(reg) value, options(pure, nomem, nostack)) };
     value
+}
+
+/// The result of a search, as [`masked`]. The verifier then checks what follows once, and not for each result, which
+/// decides how long nvmelag takes to start.
+#[inline(always)]
+pub fn any_below<const N: usize>(mut index: usize) -> usize {
+    // SAFETY: leaves the register's value as it is. The verifier knows nothing of the stack's address as a number.
+    unsafe {
+        asm!(
+            "{1} = r10", "{1} = le64 {1}", "{0} ^= {1}", "{0} ^= {1}",
+            inout(reg) index, out(reg) _, options(pure, nomem, nostack),
+        );
+    }
+    masked::<N>(index)
 }
 
 /// A typed pointer as a number, since the verifier forbids hashing a pointer.

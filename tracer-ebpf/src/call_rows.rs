@@ -11,7 +11,7 @@ use nvmelag_common::slow::{LIMITERS, Limiter};
 use nvmelag_common::spread;
 
 use crate::bpf::{self, SHARED, peek};
-use crate::calls::{current, entry, process_of};
+use crate::calls::{Thread, current, process_of};
 use crate::kernel::{field, follow, kernel};
 use crate::record::Time;
 use crate::tenant::Cgroup;
@@ -33,6 +33,11 @@ static CALL_LIMITS: PerCpuArray<Limiter, LIMITERS> = PerCpuArray::new();
 /// The loader sets the size.
 #[btf_map]
 static SLOW_CALLS: RingBuf<SlowCall, 4096> = RingBuf::new();
+
+#[inline(always)]
+fn limiter(cgroup: u32) -> Option<&'static mut Limiter> {
+    bpf::value(CALL_LIMITS.get_ptr_mut(spread(cgroup.into()) >> 28))
+}
 
 #[inline(always)]
 pub fn miss() {
@@ -97,15 +102,25 @@ extern "C" fn lag_describe_caller(caller: *mut Caller, kind: u32, device: u32, i
     0
 }
 
+/// Where the search for the row of `key` begins. Its upper bits are the best mixed.
+#[inline(always)]
+fn home(key: u64) -> u32 {
+    (key >> 48) as u32
+}
+
+#[inline(always)]
+fn row_at(number: u32) -> Option<&'static mut Row> {
+    bpf::value(CALL_ROWS.get_ptr_mut(number))
+}
+
 /// The row of `key` among `count` rows from `first`. `describe` fills in a new one.
 #[inline(always)]
 fn row(key: u64, first: usize, count: usize, describe: impl Fn(&mut Caller)) -> Option<&'static mut Row> {
-    let home = spread(key) >> 16;
     // A row that was freed may be taken though a later one has the key. User space adds both up.
     for way in 0..WAYS {
-        let row = bpf::value(CALL_ROWS.get_ptr_mut(first as u32 + (home + way) % count as u32))?;
+        let row = row_at(first as u32 + (home(key) + way) % count as u32)?;
         let found = bpf::load(&row.key);
-        if bpf::likely(found == key) {
+        if found == key {
             return Some(row);
         }
         if found == 0 && bpf::swap_if(&mut row.key, 0, key) {
@@ -116,54 +131,78 @@ fn row(key: u64, first: usize, count: usize, describe: impl Fn(&mut Caller)) -> 
     None
 }
 
-/// Adds a call of the current task.
 #[inline(always)]
-fn add(task: u64, cgroup: u32, kind: u32, file: File, ns: u64) {
-    let mix = |key: u64, word: u64| (key.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1;
-    let whose = mix(0, u64::from(cgroup) << 32 | u64::from(process_of(task)) << 4 | u64::from(kind) << 1);
-    let of_file = mix(mix(whose, file.inode), u64::from(file.generation) << 1);
-    let found =
-        row(of_file, 0, FILE_ROWS, |caller| _ = lag_describe_caller(caller, kind, file.device, file.inode))
-            .or_else(|| {
-                row(mix(whose, u64::from(file.device) << 1), FILE_ROWS, PROCESS_ROWS, |caller| {
-                    lag_describe_caller(caller, kind, file.device, 0);
-                })
-            });
-    let Some(row) = found else { return miss() };
+fn mix(key: u64, word: u64) -> u64 {
+    (key ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1
+}
+
+/// The start of each key of a task's calls of one kind.
+#[inline(always)]
+fn whose(task: u64, cgroup: u32, kind: u32) -> u64 {
+    mix(0, u64::from(cgroup) << 32 | u64::from(process_of(task) << 4 | kind << 1))
+}
+
+#[inline(always)]
+fn key_of(whose: u64, file: &File) -> u64 {
+    mix(mix(whose, file.inode), u64::from(file.generation) << 1)
+}
+
+#[inline(always)]
+fn count(row: &mut Row, ns: u64) {
     let time = Time::new(ns);
-    bpf::add(&mut row.counts[bpf::masked::<512>(time.bucket)], 1);
+    bpf::add(&mut row.counts[time.bucket], 1);
     bpf::add(&mut row.sum, time.ns);
 }
 
+/// Adds a call of the current task to the row of its file, or else to that of its process.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn lag_add_untimed(kind: u32) -> u32 {
-    let task = current();
-    add(task, cgroup_of(task).id, kind, File { inode: 0, generation: 0, device: 0 }, 0);
+extern "C" fn lag_add_call(whose: u64, kind: u32, file: *const File, ns: u64) -> u32 {
+    // SAFETY: the callers pass a reference.
+    let Some(file) = (unsafe { file.as_ref() }) else { return 0 };
+    let describe =
+        |inode| move |caller: &mut Caller| _ = lag_describe_caller(caller, kind, file.device, inode);
+    let found = row(key_of(whose, file), 0, FILE_ROWS, describe(file.inode))
+        .or_else(|| row(mix(whose, u64::from(file.device) << 1), FILE_ROWS, PROCESS_ROWS, describe(0)));
+    found.map_or_else(miss, |row| count(row, ns));
     0
 }
 
-/// Takes the call of the current task, which has that id.
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn lag_add_call(id: u32, end: u64) -> u32 {
-    let Some(thread) = entry(id) else { return 0 };
-    let (task, total) = (current(), end.saturating_sub(thread.start));
-    let cgroup = cgroup_of(task).id;
-    add(task, cgroup, thread.kind, thread.file, total);
-    if total >= SLOW_NS {
-        lag_pass_on_call(id, cgroup, end);
+/// Counts a call of the current task that only hands I/O to the kernel.
+#[inline(always)]
+pub fn add_untimed(task: u64, kind: u32) {
+    // The verifier refuses a pointer to a constant as an argument.
+    let no_file = File { inode: bpf::opaque(0), generation: 0, device: 0 };
+    lag_add_call(whose(task, cgroup_of(task).id, kind), kind, &raw const no_file, 0);
+}
+
+/// Adds the call of the current task, which ended at `end`. A fault is added later than that, at `now`.
+#[inline(always)]
+pub fn add(task: u64, thread: &mut Thread, end: u64, now: impl FnOnce() -> u64) {
+    let (cgroup, total) = (cgroup_of(task).id, end.saturating_sub(thread.start));
+    let whose = whose(task, cgroup, thread.kind);
+    let key = key_of(whose, &thread.file);
+    // Nearly every call finds its row in the first place.
+    match row_at(home(key) % FILE_ROWS as u32) {
+        Some(row) if bpf::likely(bpf::load(&row.key) == key) => count(row, total),
+        _ => _ = lag_add_call(whose, thread.kind, &raw const thread.file, total),
     }
-    0
+    if bpf::likely(total < SLOW_NS) {
+        return;
+    }
+    // An earlier time would take the limiter back to an earlier window.
+    let now = now();
+    if limiter(cgroup).is_some_and(|limiter| !limiter.has_slower(now, total)) {
+        lag_pass_on_call(thread, cgroup, end, now);
+    }
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn lag_pass_on_call(id: u32, cgroup: u32, end: u64) -> u32 {
-    let Some(thread) = entry(id) else { return 0 };
-    let Some(limiter) = bpf::value(CALL_LIMITS.get_ptr_mut(spread(cgroup.into()) >> 28)) else { return 0 };
-    // A fault is passed on after its end, which must not take the limiter back to an earlier window.
-    if !limiter.admits(bpf::now(), end - thread.start, false) {
+extern "C" fn lag_pass_on_call(thread: *const Thread, cgroup: u32, end: u64, now: u64) -> u32 {
+    // SAFETY: the caller passes a reference.
+    let Some(thread) = (unsafe { thread.as_ref() }) else { return 0 };
+    if !limiter(cgroup).is_some_and(|limiter| limiter.admits(now, end - thread.start, false)) {
         return 0;
     }
     let Some(mut reserved) = SLOW_CALLS.reserve(0) else { return 0 };

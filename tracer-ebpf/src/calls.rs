@@ -76,7 +76,7 @@ pub fn process_of(task: u64) -> u32 {
 }
 
 #[inline(always)]
-pub fn entry(id: u32) -> Option<&'static mut Thread> {
+fn entry(id: u32) -> Option<&'static mut Thread> {
     bpf::value(CALLS.get_ptr_mut(id % THREADS as u32))
 }
 
@@ -87,7 +87,7 @@ fn call_of(task: u64) -> Option<&'static mut Thread> {
     if id == 0 {
         return None;
     }
-    entry(id).filter(|thread| bpf::load(&thread.owner) == u64::from(id))
+    entry(id).filter(|thread| thread.is_of(id))
 }
 
 #[unsafe(no_mangle)]
@@ -141,31 +141,34 @@ fn device_of(inode: u64) -> u32 {
     }
 }
 
-/// Starts to time the current task's call on an inode.
-#[inline(always)]
-fn begin(task: u64, kind: u32, inode: u64) -> Option<&'static mut Thread> {
-    let id = id_of(task);
-    let thread = entry(id)?;
-    let generation = peek(inode, kernel!(calls.inode_generation));
-    if !bpf::swap_if(&mut thread.owner, 0, id.into()) {
-        if device_of(inode) != 0 {
-            call_rows::miss();
-        }
-        return None;
-    }
-    if thread.file.inode != inode || thread.file.generation != generation {
-        thread.file = File { inode, generation, device: device_of(inode) };
-    }
-    if thread.file.device == 0 {
-        thread.free();
-        return None;
-    }
-    thread.kind = kind;
-    thread.start = bpf::now();
-    Some(thread)
-}
-
 impl Thread {
+    /// Starts to time a call on an inode by the current task, which has that id. Gives whether it did.
+    #[inline(always)]
+    fn begin(&mut self, id: u32, kind: u32, inode: u64) -> bool {
+        if !bpf::likely(bpf::swap_if(&mut self.owner, 0, id.into())) {
+            if device_of(inode) != 0 {
+                call_rows::miss();
+            }
+            return false;
+        }
+        let generation = peek(inode, kernel!(calls.inode_generation));
+        if !bpf::likely(self.file.inode == inode && self.file.generation == generation) {
+            self.file = File { inode, generation, device: device_of(inode) };
+        }
+        if self.file.device == 0 {
+            self.free();
+            return false;
+        }
+        self.kind = kind;
+        self.start = bpf::now();
+        true
+    }
+
+    #[inline(always)]
+    fn is_of(&self, id: u32) -> bool {
+        bpf::load(&self.owner) == u64::from(id)
+    }
+
     #[inline(always)]
     fn free(&mut self) {
         if self.asleep != 0 {
@@ -189,21 +192,12 @@ impl Thread {
         }
     }
 
-    /// Of the current task, as are the next two.
+    /// Of the current task, as is the next.
     #[inline(always)]
-    fn end_at(&mut self, task: u64, end: u64) {
+    fn end_at(&mut self, task: u64, end: u64, now: impl FnOnce() -> u64) {
         self.add_sleep(follow(task, field!(calls.task_run_delay)));
-        call_rows::lag_add_call(id_of(task), end);
+        call_rows::add(task, self, end, now);
         self.free();
-    }
-
-    #[inline(always)]
-    fn end_fault(&mut self, task: u64) {
-        if self.asleep != 0 && self.major_faults != follow::<u64, _>(task, field!(calls.task_major_faults)) {
-            self.end_at(task, self.woken);
-        } else {
-            self.free();
-        }
     }
 
     #[inline(always)]
@@ -217,7 +211,8 @@ impl Thread {
     fn leave_cpu(&mut self, task: u64, is_preempted: bool) {
         let state: u32 = follow(task, field!(calls.task_state));
         if self.is_ended_fault(task) {
-            return self.end_fault(task);
+            lag_end_unseen(self);
+            return;
         }
         if state & TASK_DEAD != 0 {
             return self.free();
@@ -267,6 +262,24 @@ impl Thread {
     }
 }
 
+/// Ends what the current task began and no event has ended. Only a major fault is counted.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn lag_end_unseen(thread: *mut Thread) -> u32 {
+    // SAFETY: the callers pass a reference.
+    let Some(thread) = (unsafe { thread.as_mut() }) else { return 0 };
+    let task = current();
+    if thread.kind == kind::FAULT
+        && thread.asleep != 0
+        && thread.major_faults != follow::<u64, _>(task, field!(calls.task_major_faults))
+    {
+        thread.end_at(task, thread.woken, bpf::now);
+    } else {
+        thread.free();
+    }
+    0
+}
+
 #[btf_tracepoint]
 pub fn lag_call_enter(ctx: BtfTracePointContext) {
     let (Some(scope), number) = (CALL_SCOPE.get(0), ctx.arg::<u64>(1) as usize) else { return };
@@ -281,19 +294,20 @@ pub fn lag_call_enter(ctx: BtfTracePointContext) {
     {
         return;
     }
-    if let Some(thread) = call_of(task) {
-        if thread.kind == kind::FAULT { thread.end_fault(task) } else { thread.free() }
+    let id = id_of(task);
+    let Some(thread) = entry(id) else { return };
+    if !bpf::likely(!thread.is_of(id)) {
+        lag_end_unseen(thread);
     }
     if kind >= kind::IO_URING {
-        call_rows::lag_add_untimed(kind);
-        return;
+        return call_rows::add_untimed(task, kind);
     }
     let descriptor = follow::<u64, _>(ctx.arg(0), field!(calls.first_argument)) as u32;
     let table: u64 = follow(follow(task, field!(calls.task_files)), field!(calls.files_table));
     if descriptor < follow(table, field!(calls.table_size)) {
         let files = bpf::address_of(follow(table, field!(calls.table_files)));
         let file: u64 = peek(files + 8 * u64::from(descriptor), 0);
-        begin(task, kind, peek(file, kernel!(calls.file_inode)));
+        thread.begin(id, kind, peek(file, kernel!(calls.file_inode)));
     }
 }
 
@@ -301,8 +315,11 @@ pub fn lag_call_enter(ctx: BtfTracePointContext) {
 pub fn lag_call_exit(_ctx: BtfTracePointContext) {
     let task = current();
     match call_of(task) {
-        Some(thread) if thread.kind == kind::FAULT => thread.end_fault(task),
-        Some(thread) => thread.end_at(task, bpf::now()),
+        Some(thread) if thread.kind == kind::FAULT => _ = lag_end_unseen(thread),
+        Some(thread) => {
+            let now = bpf::now();
+            thread.end_at(task, now, || now);
+        }
         None => {}
     }
 }
@@ -312,11 +329,13 @@ pub fn lag_call_exit(_ctx: BtfTracePointContext) {
 #[btf_tracepoint]
 pub fn lag_call_fault(ctx: BtfTracePointContext) {
     let task = current();
-    if let Some(thread) = call_of(task) {
+    let id = id_of(task);
+    let Some(thread) = entry(id).filter(|_| id != 0) else { return };
+    if thread.is_of(id) {
         if !thread.is_ended_fault(task) {
             return;
         }
-        thread.end_fault(task);
+        lag_end_unseen(thread);
     }
     if follow::<u32, _>(task, field!(cgroups.task_flags)) & WORKS_FOR_OTHERS != 0
         || !CALL_SCOPE.get(0).is_some_and(|scope| is_in_scope(scope, task))
@@ -324,7 +343,7 @@ pub fn lag_call_fault(ctx: BtfTracePointContext) {
         return;
     }
     let mapping: u64 = peek(bpf::address_of(ctx.arg(0)), kernel!(calls.page_mapping));
-    if let Some(thread) = begin(task, kind::FAULT, peek(mapping, kernel!(calls.mapping_inode))) {
+    if thread.begin(id, kind::FAULT, peek(mapping, kernel!(calls.mapping_inode))) {
         thread.minor_faults = follow(task, field!(calls.task_minor_faults));
         thread.major_faults = follow(task, field!(calls.task_major_faults));
     }

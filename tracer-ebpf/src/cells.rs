@@ -25,7 +25,7 @@ fn find(words: [u64; 2], may_claim: bool) -> Option<(&'static mut u64, &'static 
         // Two CPUs may each claim a cell for one key. User space reads both, so nothing is lost.
         way = (0..WAYS).find(|&way| bpf::swap_if(&mut set.entries[way], 0, wanted));
     }
-    let way = bpf::masked::<WAYS>(way?);
+    let way = bpf::any_below::<WAYS>(way?);
     Some((&mut set.entries[way], &mut set.cells[way]))
 }
 

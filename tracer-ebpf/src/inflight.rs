@@ -50,7 +50,7 @@ impl Set {
     #[inline(always)]
     fn way_of(&self, address: u64) -> Option<usize> {
         let ends_search = |owner| owner == address || owner == 0;
-        (0..WAYS).find(|&way| ends_search(self.owner(way))).map(bpf::masked::<WAYS>)
+        (0..WAYS).find(|&way| ends_search(self.owner(way))).map(bpf::any_below::<WAYS>)
     }
 
     /// The slot in `way`, if it holds a life of `address`.
@@ -106,7 +106,7 @@ pub fn take(address: u64) -> Option<&'static mut Slot> {
         return Some(set.slot(start));
     }
     for step in 0..WAYS {
-        let way = bpf::masked::<WAYS>(start + step);
+        let way = bpf::any_below::<WAYS>(start + step);
         let (before, owner) = (bpf::load(set.first(way)), set.owner(way));
         let is_free = owner == address && before != Slot::CLAIMED
             || before == Slot::IDLE && (owner == 0 || own.is_none());
