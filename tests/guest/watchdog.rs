@@ -284,12 +284,13 @@ fn alertmanager_gets_the_alert_and_its_resolution_and_a_dead_receiver_delays_nei
         folder.write("am.yml", routes)
     );
     let config = format!(
-        "{NO_TRACE}labels = {{ rack = 'r12' }}\nalertmanager.urls = ['http://127.0.0.1:9093']\n[[webhook]]\nurl = 'http://{}'
+        "{NO_TRACE}labels = {{ rack = 'r12' }}\nalertmanager = {{ urls = ['http://127.0.0.1:9093'], min_firing = '10s' }}
+         [[webhook]]\nurl = 'http://{}'
          [[hook]]\ncommand = ['sh', '-c', 'echo $NVMELAG_INTERFACE $NVMELAG_PRIORITY >> {folder}/cordoned']
          events = ['storm_started']\nroles = ['source']",
         dead.local_addr().unwrap()
     );
-    let daemon = Daemon::start(&config);
+    let mut daemon = Daemon::start(&config);
     sh("storm pfc1 rx; storm pfc0 tx");
     // Alertmanager starts late, so the alert has to be sent again.
     daemon.wait_for_metric(
@@ -306,7 +307,12 @@ fn alertmanager_gets_the_alert_and_its_resolution_and_a_dead_receiver_delays_nei
     let firing = notified("firing");
     assert_eq!([&firing["labels"]["alertname"], &firing["labels"]["rack"]], ["NvmelagPfcStorm", "r12"]);
     sh("calm pfc0 tx");
-    assert_eq!(notified("resolved")["annotations"]["reason"], "recovered");
+    let resolved = notified("resolved");
+    assert_eq!(resolved["annotations"]["reason"], "recovered");
+    // An alert that only runs out ends 120 s after it was last sent, which is at most 15 s before the storm's end.
+    let time = |text: &nvmelag_tests::Value| text.as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    let late = time(&resolved["endsAt"]).duration_since(time(&daemon.next("storm_ended")["time"]));
+    assert!(late.as_secs() < 90, "{resolved:#}");
     wait_until("the hook", || !folder.read("cordoned").is_empty());
     assert_eq!(folder.read("cordoned"), "pfc0 3\n");
 }

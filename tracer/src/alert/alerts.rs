@@ -55,6 +55,9 @@ pub struct Alert {
     /// When its receiver first took it.
     #[serde(skip)]
     delivered_at: Option<Moment>,
+    /// It is resolved, but was last sent as firing for the rest of `min_firing`.
+    #[serde(skip)]
+    is_end_put_off: bool,
 }
 
 fn name(kind: EventKind) -> Option<&'static str> {
@@ -111,6 +114,7 @@ impl Alert {
             state: if will_end { State::Firing } else { State::Ended },
             ended_at: None,
             delivered_at: None,
+            is_end_put_off: false,
         }
     }
 
@@ -136,8 +140,9 @@ impl Alert {
         let is_resolved = self.is_resolved();
         let is_silenced = self.annotations.get("reason") == Some(&Reason::Silenced.to_string());
         let owed = min_firing - self.delivered_at.map_or(Nanos::ZERO, |since| now.moment - since);
+        self.is_end_put_off = is_resolved && owed > Nanos::ZERO && !is_silenced;
         self.ends_at = match is_resolved {
-            true if owed > Nanos::ZERO && !is_silenced => owed.after(now.time),
+            true if self.is_end_put_off => owed.after(now.time),
             true => self.ends_at.min(now.time),
             false => (VALID_FOR - age).after(now.time),
         };
@@ -274,8 +279,10 @@ impl Alerts {
         self.0.values().collect()
     }
 
+    /// Alertmanager keeps the later of two ends that are both still to come. So an alert that was sent with such an
+    /// end is sent again until that has passed.
     fn delivered(&mut self, now: Moment) {
-        self.0.retain(|_, alert| alert.state != State::Ended);
+        self.0.retain(|_, alert| alert.state != State::Ended || alert.is_end_put_off);
         self.0.values_mut().for_each(|alert| _ = alert.delivered_at.get_or_insert(now));
     }
 }

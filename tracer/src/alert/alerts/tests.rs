@@ -146,7 +146,15 @@ fn an_alert_that_is_resolved_early_ends_only_once_alertmanager_has_had_it_for_lo
         alerts.apply(&Notice::new(start, &config));
         alerts.delivered(Now::at_millis(0).moment);
         alerts.apply(&Notice::new(end, &config));
-        Nanos::between(Now::at_millis(0).time, alerts.batch(now, Nanos::secs(45))[0].ends_at)
+        // The end that each delivery gives, until there is nothing more to send.
+        let deliver = |now: Now| {
+            let end = alerts.batch(now, Nanos::secs(45)).first()?.ends_at;
+            alerts.delivered(now.moment);
+            Some(Nanos::between(Now::at_millis(0).time, end))
+        };
+        (0..5).map(|n| Now::at_millis(lasted_millis + 30_000 * n)).map_while(deliver).collect::<Vec<_>>()
     };
-    assert_eq!([3000, 60_000].map(ends_after), [Nanos::secs(45), Nanos::secs(60)]);
+    // At 3 s and 33 s the end is still to come, so only the delivery at 63 s resolves the alert.
+    assert_eq!(ends_after(3000), [Nanos::secs(45); 3]);
+    assert_eq!(ends_after(60_000), [Nanos::secs(60)]);
 }
