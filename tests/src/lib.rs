@@ -36,11 +36,13 @@ pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();
     loop {
+        let asked = Instant::now();
         if let Some(found) = probe() {
             return found;
         }
         assert!(began.elapsed() < Duration::from_mins(3), "timed out waiting for {what}");
-        std::thread::sleep(Duration::from_millis(50));
+        // In a guest a probe can take long. Asking without rest would slow down what is awaited.
+        std::thread::sleep(asked.elapsed().clamp(Duration::from_millis(50), Duration::from_millis(300)));
     }
 }
 

@@ -77,12 +77,12 @@ pub fn update() -> Result<()> {
     Ok(fs::write(root().join(STAMP), format!("{}\n{}\n", source_line()?, compiler_line(&rustc)))?)
 }
 
-/// Installs what [`check`] needs. That is nothing unless this is the compiler that built the object.
+/// Downloads what [`check`] needs. That is nothing unless this is the compiler that built the object.
 pub fn install() -> Result<()> {
     let rustc = Rustc::current()?;
     if fs::read_to_string(root().join(STAMP)).context(STAMP)?.contains(&compiler_line(&rustc)) {
         rustc.core_source()?;
-        rustc.bpf_linker()?;
+        rustc.install_llvm()?;
     }
     Ok(())
 }

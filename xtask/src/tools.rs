@@ -95,10 +95,15 @@ impl Rustc {
         if own.exists() { Ok(own) } else { Ok(conda(&package)?.join(LIBRARY)) }
     }
 
+    /// Installs the LLVM that this compiler has, for bpf-linker.
+    pub fn install_llvm(&self) -> Result<()> {
+        apt(&format!("llvm-{0}-dev libpolly-{0}-dev", self.llvm_major))
+    }
+
     /// The folder of a bpf-linker that uses the same LLVM as this compiler.
     pub fn bpf_linker(&self) -> Result<PathBuf> {
         let llvm = &self.llvm_major;
-        apt(&format!("llvm-{llvm}-dev libpolly-{llvm}-dev"))?;
+        self.install_llvm()?;
         let root = cache_dir().join(format!("bpf-linker-{BPF_LINKER}-llvm-{llvm}"));
         if !root.join("bin/bpf-linker").exists() {
             shell::say(&format!("building bpf-linker in {}", root.display()));
@@ -111,6 +116,7 @@ impl Rustc {
                     .current_dir("/")
                     .arg("--root")
                     .arg(&root)
+                    .env("CARGO_PROFILE_DEV_DEBUG", "false")
                     .env("LLVM_PREFIX", &prefix)
                     .env("PATH", shell::path_with(&prefix.join("bin"))),
             )?;
