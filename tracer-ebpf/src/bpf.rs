@@ -40,7 +40,7 @@ pub fn masked<const N: usize>(mut index: usize) -> usize {
     index
 }
 
-/// The same value, of which LLVM then knows nothing. Nor does the verifier, except that of recent kernels. It is a
+/// The same value, of which LLVM and older verifiers then know nothing. For recent ones, see [`any_below`]. It is a
 /// byte-order conversion, which on a little-endian machine is free.
 #[inline(always)]
 pub fn opaque(mut value: u64) -> u64 {
@@ -49,8 +49,8 @@ pub fn opaque(mut value: u64) -> u64 {
     value
 }
 
-/// The result of a search, as [`masked`]. The verifier then checks what follows once, and not for each result, which
-/// decides how long nvmelag takes to start.
+/// As [`masked`], but no verifier knows the result. After a search, it then checks the rest of the program once and
+/// not for each place that the search can find, so nvmelag starts sooner.
 #[inline(always)]
 pub fn any_below<const N: usize>(mut index: usize) -> usize {
     // SAFETY: leaves the register's value as it is. The verifier knows nothing of the stack's address as a number.
