@@ -8,6 +8,7 @@ pub mod analysis;
 pub mod audit;
 pub mod guard;
 pub mod model;
+pub mod order;
 pub mod recording;
 pub mod settings;
 pub mod spdk;

@@ -11,6 +11,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use nvmelag_core::model::{Cause, Confidence};
+use nvmelag_core::order::{IntoOrdered, OrderBy};
 
 use crate::finding::{HostFinding, SideVerdict};
 use crate::params::localize::{AFFECTED_WEIGHT, AS_GOOD, HEALTHY_WEIGHT, MOST_PATHS, QUIET_WEIGHT};
@@ -71,7 +72,7 @@ impl<'a> Suspects<'a> {
             topology,
             paths,
             counts,
-            hosts: devices.into_iter().map(|(host, _)| host).collect(),
+            hosts: devices.into_iter().map(|(host, _)| host).into_set(),
             unaffected: 0,
         }
     }
@@ -81,7 +82,7 @@ impl<'a> Suspects<'a> {
         let mut suspects = Self::new(topology, findings);
         for each in findings {
             let peers = each.healthy_peers.examples();
-            let healthy: BTreeSet<_> = peers.flat_map(|peer| topology.components(each.host, peer)).collect();
+            let healthy = peers.flat_map(|peer| topology.components(each.host, peer)).into_set();
             for component in topology.components(each.host, &each.device) {
                 suspects.counts.entry(component).or_default().ruled_out +=
                     usize::from(healthy.contains(&component));
@@ -111,7 +112,7 @@ impl<'a> Suspects<'a> {
     pub fn best(&self, fits: impl Fn(Component) -> bool) -> Vec<Component<'a>> {
         let score = |component: Component<'a>| self.counts(component).score();
         let mut best: Vec<_> = self.shared().filter(|&each| fits(each) && score(each) > 0).collect();
-        best.sort_by_key(|&each| Reverse(score(each)));
+        best.order_by_key(|&each| Reverse(score(each)));
         let least = best.first().map_or(0.0, |&first| AS_GOOD * score(first) as f64);
         best.retain(|&each| score(each) as f64 >= least);
         best
@@ -286,7 +287,7 @@ impl<'a> Localizer<'a> {
         kinds: impl Fn(usize, Component) -> Vec<K>,
     ) -> Vec<Candidate<'f>> {
         let mut order: Vec<usize> = (0..findings.len()).collect();
-        order.sort_by_key(|&index| findings[index].start);
+        order.order_by_key(|&index| findings[index].start);
         let mut by_component = BTreeMap::<(Component, K), Vec<Vec<usize>>>::new();
         for index in order {
             let finding = findings[index];
@@ -326,7 +327,7 @@ impl<'a> Localizer<'a> {
             })
         });
         let mut candidates: Vec<Candidate> = candidates.collect();
-        candidates.sort_by_key(|each| each.component);
+        candidates.order_by_key(|each| each.component);
         candidates
     }
 
@@ -346,7 +347,7 @@ impl<'a> Localizer<'a> {
             let left: Vec<usize> =
                 candidate.members.iter().copied().filter(|&index| !is_taken[index]).collect();
             let paths: BTreeSet<_> =
-                left.iter().map(|&index| (findings[index].host, &findings[index].device.name)).collect();
+                left.iter().map(|&index| (findings[index].host, &findings[index].device.name)).into_set();
             let has_several_hosts = paths.first().map(|first| first.0) != paths.last().map(|last| last.0);
             let affected = if has_several_hosts { paths.len() } else { 0 };
             (PathCounts { affected, ..candidate.counts }.score(), left)

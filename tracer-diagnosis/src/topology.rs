@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use nvmelag_core::model::{Device, Nanos, Neighbour};
+use nvmelag_core::order::IntoOrdered;
 use serde::Serialize;
 
 use crate::params::topology::{CLOCK_RESOLUTION, LEAST_COVERAGE};
@@ -272,7 +273,7 @@ impl Topology {
     pub fn switches_of<'a>(&'a self, host: HostId, device: &'a Device) -> BTreeSet<&'a str> {
         self.ports_of(host, device)
             .filter_map(|(host, port)| Some(&*self.neighbour(host, port)?.switch))
-            .collect()
+            .into_set()
     }
 
     /// All that a fabric path goes through, in the order of [`Component`]. A local drive shares nothing.

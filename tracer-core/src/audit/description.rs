@@ -13,6 +13,7 @@ use crate::model::{
     Cgroup, Counter, Device, Nanos, NicSettings, PcieLink, PortUser, Priority, PriorityMask, Sources, Tally,
     Transport, Unusable, VolumeState,
 };
+use crate::order::IntoOrdered;
 use crate::recording::stored;
 use crate::settings::Expect;
 
@@ -239,5 +240,5 @@ fn known_counters<'de, D: Deserializer<'de>>(
     #[derive(Deserialize)]
     struct Known(#[serde(deserialize_with = "stored::known_keys")] Tally<Counter>);
     let all = BTreeMap::<String, Known>::deserialize(deserializer)?;
-    Ok(all.into_iter().map(|(name, known)| (name, known.0)).collect())
+    Ok(all.into_iter().map(|(name, known)| (name, known.0)).into_map())
 }

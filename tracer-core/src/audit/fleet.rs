@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::description::{Host, PortDescription};
 use super::{Check, CheckId, Verdict};
 use crate::model::{Dscp, Priority};
+use crate::order::IntoOrdered;
 use crate::text::join;
 
 /// The most unknown settings that a message names.
@@ -82,7 +83,7 @@ fn check(subject: &str, result: Verdict, message: String) -> Check {
 fn port_differences(name: &str, own: &PortDescription, other: &PortDescription, place: &str) -> Vec<Check> {
     let own = fleet_settings(own);
     let other = fleet_settings(other);
-    let settings: BTreeSet<&String> = own.keys().chain(other.keys()).collect();
+    let settings: BTreeSet<&String> = own.keys().chain(other.keys()).into_set();
     let mut checks = Vec::new();
     for &setting in &settings {
         let here = own.get(setting).map(String::as_str);
@@ -112,7 +113,7 @@ pub(super) fn counterparts<'a>(own: &'a Host, other: &'a Host) -> BTreeMap<&'a s
         let theirs = if other.ports.contains_key(name) { name } else { spare.next()? };
         Some((name.as_str(), theirs.as_str()))
     };
-    own.ports.keys().filter_map(pair).collect()
+    own.ports.keys().filter_map(pair).into_map()
 }
 
 /// A check for each setting that differs.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter};
 
 use super::{Cgroup, Histogram, Merge, Nanos};
+use crate::order::OrderBy;
 
 /// What is timed. `Fault` is a major page fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumIter, Serialize, Deserialize)]
@@ -161,7 +162,7 @@ fn bound<K: Ord + Clone, V: Merge + Default>(
     let mut sum = table.remove(&rest).unwrap_or_default();
     let mut rows: Vec<_> =
         std::mem::take(table).into_iter().map(|row| (time_in_calls(times(&row.1)), row)).collect();
-    rows.sort_by(|a, b| b.0.total_cmp(&a.0));
+    rows.order_by(|a, b| b.0.total_cmp(&a.0));
     rows.drain(most..).for_each(|(_, (_, row))| sum.merge_from(&row));
     table.extend(rows.into_iter().map(|(_, row)| row).chain([(rest, sum)]));
 }
@@ -182,7 +183,7 @@ impl Calls {
         bound(&mut self.jobs, rows, Cgroup::other(), |job| &job.times);
         bound(&mut self.processes, rows, None, |times| times);
         bound(&mut self.files, rows, None, |times| times);
-        self.slowest.sort_by_key(|call| std::cmp::Reverse(call.total));
+        self.slowest.order_by_key(|call| std::cmp::Reverse(call.total));
         let (mut seen, mut kept) = (BTreeSet::new(), 0);
         self.slowest.retain(|call| {
             let is_first =

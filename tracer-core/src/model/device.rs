@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
 use super::{Nanos, PcieLink, Priority, Volume};
+use crate::order::IntoOrdered;
 use crate::text;
 
 /// The kernel's sequence number for a disk. Unlike a name, it is never used again.
@@ -198,7 +199,7 @@ impl Device {
 
     /// Fails unless `name`, which the user has `given` in some form, selects one of `devices`.
     pub fn require<'a>(given: &str, name: &str, devices: impl Iterator<Item = &'a Self>) -> Result<()> {
-        let known: BTreeSet<&str> = devices.flat_map(Self::names).collect();
+        let known: BTreeSet<&str> = devices.flat_map(Self::names).into_set();
         ensure!(
             known.contains(name),
             "unknown device {given}: the known ones are {}",

@@ -10,6 +10,7 @@ use super::{
     Context, DeviceActivity, DiskId, Event, Histogram, Lane, Merge, Nanos, Pause, Pressures, SlowRequest,
     Tally, Target, VolumeActivity, Volumes,
 };
+use crate::order::IntoOrdered;
 
 /// Where a completion queue is polled: initiators use `Softirq`, and targets `Workqueue`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, Serialize, Deserialize)]
@@ -86,7 +87,8 @@ impl Activity {
     /// Leaves out the volumes that lie on none of its disks.
     pub fn narrow_volumes(&mut self) {
         if let Some(volumes) = self.volumes.as_mut().filter(|volumes| !volumes.is_empty()) {
-            let disks: BTreeSet<&String> = self.devices.values().map(|disk| &disk.device.namespace).collect();
+            let disks: BTreeSet<&String> =
+                self.devices.values().map(|disk| &disk.device.namespace).into_set();
             volumes.retain(|_, volume| volume.description.disks.iter().any(|name| disks.contains(name)));
         }
     }

@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::order::IntoOrdered;
 use crate::text::printable;
 
 /// The other end of a port's cable, as LLDP tells it. The switch chose these names.
@@ -81,7 +82,7 @@ impl Neighbour {
         }
         let chosen =
             heard.iter().filter_map(|(&name, senders)| Some((name.to_owned(), the_switch(senders)?)));
-        Some(chosen.collect())
+        Some(chosen.into_map())
     }
 }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter};
 
 use super::{Cgroup, Merge, Nanos, Tenant};
+use crate::order::{IntoOrdered, OrderBy};
 
 /// A tenant that waits for I/O for this share of the time has calls that are worth timing.
 const HIGH_IO_PRESSURE: f64 = 0.25;
@@ -71,10 +72,8 @@ impl Pressures {
     pub fn keep_greatest<W: Ord>(&mut self, most: usize, weight: impl Fn(&Cgroup, &Pressure) -> W) {
         if self.0.len() > most {
             let mut all: Vec<_> = std::mem::take(&mut self.0).into_iter().collect();
-            all.sort_by_cached_key(|(cgroup, each)| {
-                (cgroup.as_str() != Self::HOST, Reverse(weight(cgroup, each)))
-            });
-            self.0 = all.into_iter().take(most + 1).collect();
+            all.order_by_key(|(cgroup, each)| (cgroup.as_str() != Self::HOST, Reverse(weight(cgroup, each))));
+            self.0 = all.into_iter().take(most + 1).into_map();
         }
     }
 

@@ -8,6 +8,7 @@ use globset::{Glob, GlobMatcher};
 use serde::Deserialize;
 
 use super::{Activity, Device, Interval, Target, Volume};
+use crate::order::IntoOrdered;
 use crate::text;
 
 /// An error lists at most this many names of each kind.
@@ -302,7 +303,7 @@ impl Selection {
 /// All that would select one of `devices` or a target that `selection` has seen, by kind.
 fn list(devices: &[&Device], selection: &Selection) -> String {
     let each = |words: fn(&Device) -> Vec<String>| -> BTreeSet<String> {
-        devices.iter().flat_map(|device| words(device)).collect()
+        devices.iter().flat_map(|device| words(device)).into_set()
     };
     let kinds = [
         ("", each(|device| device.names().map(String::from).collect())),

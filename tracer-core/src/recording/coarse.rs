@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::clock::TOLERANCE;
 use crate::model::{Activity, DeviceActivity, Histogram, Interval, Merge, Nanos, Tenants};
+use crate::order::OrderBy;
 
 /// The tenants that one keeps by name, over all disks. The others are added up on each disk.
 const TENANTS: usize = 24;
@@ -116,13 +117,13 @@ impl Coarsener {
         sum.length.merge_from(&interval.length);
         add_activity(&mut sum.activity, &interval.activity);
         sum.slowest.extend(interval.slowest.iter().cloned());
-        sum.slowest.sort_by_key(|request| Reverse(request.total_ns));
+        sum.slowest.order_by_key(|request| Reverse(request.total_ns));
         sum.slowest.truncate(SLOWEST);
         sum.events.extend(interval.events.iter().cloned());
         if sum.events.len() > EVENTS {
-            sum.events.sort_by_key(|event| Reverse(event.importance()));
+            sum.events.order_by_key(|event| Reverse(event.importance()));
             sum.events.truncate(EVENTS);
-            sum.events.sort_by_key(|event| event.time);
+            sum.events.order_by_key(|event| event.time);
         }
         ended
     }

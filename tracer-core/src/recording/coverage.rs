@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::{Coarsener, UnknownEvent};
 use crate::model::Nanos;
+use crate::order::OrderBy;
 use crate::text::{self, clock_time, counted, join};
 
 /// The most gaps, steps and unknown events that are kept, of each. The rest are counted.
@@ -194,7 +195,7 @@ impl Coverage {
             ));
         }
         let mut events: Vec<&UnknownEvent> = self.unknown_events.iter().collect();
-        events.sort_by_key(|event| std::cmp::Reverse(event.severity));
+        events.order_by_key(|event| std::cmp::Reverse(event.severity));
         for event in events.into_iter().take(MAX_NOTED) {
             notes.push(format!(
                 "an event that this release cannot judge, at {} ({}, {}): {}",

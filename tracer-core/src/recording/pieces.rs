@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use super::clock::TOLERANCE;
 use super::stored;
 use crate::model::Nanos;
+use crate::order::OrderBy;
 
 /// One frame, and the time that it is of.
 #[derive(Clone, Debug, PartialEq)]
@@ -64,7 +65,7 @@ pub fn index(mut file: impl BufRead + Seek) -> Vec<Piece<Range<u64>>> {
 
 /// Sorts pieces by time, and leaves out those whose time an earlier one has.
 pub fn in_order<T>(mut pieces: Vec<Piece<T>>) -> Vec<Piece<T>> {
-    pieces.sort_by_key(|piece| piece.start);
+    pieces.order_by_key(|piece| piece.start);
     pieces.dedup_by(|piece, earlier| {
         Nanos::between(piece.start, earlier.end()) > TOLERANCE || piece.middle() < earlier.end()
     });

@@ -9,6 +9,7 @@ use crate::model::{
     Backing, Histogram, Initiator, Latency, Merge, Nanos, Nsid, PendingCommand, Queue, ServedNamespace, Spdk,
     Target,
 };
+use crate::order::IntoOrdered;
 
 /// Two calls are not answered at the same instant, so their counts differ by some requests and a share.
 const STRAY_REQUESTS: u64 = 8;
@@ -202,7 +203,7 @@ impl Meter {
         let since = |bdev: &Bdev| {
             (bdev.name.clone(), self.stuck_since.get(&bdev.name).copied().unwrap_or(sample.io.ticks))
         };
-        self.stuck_since = waiting.map(since).collect();
+        self.stuck_since = waiting.map(since).into_map();
         for (target, export) in targets.iter_mut().zip(exports) {
             for (&nsid, backing) in &export.namespaces {
                 let Some(&since) =
@@ -227,7 +228,7 @@ impl Meter {
         let mut targets = Vec::new();
         if let Some(last) = self.last.take() {
             let (load, bdevs) =
-                (sample.load_since(&last), sample.io.bdevs.iter().map(|bdev| (&*bdev.name, bdev)).collect());
+                (sample.load_since(&last), sample.io.bdevs.iter().map(|bdev| (&*bdev.name, bdev)).into_map());
             targets = exports.iter().map(|export| self.measure(export, &bdevs, &sample, &load)).collect();
             let completed =
                 sample.completed.zip(last.completed).and_then(|(now, then)| now.checked_sub(then));
@@ -237,7 +238,7 @@ impl Meter {
         for bdev in sample.io.bdevs.iter().filter(|bdev| self.has_moved(bdev)).collect::<Vec<_>>() {
             self.histograms.remove(&bdev.name);
         }
-        self.bdevs = sample.io.bdevs.drain(..).map(|bdev| (bdev.name.clone(), bdev)).collect();
+        self.bdevs = sample.io.bdevs.drain(..).map(|bdev| (bdev.name.clone(), bdev)).into_map();
         self.histograms.append(&mut sample.histograms);
         self.histograms.retain(|name, _| self.bdevs.contains_key(name));
         self.last = Some(sample);

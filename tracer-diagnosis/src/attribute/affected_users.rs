@@ -1,6 +1,7 @@
 //! The tenants or initiators whose requests were slow.
 
 use nvmelag_core::model::Nanos;
+use nvmelag_core::order::OrderBy;
 
 use super::against_baseline::AgainstBaseline;
 use crate::finding::{Change, Evidence};
@@ -45,9 +46,9 @@ pub fn evidence(mut affected_users: Vec<AffectedUser>) -> Vec<Evidence> {
     {
         return Vec::new();
     }
-    affected_users.sort_by(|a, b| a.0.0.cmp(&b.0.0).then(lost(b).total_cmp(&lost(a))));
+    affected_users.order_by(|a, b| a.0.0.cmp(&b.0.0).then(lost(b).total_cmp(&lost(a))));
     affected_users.dedup_by(|a, b| a.0.0 == b.0.0);
-    affected_users.sort_by(|a, b| lost(b).total_cmp(&lost(a)));
+    affected_users.order_by(|a, b| lost(b).total_cmp(&lost(a)));
     let named =
         affected_users.iter().take(MOST_NAMED).map(|&((user, op), used, normal)| Evidence::AffectedUser {
             party: used.party(user),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use enum_map::EnumMap;
 use nvmelag_common::bucket;
 use nvmelag_core::model::{Histogram, Latency, Nanos, Op, Stage};
+use nvmelag_core::order::OrderBy;
 
 use crate::baseline::Sample;
 use crate::detect::{DegradedSeries, Episode};
@@ -74,7 +75,7 @@ impl<'a> AgainstBaseline<'a> {
         let losses =
             episode.degraded.iter().filter_map(|(&series, &degraded)| Loss::of(window, series, degraded));
         let mut losses: Vec<Loss> = losses.collect();
-        losses.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+        losses.order_by(|a, b| b.seconds.total_cmp(&a.seconds));
         Self { episode, window, losses, metrics: window.metrics() }
     }
 

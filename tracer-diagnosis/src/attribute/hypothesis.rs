@@ -2,6 +2,7 @@
 
 use enum_map::EnumMap;
 use nvmelag_core::model::{Cause, Confidence, Stage};
+use nvmelag_core::order::OrderBy;
 
 use super::contrary::Reach;
 use crate::finding::{Evidence, Shares};
@@ -97,7 +98,7 @@ impl Attribution {
     /// `lost` is each stage's share of the lost time. The order of `hypotheses` makes no difference: those
     /// with the same basis divide a stage in proportion if together they explain more than all of it.
     pub fn of(lost: EnumMap<Stage, f64>, mut hypotheses: Vec<Hypothesis>) -> Self {
-        hypotheses.sort_by_key(|each| (each.basis, each.cause));
+        hypotheses.order_by_key(|each| (each.basis, each.cause));
         let mut attribution = Self { shares: Shares::default(), evidence: Vec::new(), left: lost };
         for alike in hypotheses.chunk_by(|a, b| a.basis == b.basis) {
             let claimed = EnumMap::from_fn(|stage: Stage| {

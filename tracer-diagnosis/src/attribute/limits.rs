@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use nvmelag_core::model::{
     Cause, Cgroup, Confidence, Device, Interval, IoLimit, Merge, Nanos, Op, TenantActivity,
 };
+use nvmelag_core::order::IntoOrdered;
 
 use super::affected_users;
 use crate::finding::{Change, Evidence, HostFinding, Limit, LimitUnit, Shares, Symptom};
@@ -91,7 +92,7 @@ impl Spent {
         let allowed = limit.per_second as f64 * length.seconds();
         let amount = self.amount(limit);
         let slack = slack * amount / self.requests as f64;
-        let disks: BTreeSet<&str> = self.paths.values().map(|path| path.head()).collect();
+        let disks: BTreeSet<&str> = self.paths.values().map(|path| path.head()).into_set();
         match self.held {
             Some(0) => false,
             Some(_) => amount + slack >= AT_LIMIT_IF_HELD * allowed,
@@ -115,7 +116,7 @@ fn limits_of(limit: &IoLimit) -> impl Iterator<Item = Limit> {
 /// What was spent against each limit.
 fn spending(interval: &Interval) -> BTreeMap<Key, Spent> {
     let all = || interval.activity.devices.values();
-    let traced: BTreeSet<&str> = all().map(|activity| &*activity.device.name).collect();
+    let traced: BTreeSet<&str> = all().map(|activity| &*activity.device.name).into_set();
     let mut spending = BTreeMap::new();
     // A dm-multipath device has the requests of its paths.
     for activity in

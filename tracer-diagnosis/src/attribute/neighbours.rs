@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use nvmelag_core::model::{Cause, Op, Stage};
+use nvmelag_core::order::OrderBy;
 
 use super::affected_users::AffectedUser;
 use super::against_baseline::AgainstBaseline;
@@ -27,7 +28,7 @@ fn heaviest<'a>(surge: &Surge<'a>) -> Vec<&'a User> {
     }
     let mut wanted = MOST_OF_IT * by_user.values().sum::<f64>();
     let mut users: Vec<(&User, f64)> = by_user.into_iter().collect();
-    users.sort_by(|a, b| b.1.total_cmp(&a.1));
+    users.order_by(|a, b| b.1.total_cmp(&a.1));
     let mut heaviest = Vec::new();
     for (user, added) in users {
         if wanted <= 0.0 {

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use enum_map::EnumMap;
 use jiff::Timestamp;
 use nvmelag_core::model::{Confidence, Device, Nanos, Severity, Stage, Transport};
+use nvmelag_core::order::{IntoOrdered, OrderBy};
 
 use super::episode::{beyond_the_driver, cause_in};
 use crate::baseline::Reference;
@@ -77,7 +78,7 @@ fn compare<'a>(
             }
         }
     }
-    like.sort_by(|a, b| a.0.total_cmp(&b.0));
+    like.order_by(|a, b| a.0.total_cmp(&b.0));
     // Of two middle ones, the quicker: when half of the paths share a slow link, they are still slow.
     let &(middle_excess, middle, _) = like.get(like.len() / 2)?;
     let spread = like[like.len() - 1].0 - like[0].0;
@@ -170,7 +171,7 @@ pub fn slower_than_peers<'a>(
                 .baseline
                 .main_references()
                 .filter(|(_, normal)| normal.requests >= LEAST_PEER_REQUESTS);
-            Member { tracker, normals: normals.collect() }
+            Member { tracker, normals: normals.into_map() }
         })
         .filter(|member| !member.normals.is_empty())
         .collect();

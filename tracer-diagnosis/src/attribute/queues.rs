@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use nvmelag_core::model::{Cause, Confidence, Nanos, Queue};
+use nvmelag_core::order::OrderBy;
 
 use super::episode::beyond_the_driver;
 use super::peers::by_stage;
@@ -21,7 +22,7 @@ pub fn slow_queue(tracker: &Tracker, now: Timestamp) -> Option<HostFinding> {
     }
     let busy = totals.queues.iter().filter(|(_, sums)| sums.count >= LEAST_PEER_REQUESTS as f64);
     let mut busy: Vec<(&Queue, &QueueSums)> = busy.collect();
-    busy.sort_by(|a, b| a.1.typical().total_cmp(&b.1.typical()));
+    busy.order_by(|a, b| a.1.typical().total_cmp(&b.1.typical()));
     let (&queue, slowest) = busy.pop()?;
     let &(_, middle) = busy.get(busy.len() / 2)?;
 

@@ -1,6 +1,7 @@
 //! The rule about other I/O that got in the way.
 
 use nvmelag_core::model::{Cause, Op, SizeClass};
+use nvmelag_core::order::OrderBy;
 
 use super::against_baseline::{AgainstBaseline, Loss};
 use super::hypothesis::{Basis, Hypothesis};
@@ -65,7 +66,7 @@ pub fn other_io(against: &AgainstBaseline) -> Option<Hypothesis> {
         .copied()
         .filter(|&series| may_interfere(against, series, victim.series))
         .collect();
-    others.sort_by(|&a, &b| window.work(b).total_cmp(&window.work(a)));
+    others.order_by(|&a, &b| window.work(b).total_cmp(&window.work(a)));
     for series in others {
         let share = arrival(against, Metric::Work(series), victim);
         if share > 0.0 {

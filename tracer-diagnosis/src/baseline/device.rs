@@ -12,6 +12,7 @@ use super::normal::{Normal, Reference, Sample};
 use super::users::UsualUsers;
 use crate::measure::{DeviceWindow, Metric, Series};
 use crate::params::baseline::{HELD_SHARE, HELD_TIMES, LIKE, MAX_NORMALS, PAUSE_MEMORY};
+use nvmelag_core::order::IntoOrdered;
 
 /// Whether a request that has not ended kept others from being made. Time counts only when a request ends,
 /// so such an interval looks like a lighter load, which would get a normal of its own.
@@ -164,7 +165,7 @@ impl Baseline {
     }
 
     pub fn usual_metrics(&self) -> UsualMetrics {
-        let values = self.metrics.iter().map(|(&metric, usual)| (metric, usual.value())).collect();
+        let values = self.metrics.iter().map(|(&metric, usual)| (metric, usual.value())).into_map();
         UsualMetrics { values, has_past: self.busy_intervals > 0, users: self.users.clone() }
     }
 

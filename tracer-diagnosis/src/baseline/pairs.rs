@@ -6,6 +6,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
+use nvmelag_core::order::IntoOrdered;
+
 pub fn serialize<S: Serializer, K: Serialize, V: Serialize>(
     map: &BTreeMap<K, V>,
     serializer: S,
@@ -20,5 +22,5 @@ where
     V: DeserializeOwned,
 {
     let Value::Array(pairs) = Value::deserialize(deserializer)? else { return Ok(BTreeMap::new()) };
-    Ok(pairs.into_iter().filter_map(|pair| serde_json::from_value::<(K, V)>(pair).ok()).collect())
+    Ok(pairs.into_iter().filter_map(|pair| serde_json::from_value::<(K, V)>(pair).ok()).into_map())
 }

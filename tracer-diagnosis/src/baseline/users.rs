@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use nvmelag_core::model::Nanos;
+use nvmelag_core::order::{IntoOrdered, OrderBy};
 
 use super::average::Average;
 use crate::measure::{Flow, Use, Users};
@@ -97,8 +98,8 @@ impl UsualUsers {
         self.intervals += 1;
         if self.flows.len() > MOST_REMEMBERED {
             let mut all: Vec<_> = std::mem::take(&mut self.flows).into_iter().collect();
-            all.sort_by(|a, b| b.1.work.harmless().total_cmp(&a.1.work.harmless()));
-            self.flows = all.into_iter().take(MOST_REMEMBERED * 3 / 4).collect();
+            all.order_by(|a, b| b.1.work.harmless().total_cmp(&a.1.work.harmless()));
+            self.flows = all.into_iter().take(MOST_REMEMBERED * 3 / 4).into_map();
         }
     }
 
@@ -137,7 +138,7 @@ impl UsualUsers {
         let mut flows: Vec<_> = surging
             .map(|(flow, used)| (flow, used, used.work(flow.1) / seconds - self.work_of(flow)))
             .collect();
-        flows.sort_by(|a, b| b.2.total_cmp(&a.2));
+        flows.order_by(|a, b| b.2.total_cmp(&a.2));
         let op = flows.first()?.0.1;
         // A tenant that gets a row of its own leaves the row of all the rest.
         let left = self.flows.keys().filter(|flow| flow.1 == op).map(|flow| match users.0.get(flow) {

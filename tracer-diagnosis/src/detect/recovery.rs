@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use nvmelag_core::model::{AWAIT_RECOVERY, Nanos, Op, Reason};
+use nvmelag_core::order::IntoOrdered;
 
 use super::episode::Episode;
 use super::faults::errors;
@@ -32,14 +33,14 @@ fn mainly_slow(episode: &Episode, is_candidate: impl Fn(Series) -> bool) -> BTre
         return degraded()
             .filter(|(_, degraded)| 2 * degraded.intervals >= most)
             .map(|(&series, _)| series)
-            .collect();
+            .into_set();
     }
     let slow = episode.window.series.iter().filter(|(series, times)| {
         let misses = episode.missed_objective.as_ref().is_some_and(|miss| miss.objective.covers(series.op));
         let is_slow = times.slowest(1).is_some_and(is_stall) || misses;
         is_slow && is_candidate(**series)
     });
-    slow.map(|(&series, _)| series).collect()
+    slow.map(|(&series, _)| series).into_set()
 }
 
 fn is_burst(episode: &Episode, series: Series) -> bool {

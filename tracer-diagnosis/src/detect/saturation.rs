@@ -14,6 +14,7 @@ use crate::params::detect::{
     AS_MUCH, CAP_INTERVALS, CAP_STEADINESS, DEEP, LEAST_DEEPER, LEAST_DEPTH, LEAST_GAIN, LOST_PER_DEPTH,
     LOST_SIGMAS, MOST_OF_DEPTH, NEAR_CAPACITY, SHIFT_SIGMAS,
 };
+use nvmelag_core::order::IntoOrdered;
 
 /// A series that has more requests in flight because more was asked of it.
 #[derive(Clone, Copy, Debug)]
@@ -73,7 +74,7 @@ impl SaturationTest {
         if self.rates.len() == CAP_INTERVALS {
             self.rates.pop_front();
         }
-        self.rates.push_back(judged.iter().map(|each| (each.series, each.sample.load.rate)).collect());
+        self.rates.push_back(judged.iter().map(|each| (each.series, each.sample.load.rate)).into_map());
         let busiest = judged.iter().max_by(|a, b| added_depth(a).total_cmp(&added_depth(b)))?;
         let JudgedSeries { series, sample, normal, .. } = busiest;
 

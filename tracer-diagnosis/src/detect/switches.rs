@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use nvmelag_core::model::{Priority, PriorityMask};
+use nvmelag_core::order::{IntoOrdered, OrderBy};
 use nvmelag_core::settings::{Globs, SwitchCounter};
 
 use crate::params::detect::{COUNTER_DELAY, FEWEST_PAUSE_FRAMES};
@@ -89,7 +90,7 @@ impl SwitchCounters {
                     ports.push((rises.iter().map(|(_, rise)| rise).sum::<f64>(), &lane.port));
                 }
             }
-            ports.sort_by(|a, b| b.0.total_cmp(&a.0));
+            ports.order_by(|a, b| b.0.total_cmp(&a.0));
             if !ports.is_empty() {
                 findings.push(SwitchFinding {
                     fault,
@@ -134,7 +135,7 @@ impl SwitchCounters {
                 .or_default()
                 .extend(counted.rises.iter().map(|(step, _)| *step));
         }
-        let storms: BTreeSet<TimeSpan> = storms.map(|span| span.widened(COUNTER_DELAY)).collect();
+        let storms: BTreeSet<TimeSpan> = storms.map(|span| span.widened(COUNTER_DELAY)).into_set();
         let is_unmarked = |lane: &SwitchLane, step: TimeSpan| {
             let marks = marked
                 .get(&(lane.switch.as_str(), lane.priority))

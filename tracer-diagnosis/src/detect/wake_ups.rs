@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 use jiff::Timestamp;
 use nvmelag_common::bucket;
 use nvmelag_core::model::{Histogram, Nanos, Op, Stage, Transport};
+use nvmelag_core::order::OrderBy;
 
 use crate::baseline::{Baseline, Reference};
 use crate::measure::{DeviceWindow, Series, log_typical, work};
@@ -127,7 +128,7 @@ impl History {
             }
         }
         let span = wake_ups.iter().map(|each| each.span).reduce(TimeSpan::union)?;
-        wake_ups.sort_by_key(|each| each.slowest);
+        wake_ups.order_by_key(|each| each.slowest);
         let (count, middle) = (wake_ups.len(), wake_ups[wake_ups.len() / 2]);
         (count >= LEAST_WAKE_UPS).then_some(Sleep {
             series,

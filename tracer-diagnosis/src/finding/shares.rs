@@ -1,6 +1,7 @@
 //! Causes with their shares of the lost time.
 
 use nvmelag_core::model::{Cause, Confidence};
+use nvmelag_core::order::OrderBy;
 
 use crate::params::finding::{DOUBT, LEAST_SHARE, LIKELY_PART, PROVEN_PART};
 
@@ -80,7 +81,7 @@ impl Shares {
                 totals.push(self.total(part.cause));
             }
         }
-        totals.sort_by(|a, b| b.share.total_cmp(&a.share));
+        totals.order_by(|a, b| b.share.total_cmp(&a.share));
         let mut ranked: Vec<CauseShare> = Vec::new();
         for each in totals {
             if ranked.is_empty() || each.share >= LEAST_SHARE || each.cause == Cause::IoErrors {

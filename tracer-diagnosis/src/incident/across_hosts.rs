@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use nvmelag_core::model::{Cause, Confidence, Nanos, Priority};
+use nvmelag_core::order::OrderBy;
 
 use super::combine::combine;
 use super::model::Incident;
@@ -161,7 +162,7 @@ impl AffectedPath<'_> {
 fn group_storms(topology: &Topology, incidents: &[Incident], groups: &mut [usize]) {
     let mut storms: Vec<usize> =
         (0..incidents.len()).filter(|&index| incidents[index].cause() == Cause::PfcStorm).collect();
-    storms.sort_by_key(|&index| incidents[index].start);
+    storms.order_by_key(|&index| incidents[index].start);
     let switch = |incident: &Incident| {
         let first = incident.storms.first()?;
         Some(&topology.neighbour(first.host, &first.port)?.switch)

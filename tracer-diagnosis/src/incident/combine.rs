@@ -6,6 +6,7 @@
 
 use nvmelag_core::analysis::report::CulpritKind;
 use nvmelag_core::model::{Cause, Confidence};
+use nvmelag_core::order::OrderBy;
 
 use super::across_hosts::{is_target_cleared, saturation, sure_side};
 use super::culprit::AffectedDevices;
@@ -74,7 +75,7 @@ fn sort_by_authority(parts: &mut [Incident]) {
             (part.confidence(), part.culprit.is_some()),
         )
     };
-    parts.sort_by(|a, b| authority(b).cmp(&authority(a)).then(b.lost_time().total_cmp(&a.lost_time())));
+    parts.order_by(|a, b| authority(b).cmp(&authority(a)).then(b.lost_time().total_cmp(&a.lost_time())));
 }
 
 fn merge(localizer: &Localizer, mut parts: Vec<Incident>) -> Option<Incident> {
@@ -90,7 +91,7 @@ fn merge(localizer: &Localizer, mut parts: Vec<Incident>) -> Option<Incident> {
         causes = vec![CauseShare::whole(Cause::Target, lead.confidence())];
     }
     let mut by_harm: Vec<&Incident> = parts.iter().collect();
-    by_harm.sort_by(|a, b| b.has_paths().cmp(&a.has_paths()).then(b.lost_time().total_cmp(&a.lost_time())));
+    by_harm.order_by(|a, b| b.has_paths().cmp(&a.has_paths()).then(b.lost_time().total_cmp(&a.lost_time())));
     let mut affected: Vec<HostFinding> = by_harm.iter().flat_map(|part| part.affected.clone()).collect();
     // An initiator took the wait for a fault, since it cannot see the others' load. One that only reported
     // its severity may have had other reasons for it.

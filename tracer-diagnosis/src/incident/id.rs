@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
+use nvmelag_core::order::IntoOrdered;
 use nvmelag_core::text::{short_id, take_id};
 
 use super::model::Incident;
@@ -57,14 +58,14 @@ impl Incident {
 /// Gives each of one host's incidents the id that it had an interval ago, or else a new one. The clock has been
 /// set forward by `step` since.
 pub fn hand_on_ids(before: &[Incident], now: &mut [Incident], hosts: &[Host], step: SignedDuration) {
-    let mut by_origin: BTreeMap<_, &Incident> = before.iter().map(|each| (each.origin(), each)).collect();
+    let mut by_origin: BTreeMap<_, &Incident> = before.iter().map(|each| (each.origin(), each)).into_map();
     for incident in now.iter_mut() {
         incident.given_id = by_origin.remove(&incident.origin()).and_then(|same| same.given_id.clone());
     }
     let mut pairs = Vec::new();
     for old in by_origin.into_values() {
         let span = old.span().later_by(step.as_secs_f64());
-        let subjects: BTreeSet<String> = old.subjects().collect();
+        let subjects: BTreeSet<String> = old.subjects().into_set();
         for (place, new) in now.iter().enumerate().filter(|(_, new)| new.given_id.is_none()) {
             if span.widened(SLACK).overlaps(new.span()) && new.subjects().any(|each| subjects.contains(&each))
             {
@@ -73,7 +74,7 @@ pub fn hand_on_ids(before: &[Incident], now: &mut [Incident], hosts: &[Host], st
         }
     }
     pairs.sort();
-    let mut taken: BTreeSet<String> = now.iter().filter_map(|each| each.given_id.clone()).collect();
+    let mut taken: BTreeSet<String> = now.iter().filter_map(|each| each.given_id.clone()).into_set();
     for (_, place, id) in pairs {
         if now[place].given_id.is_none() && id.as_ref().is_some_and(|id| taken.insert(id.clone())) {
             now[place].given_id.clone_from(id);

@@ -18,6 +18,7 @@ mod switches;
 use std::collections::BTreeMap;
 
 use nvmelag_core::model::Cause;
+use nvmelag_core::order::OrderBy;
 
 use crate::attribute::apply_far_end;
 use crate::detect::{Storm, SwitchCounters};
@@ -42,7 +43,7 @@ pub fn sort_by_importance<T>(all: &mut [T], incident: impl Fn(&T) -> &Incident) 
         (_, None) => 2,
     };
     let rank = |incident: &Incident| (incident.severity(), incident.recurrence().is_none(), class(incident));
-    all.sort_by(|a, b| {
+    all.order_by(|a, b| {
         let (a, b) = (incident(a), incident(b));
         rank(b).cmp(&rank(a)).then(b.lost_time().total_cmp(&a.lost_time())).then(b.start.cmp(&a.start))
     });

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use nvmelag_core::model::{Cause, Confidence, Direction, Severity};
+use nvmelag_core::order::IntoOrdered;
 
 use crate::attribute::{Location, location};
 use crate::detect::Storm;
@@ -94,7 +95,7 @@ impl Incident {
 
     /// The hosts of its affected devices.
     pub fn hosts(&self) -> BTreeSet<HostId> {
-        self.affected.iter().map(|each| each.host).collect()
+        self.affected.iter().map(|each| each.host).into_set()
     }
 
     /// Its parts, or itself if it is of one host.

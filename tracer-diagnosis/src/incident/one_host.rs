@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nvmelag_core::analysis::report::CulpritKind;
 use nvmelag_core::model::{Cause, Confidence, Direction, Nanos};
+use nvmelag_core::order::{IntoOrdered, OrderBy};
 
 use super::culprit::AffectedDevices;
 use super::model::Incident;
@@ -19,7 +20,7 @@ use crate::topology::Topology;
 
 /// Groups the things for which `are_one` holds, directly or through others.
 fn group<T>(mut all: Vec<T>, span: fn(&T) -> TimeSpan, are_one: impl Fn(&T, &T) -> bool) -> Vec<Vec<T>> {
-    all.sort_by_key(|each| span(each).start);
+    all.order_by_key(|each| span(each).start);
     let mut closed = Vec::new();
     // Each with the latest end of its members.
     let mut open = Vec::<(_, Vec<T>)>::new();
@@ -47,7 +48,7 @@ fn group<T>(mut all: Vec<T>, span: fn(&T) -> TimeSpan, are_one: impl Fn(&T, &T) 
 
 /// Each device once, worst first. The namespaces of a subsystem that the host serves share its name.
 fn by_device(mut members: Vec<HostFinding>) -> Vec<HostFinding> {
-    members.sort_by_key(|each| each.start);
+    members.order_by_key(|each| each.start);
     let mut devices: BTreeMap<String, BTreeMap<_, Vec<HostFinding>>> = BTreeMap::new();
     for each in members {
         let limit = match each.symptom {
@@ -63,7 +64,7 @@ fn by_device(mut members: Vec<HostFinding>) -> Vec<HostFinding> {
     }
     let parts = devices.into_values().map(|parts| parts.into_values().filter_map(recur::fold).collect());
     let mut affected: Vec<HostFinding> = parts.filter_map(recur::merge).collect();
-    affected.sort_by(|a, b| b.lost_time.total_cmp(&a.lost_time));
+    affected.order_by(|a, b| b.lost_time.total_cmp(&a.lost_time));
     affected
 }
 
@@ -122,7 +123,7 @@ fn of_group(topology: &Topology, members: Vec<HostFinding>) -> Option<Incident> 
         is_cause && !each.device.is_dm_multipath()
     };
     let has_direct = affected.iter().any(|each| each.cause() == cause);
-    affected.sort_by_key(|each| {
+    affected.order_by_key(|each| {
         (each.device.is_dm_multipath(), each.symptom.is_ceiling(), has_direct && !is_direct(each))
     });
     let worst = affected.first()?;
@@ -150,7 +151,7 @@ fn of_group(topology: &Topology, members: Vec<HostFinding>) -> Option<Incident> 
 fn is_whole_host(members: &[HostFinding]) -> Option<Confidence> {
     let local = members.iter().filter(|each| !each.device.transport.is_fabric());
     let drives: BTreeSet<&String> =
-        local.map(|each| each.device.controller.as_ref().unwrap_or(&each.device.name)).collect();
+        local.map(|each| each.device.controller.as_ref().unwrap_or(&each.device.name)).into_set();
     match drives.len() {
         1.. if members.iter().any(HostFinding::is_path) => Some(Confidence::Likely),
         LEAST_DRIVES.. => Some(Confidence::Possible),
@@ -177,7 +178,7 @@ fn take_host_wide(all: &mut Vec<HostFinding>) -> Vec<Vec<HostFinding>> {
 }
 
 fn of_storms(mut storms: Vec<Storm>, members: Vec<HostFinding>) -> Option<Incident> {
-    storms.sort_by_key(|storm| {
+    storms.order_by_key(|storm| {
         (storm.lane.direction != Direction::Tx, Reverse(storm.pause.and_then(|pause| pause.paused)))
     });
     let affected = by_device(members);
@@ -189,7 +190,7 @@ fn of_storms(mut storms: Vec<Storm>, members: Vec<HostFinding>) -> Option<Incide
     // A host's own report names the port at which a storm arrived. In a fleet that would be read as its source.
     let first = storms.first().filter(|first| first.lane.direction == Direction::Tx || first.pause.is_some());
     let culprit = first.map(|first| Culprit::new(CulpritKind::Port, &first.port, Some(first.host)));
-    let initiators: BTreeSet<_> = storms.iter().flat_map(|storm| &storm.initiators).cloned().collect();
+    let initiators = storms.iter().flat_map(|storm| &storm.initiators).cloned().into_set();
     let evidence = Vec::from_iter(
         (!initiators.is_empty()).then(|| Evidence::Initiators(initiators.into_iter().collect())),
     );

@@ -5,6 +5,7 @@ use std::mem::discriminant;
 
 use jiff::Timestamp;
 use nvmelag_core::model::{Cause, Confidence, Nanos, Severity};
+use nvmelag_core::order::OrderBy;
 
 use crate::detect::Storm;
 use crate::finding::{Evidence, HostFinding, Recurrence, Relation, Symptom};
@@ -92,7 +93,7 @@ fn raise_first_pieces(all: &mut [HostFinding]) {
 /// The findings of one device that have the same cause, symptom, severity and culprit. They are in order.
 /// A storm's are left alone, since each storm has its own start and end, and so is what a host has joined already.
 fn alike(mut all: Vec<HostFinding>, storms: &[Storm]) -> Vec<Vec<HostFinding>> {
-    all.sort_by_key(|each| each.start);
+    all.order_by_key(|each| each.start);
     raise_first_pieces(&mut all);
     let alone = all.extract_if(.., |each| each.cause() == Cause::PfcStorm || each.is_reported());
     let alone: Vec<_> = alone.map(|each| vec![each]).collect();
@@ -208,7 +209,7 @@ fn patterns(all: Vec<HostFinding>, storms: &[Storm]) -> Vec<Vec<HostFinding>> {
 pub fn join(all: Vec<HostFinding>, storms: &[Storm]) -> Vec<HostFinding> {
     let mut joined: Vec<HostFinding> = patterns(all, storms).into_iter().filter_map(fold).collect();
     // The order of a hash map must not show in the result.
-    joined.sort_by_cached_key(|each| {
+    joined.order_by_key(|each| {
         (
             each.start,
             each.host,

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nvmelag_core::analysis::report::CulpritKind;
 use nvmelag_core::model::{Cause, Confidence, Neighbour};
+use nvmelag_core::order::{IntoOrdered, OrderBy};
 use nvmelag_core::settings::SwitchCounter;
 
 use super::across_hosts::may_be_same;
@@ -54,7 +55,7 @@ fn blame_silent_source(incident: &mut Incident, topology: &Topology, switches: &
     }
     let mut suspects: Vec<_> = ports.into_iter().collect();
     let frames = |paused: &PausedPort| paused.frames.unwrap_or_default();
-    suspects.sort_by(|(_, a), (_, b)| {
+    suspects.order_by(|(_, a), (_, b)| {
         b.trips.is_some().cmp(&a.trips.is_some()).then(frames(b).total_cmp(&frames(a)))
     });
     let Some(((switch, port), worst)) = suspects.first() else { return };
@@ -90,7 +91,7 @@ pub fn add_evidence(incidents: &mut [Incident], topology: &Topology, switches: &
         if !switches.findings.is_empty() {
             let on_paths =
                 incident.affected.iter().flat_map(|each| topology.switches_of(each.host, &each.device));
-            let on_paths: BTreeSet<&str> = on_paths.collect();
+            let on_paths: BTreeSet<&str> = on_paths.into_set();
             let span = incident.span().widened(COUNTER_DELAY);
             let related = switches.findings.iter().filter(|each| {
                 on_paths.contains(&*each.switch) && each.when.iter().any(|step| step.overlaps(span))

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use nvmelag_core::model::{
     Activity, Backing, Device, DeviceActivity, Histogram, Interval, Merge, Nanos, Nsid, Unusable,
 };
+use nvmelag_core::order::{IntoOrdered, OrderBy};
 
 use super::backing::Disks;
 use super::exports::Exports;
@@ -66,7 +67,7 @@ impl<'a> Shared<'a> {
             }
         }
         for ControllerWork { namespaces, .. } in shared.controllers.values_mut() {
-            namespaces.sort_by(|a, b| b.0.total_cmp(&a.0));
+            namespaces.order_by(|a, b| b.0.total_cmp(&a.0));
         }
         for target in all.targets.values() {
             shared.served.entry(&target.nqn).or_default().merge_from(&target.total());
@@ -149,7 +150,7 @@ pub fn windows(interval: &Interval, exports: &mut Exports) -> BTreeMap<Subject, 
     let all = &interval.activity;
     let shared = Shared::of(all);
     let mut disks = Disks::of(all);
-    let used = all.devices.values().filter_map(|activity| activity.device.nqn.as_deref()).collect();
+    let used = all.devices.values().filter_map(|activity| activity.device.nqn.as_deref()).into_set();
     let mut windows = exports.windows(interval, &used, &mut disks);
     for (&id, activity) in &all.devices {
         windows.insert(Subject::Disk(id), of_disk(interval, activity, &shared, &mut disks));

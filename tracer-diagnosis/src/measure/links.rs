@@ -1,6 +1,7 @@
 //! What a disk's window takes from its drive, its NIC and its Fibre Channel port.
 
 use nvmelag_core::model::{Context, Counter, Degradation, Merge};
+use nvmelag_core::order::IntoOrdered;
 
 use super::window::DeviceWindow;
 
@@ -11,7 +12,7 @@ const OF_A_NIC: [Counter; 3] =
 pub fn add_links(window: &mut DeviceWindow, context: &Context) {
     let device = &window.device;
     let controller = device.controller.as_ref().and_then(|name| context.controllers.get(name));
-    window.degraded = Degradation::of(device, controller).map(|each| (each.kind(), each)).collect();
+    window.degraded = Degradation::of(device, controller).map(|each| (each.kind(), each)).into_map();
     for counters in device.ports.iter().filter_map(|port| context.interfaces.get(port)) {
         for (&counter, count) in OF_A_NIC.iter().filter_map(|counter| counters.get_key_value(counter)) {
             window.counters.entry(counter).or_default().merge_from(count);

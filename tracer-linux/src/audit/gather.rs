@@ -11,6 +11,7 @@ use crate::host::{self, disks, sysfs};
 use crate::probe::preflight;
 use nvmelag_core::audit::description::{Host, Interrupt, Interrupts, NvmePath, Tracing};
 use nvmelag_core::model::{AnaState, Nanos, Sources, Transport};
+use nvmelag_core::order::IntoOrdered;
 use nvmelag_core::settings::{Expect, Globs};
 
 /// Which part of the host to describe, and under which name.
@@ -78,7 +79,7 @@ pub fn gather(scope: &Scope, sources: Option<Sources>) -> Result<Host> {
         .iter()
         .flatten()
         .filter_map(|cpu| sysfs::text(format!("/sys/devices/system/cpu/cpu{cpu}/cpufreq/scaling_governor")));
-    let governors: BTreeSet<String> = governors.collect();
+    let governors: BTreeSet<String> = governors.into_set();
     let local = paths.iter().map(|path| &path.device).filter(|device| device.transport == Transport::Pcie);
     let drives = local.filter_map(|device| {
         let folder = disks::folder(&device.name);
@@ -91,14 +92,14 @@ pub fn gather(scope: &Scope, sources: Option<Sources>) -> Result<Host> {
     let of_paths = paths.iter().flat_map(|path| &path.device.ports);
     let of_paths = of_paths.filter(|name| scope.only.is_empty() && !scope.exclude.matches(name));
     Ok(Host {
-        pcie: links::pcie(&paths, ports.keys().chain(of_paths).cloned().collect()),
+        pcie: links::pcie(&paths, ports.keys().chain(of_paths).cloned().into_set()),
         fc_hosts: links::fc_hosts(),
         uptime_ns: Nanos(clock::moment().0),
         name: scope.host.to_owned(),
         kernel: host::kernel(),
         cpu_governors: (!governors.is_empty()).then(|| governors.into_iter().collect()),
         ports,
-        drives: drives.collect(),
+        drives: drives.into_map(),
         tracing: Tracing {
             has_btf: Path::new("/sys/kernel/btf/vmlinux").exists(),
             missing_capabilities: preflight::missing_capabilities().into_iter().map(String::from).collect(),

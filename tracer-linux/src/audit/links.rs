@@ -10,6 +10,7 @@ use crate::host::pcie::PciPath;
 use crate::host::{fibre_channel, sysfs};
 use nvmelag_core::audit::description::{NvmePath, PcieDevice};
 use nvmelag_core::model::{Counter, Nanos, PcieLink, Tally};
+use nvmelag_core::order::IntoOrdered;
 
 /// How long a device with a slow link is watched, to see whether it is busy.
 const WINDOW: Nanos = Nanos::millis(250);
@@ -27,7 +28,7 @@ fn work_done(adapter: &Adapter, paths: &[NvmePath]) -> u64 {
 pub fn pcie(paths: &[NvmePath], ports: BTreeSet<String>) -> BTreeMap<String, PcieDevice> {
     let drives = paths.iter().flat_map(|path| Adapter::of(&path.device));
     let drives = drives.filter(|adapter| matches!(adapter, Adapter::Drive(_)));
-    let adapters: BTreeSet<Adapter> = drives.chain(ports.into_iter().map(Adapter::Nic)).collect();
+    let adapters: BTreeSet<Adapter> = drives.chain(ports.into_iter().map(Adapter::Nic)).into_set();
     let mut devices = BTreeMap::new();
     let mut slow = Vec::new();
     for adapter in &adapters {
@@ -57,5 +58,5 @@ pub fn fc_hosts() -> BTreeMap<String, Tally<Counter>> {
         let folder = Path::new(fibre_channel::CLASS).join(&name);
         (sysfs::text(folder.join("port_state"))? == "Online").then(|| (name, fibre_channel::errors(&folder)))
     };
-    sysfs::list(fibre_channel::CLASS).into_iter().filter_map(online).collect()
+    sysfs::list(fibre_channel::CLASS).into_iter().filter_map(online).into_map()
 }

@@ -11,6 +11,7 @@ use crate::probe::Subsystem;
 use nvmelag_core::audit::description::Window;
 use nvmelag_core::guard::watchdog::dialect::Layout;
 use nvmelag_core::model::{Counter, Direction, Moment, Nanos, Tally};
+use nvmelag_core::order::IntoOrdered;
 
 struct Reading {
     at: Moment,
@@ -32,7 +33,7 @@ fn nic_counters(ethtool: &mut Ethtool, interface: &str) -> Option<BTreeMap<Strin
     let names = ethtool.names(interface).ok()?;
     let values = ethtool.values(interface).ok()?;
     let names_after = ethtool.names(interface).ok()?;
-    (names_after == names).then(|| names.iter().zip(values).collect())
+    (names_after == names).then(|| names.iter().zip(values).into_map())
 }
 
 fn read(ethtool: &mut Ethtool, interface: &str, rdma: Option<&rdma::SysfsPort>, disks: &[String]) -> Reading {
@@ -43,7 +44,7 @@ fn read(ethtool: &mut Ethtool, interface: &str, rdma: Option<&rdma::SysfsPort>, 
             .iter()
             .flat_map(|port| port.counters())
             .map(|(counter, file, total)| ((counter, file), total))
-            .collect(),
+            .into_map(),
         storage_bytes: disks.iter().filter_map(|name| Statistics::of(name)).map(|disk| disk.bytes).sum(),
     }
 }
@@ -53,7 +54,7 @@ fn increases<K: Ord>(before: &BTreeMap<K, u64>, after: BTreeMap<K, u64>) -> BTre
     after
         .into_iter()
         .filter_map(|(key, total)| total.checked_sub(*before.get(&key)?).map(|increase| (key, increase)))
-        .collect()
+        .into_map()
 }
 
 impl<'a> Meter<'a> {

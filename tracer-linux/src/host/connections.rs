@@ -15,6 +15,7 @@ use super::sysfs;
 use super::tcp_waits::{BEYOND_DELAYED_ACK, Wait};
 use crate::clock;
 use nvmelag_core::model::{Context, Counter, Device, Moment, Nanos};
+use nvmelag_core::order::IntoOrdered;
 
 /// The command, its response and the headers of its data, generously.
 const BYTES_PER_REQUEST: u64 = 512;
@@ -86,7 +87,7 @@ impl Listing {
             .sockets
             .iter()
             .map(|(cookie, socket)| ((socket.local, socket.remote), increase(cookie, socket)))
-            .collect();
+            .into_map();
         let mut connections = Vec::new();
         for (cookie, socket) in &self.sockets {
             let of_target = by_ends.get(&(socket.remote, socket.local)).copied().unwrap_or(0);
@@ -116,9 +117,9 @@ impl Connections {
     pub fn read(&mut self, wanted: &Wanted, context: &mut Context) {
         let devices = &wanted.all_devices;
         let tcp = devices.iter().filter_map(|device| Some((device.controller.as_ref()?, Ends::of(device)?)));
-        let present: BTreeMap<&String, Ends> = tcp.collect();
+        let present: BTreeMap<&String, Ends> = tcp.into_map();
         let known: BTreeMap<&String, Ends> =
-            self.last.controllers.iter().map(|(name, each)| (name, each.ends)).collect();
+            self.last.controllers.iter().map(|(name, each)| (name, each.ends)).into_map();
         // Listing sockets walks all of the host's, so it is done only when one has retransmitted or may be stuck.
         let may_wait = wanted.oldest_on_tcp.is_some_and(|age| age >= BEYOND_DELAYED_ACK)
             || self.waits.values().any(Wait::is_long);
@@ -178,7 +179,7 @@ impl Connections {
 
     fn attribute(&mut self, now: Listing, context: &mut Context) {
         let mut own: BTreeMap<(&String, Counter), u64> =
-            now.controllers.keys().map(|name| ((name, Counter::TcpRetransmits), 0)).collect();
+            now.controllers.keys().map(|name| ((name, Counter::TcpRetransmits), 0)).into_map();
         let mut in_doubt = BTreeSet::new();
         for (cookie, socket, retransmits) in now.connections(&self.last) {
             let owners = self.owners(&now, cookie, socket);

@@ -9,6 +9,7 @@ use super::workers::TcpWorkers;
 use super::{net, rdma, sysfs};
 use crate::clock;
 use nvmelag_core::model::{Context, Counter, Moment, Nanos, Tally};
+use nvmelag_core::order::IntoOrdered;
 
 /// A port that gives no counter at all may be logging a firmware error for each attempt.
 const SILENT_PORT_REST: Nanos = Nanos::secs(60);
@@ -109,7 +110,7 @@ impl Network {
             .filter_map(|port| port.interface.as_deref())
             .flat_map(net::ports_under);
         let ports: BTreeSet<String> =
-            wanted.devices.iter().flat_map(|device| device.ports.clone()).chain(of_rdma).collect();
+            wanted.devices.iter().flat_map(|device| device.ports.clone()).chain(of_rdma).into_set();
         let files = [
             (Counter::RxDrops, "rx_dropped"),
             (Counter::RxDrops, "rx_missed_errors"),

@@ -10,6 +10,7 @@ use super::mounts::Mounts;
 use super::{fibre_channel, net, pcie, rdma, stack, sysfs};
 use crate::clock;
 use nvmelag_core::model::{AnaState, Controller, Device, DiskId, Moment, Nanos, Transport, Unusable};
+use nvmelag_core::order::IntoOrdered;
 use nvmelag_core::settings::TraceConfig;
 
 /// Routes, mounts, schedulers and queue sizes can change under a disk, but seldom do.
@@ -172,7 +173,7 @@ fn link_multipath(disks: &mut BTreeMap<DiskId, Disk>, has_dm: bool) {
 fn mark_detours(disks: &mut BTreeMap<DiskId, Disk>) {
     let serves_as = |disk: &Disk, state| disk.unusable.is_none() && disk.device.ana_state == Some(state);
     let optimized = disks.values().filter(|disk| serves_as(disk, AnaState::Optimized));
-    let well_served: BTreeSet<String> = optimized.map(|disk| disk.device.head().to_owned()).collect();
+    let well_served: BTreeSet<String> = optimized.map(|disk| disk.device.head().to_owned()).into_set();
     for disk in disks.values_mut() {
         let lacks = serves_as(disk, AnaState::NonOptimized) && !well_served.contains(disk.device.head());
         if lacks != disk.device.lacks_optimized_path {

@@ -8,6 +8,7 @@ use crate::clock;
 use crate::timed_task::TimedWorker;
 use nvmelag_core::guard::drive_health::{DriveHealth, Health, HealthRead};
 use nvmelag_core::model::Activity;
+use nvmelag_core::order::IntoOrdered;
 
 /// Makes the reads that [`DriveHealth`] asks for. None of its methods waits for a drive.
 pub struct Drives {
@@ -19,7 +20,7 @@ impl Drives {
     pub fn start() -> Self {
         let read = |reads: &Vec<HealthRead>| {
             let mut reader = HealthReader::default();
-            reads.iter().filter_map(|read| Some((read.controller.clone(), reader.read(read)?))).collect()
+            reads.iter().filter_map(|read| Some((read.controller.clone(), reader.read(read)?))).into_map()
         };
         Self { health: DriveHealth::default(), reader: TimedWorker::start("drive-health", read) }
     }

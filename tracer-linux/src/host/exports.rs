@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use nvmelag_core::model::{Backing, Device, Initiator, Nsid};
+use nvmelag_core::order::IntoOrdered;
 use rustix::fs::{major, minor};
 
 use super::mounts::{Mount, Mounts};
@@ -46,9 +47,9 @@ pub fn backings() -> BTreeMap<String, BTreeMap<Nsid, Arc<Backing>>> {
             let device = node.map(|node| (major(node.rdev()), minor(node.rdev())));
             Some((Nsid(name.parse().ok()?), Arc::new(backing(path, device))))
         };
-        (nqn, sysfs::list(&folder).into_iter().filter_map(namespace).collect())
+        (nqn, sysfs::list(&folder).into_iter().filter_map(namespace).into_map())
     };
-    sysfs::list(SUBSYSTEMS).into_iter().map(namespaces_of).collect()
+    sysfs::list(SUBSYSTEMS).into_iter().map(namespaces_of).into_map()
 }
 
 /// Sets `interface` and `ports`. `scope` is the interface of a link-local address, by its index.

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::sysfs;
 use nvmelag_core::model::{Counter, Device, Tally, Transport};
+use nvmelag_core::order::IntoOrdered;
 
 pub const CLASS: &str = "/sys/class/fc_host";
 
@@ -35,7 +36,7 @@ pub fn errors(host: &Path) -> Tally<Counter> {
         // A driver sets all bits of a counter that it lacks.
         (total != u64::MAX && total != u64::from(u32::MAX)).then_some((counter, total))
     };
-    FILES.into_iter().filter_map(total).collect()
+    FILES.into_iter().filter_map(total).into_map()
 }
 
 /// On a synthetic sysfs.

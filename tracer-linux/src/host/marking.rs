@@ -10,6 +10,7 @@ use super::{net, rdma};
 use crate::clock;
 use crate::nic::dcb::{self, Dcb};
 use nvmelag_core::model::{Device, Egress, Marking, Moment, Nanos, Priority, Transport, kernel_priority_of};
+use nvmelag_core::order::IntoOrdered;
 
 /// The settings seldom change, and each read holds up the host's other network configuration.
 const PERIOD: Nanos = Nanos::secs(10);
@@ -80,7 +81,7 @@ impl Markings {
     pub fn read(&mut self, wanted: &Wanted) -> Option<BTreeMap<String, Marking>> {
         let paths = wanted.devices.iter().filter(|device| device.interface.is_some());
         let paths: BTreeMap<&String, &Device> =
-            paths.filter_map(|device| Some((device.controller.as_ref()?, &**device))).collect();
+            paths.filter_map(|device| Some((device.controller.as_ref()?, &**device))).into_map();
         let now = clock::moment();
         if now < self.due && paths.keys().copied().eq(&self.controllers) {
             return None;

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{stack, sysfs};
+use nvmelag_core::order::{IntoOrdered, OrderBy};
 
 /// A description keeps the shortest of a disk's mount points. A container host may have hundreds.
 const MOST_FOR_A_DISK: usize = 16;
@@ -87,7 +88,7 @@ impl Mounts {
 
     /// A later mount hides an earlier one at the same point.
     fn parse(mountinfo: &str) -> Self {
-        Self(mountinfo.lines().filter_map(parse_line).map(|mount| (mount.point.clone(), mount)).collect())
+        Self(mountinfo.lines().filter_map(parse_line).map(|mount| (mount.point.clone(), mount)).into_map())
     }
 
     /// The mount that holds an absolute path without links.
@@ -121,7 +122,7 @@ impl Mounts {
             }
         }
         for points in points.values_mut() {
-            points.sort_by_key(String::len);
+            points.order_by_key(String::len);
             points.truncate(MOST_FOR_A_DISK);
         }
         points

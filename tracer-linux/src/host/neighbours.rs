@@ -19,6 +19,7 @@ use rustix::fs::{Access, Gid, access};
 use super::{net, sysfs};
 use crate::{program, threads};
 use nvmelag_core::model::Neighbour;
+use nvmelag_core::order::IntoOrdered;
 
 /// Switches announce themselves every 30 s, and at once on a link that has come up.
 const PERIOD: Duration = Duration::from_secs(10);
@@ -59,7 +60,7 @@ fn run(client: &Path) -> io::Result<(Vec<u8>, String)> {
     words.extend(["-f", "json0", "show", "neighbors"].map(OsString::from));
     let (output, their_output) = UnixStream::pair()?;
     let (errors, their_errors) = UnixStream::pair()?;
-    let environment = env::vars_os().filter(|(name, _)| name == "PATH").collect();
+    let environment = env::vars_os().filter(|(name, _)| name == "PATH").into_map();
     let mut child = program::command(&words, &environment)?
         .stdin(Stdio::null())
         .stdout(OwnedFd::from(their_output))

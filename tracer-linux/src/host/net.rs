@@ -12,6 +12,7 @@ use crate::nic::connections::{self, Ends};
 use crate::nic::route::{self, Flow};
 use crate::nic::stack::{Mac, Stack};
 use nvmelag_core::model::{Device, Priority, Transport};
+use nvmelag_core::order::IntoOrdered;
 use nvmelag_core::settings::Globs;
 
 /// An interface's folder in sysfs.
@@ -58,7 +59,7 @@ pub fn chosen_ports(include: &Globs, exclude: &Globs) -> BTreeSet<String> {
     let included = stack.ports(names().filter(|name| include.is_empty() || include.matches(name)));
     // Whoever excludes VFs does not mean their port.
     let excluded = names().filter(|name| exclude.matches(name)).flat_map(|name| stack.bottom(name));
-    &included - &excluded.collect()
+    &included - &excluded.into_set()
 }
 
 /// Whether what leaves by an interface gets a VLAN tag, there or further down.

@@ -13,6 +13,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::clock;
 use nvmelag_core::model::{Cgroup, Moment, Nanos, Pressure, Pressures, Resource};
+use nvmelag_core::order::OrderBy;
 
 /// The CPU time for one interval's readings. So many tenants of each sort are read whatever that takes.
 const BUDGET: Nanos = Nanos::micros(1200);
@@ -147,8 +148,8 @@ impl PressureReader {
         let is_wanted = |cgroup: &Cgroup| cgroup.as_str() == Pressures::HOST || busy.contains(cgroup);
         let (mut first, mut rest): (Vec<_>, Vec<_>) =
             self.readings.iter_mut().partition(|(cgroup, reading)| reading.has_waited || is_wanted(cgroup));
-        first.sort_by_key(|(cgroup, reading)| (cgroup.as_str() != Pressures::HOST, reading.time));
-        rest.sort_by_key(|(_, reading)| reading.time);
+        first.order_by_key(|(cgroup, reading)| (cgroup.as_str() != Pressures::HOST, reading.time));
+        rest.order_by_key(|(_, reading)| reading.time);
         let mut pressures = Pressures::default();
         for (turn, budget) in [(first, BUDGET.times(0.5)), (rest, BUDGET)] {
             for (done, (cgroup, reading)) in turn.into_iter().enumerate() {

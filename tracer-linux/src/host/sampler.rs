@@ -10,6 +10,7 @@ use super::marking::Markings;
 use super::pressure::{PressureReader, PressureRequest};
 use crate::timed_task::TimedWorker;
 use nvmelag_core::model::{Activity, Context, Device, Marking, Nanos, Pressures};
+use nvmelag_core::order::IntoOrdered;
 use nvmelag_core::settings::Globs;
 
 /// What to read.
@@ -62,7 +63,7 @@ impl Sampler {
     /// What tenants have waited for since their last reading. `root` is where the host's cgroups are mounted.
     pub fn pressure(&mut self, root: &Path, activity: &Activity) -> Pressures {
         let tenants = activity.devices.values().flat_map(|disk| disk.tenants.0.keys());
-        let busy = tenants.filter(|cgroup| !cgroup.is_other()).cloned().collect();
+        let busy = tenants.filter(|cgroup| !cgroup.is_other()).cloned().into_set();
         self.pressure.ask(&PressureRequest { root: root.into(), busy });
         self.pressure.answer().unwrap_or_default()
     }

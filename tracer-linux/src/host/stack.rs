@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::{disks, sysfs};
 use nvmelag_core::model::Volume;
+use nvmelag_core::order::IntoOrdered;
 
 /// Only the nearest of a disk's volumes are looked for. A volume group may have thousands.
 const MOST_VOLUMES: usize = 64;
@@ -55,7 +56,7 @@ pub fn downwards(name: &str) -> Vec<String> {
 /// Those of `devices` that lie on no other, in order.
 pub fn lowest(devices: impl IntoIterator<Item = String>) -> Vec<String> {
     let is_lowest = |name: &String| disks::folder(name).exists() && members(name).is_empty();
-    devices.into_iter().filter(is_lowest).collect::<BTreeSet<_>>().into_iter().collect()
+    devices.into_iter().filter(is_lowest).into_set().into_iter().collect()
 }
 
 /// The volumes on a device, nearest first, with itself if it is one.

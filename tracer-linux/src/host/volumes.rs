@@ -10,6 +10,7 @@ use crate::probe::Probes;
 use nvmelag_core::model::{
     Moment, Nanos, Op, VolumeActivity, VolumeDescription, VolumeIo, VolumeState, Volumes,
 };
+use nvmelag_core::order::IntoOrdered;
 
 /// Names, members and mounts seldom change. With many volumes they are read less often.
 const DESCRIPTION_LASTS: Nanos = Nanos::secs(10);
@@ -65,7 +66,7 @@ pub fn array_states(name: &str) -> BTreeSet<VolumeState> {
     let is_running = || sysfs::text(folder.join("sync_completed")).is_some_and(|done| done.contains('/'));
     let work = if work == VolumeState::Active || is_running() { work } else { VolumeState::Active };
     let degraded = (sysfs::parse::<u32>(folder.join("degraded")) > Some(0)).then_some(VolumeState::Degraded);
-    [work].into_iter().chain(degraded).collect()
+    [work].into_iter().chain(degraded).into_set()
 }
 
 /// `None` for dm-multipath on requests, which is traced as a disk.

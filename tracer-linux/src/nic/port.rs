@@ -1,6 +1,5 @@
 //! One read of one port's counters of pause and of lost packets.
 
-use std::collections::BTreeMap;
 use std::io;
 
 use super::dcb;
@@ -12,6 +11,7 @@ use nvmelag_core::guard::watchdog::dialect::Layout;
 use nvmelag_core::guard::watchdog::losses::{FlowControl, LossCounters, LossLayout, LossReading};
 use nvmelag_core::guard::watchdog::{CounterSemantics, Counters, Reading, StallCounters};
 use nvmelag_core::model::{Direction, Lane, LinkSpeed, Moment, Nanos, Now};
+use nvmelag_core::order::IntoOrdered;
 
 /// Asking for the speed may cost a firmware command, and it changes only with the link.
 const SPEED_LASTS: Nanos = Nanos::secs(30);
@@ -127,7 +127,7 @@ impl PortReader {
                 Counters { frames: Some(pfc.frames(priority, direction)), paused_micros: None, packets },
             ))
         };
-        let lanes: BTreeMap<_, _> = Lane::all().filter_map(read).collect();
+        let lanes = Lane::all().filter_map(read).into_map();
         if lanes.values().all(|lane| lane.frames == Some(0)) {
             return None;
         }

@@ -8,6 +8,7 @@ use super::ethtool::Ethtool;
 use crate::host::{net, sysfs};
 use crate::timed_task::TimedWorker;
 use nvmelag_core::model::{LinkSpeed, NicSettings};
+use nvmelag_core::order::IntoOrdered;
 
 /// A port that takes longer to tell its settings is left out, with those after it.
 const TIMEOUT: Duration = Duration::from_millis(500);
@@ -43,5 +44,5 @@ pub fn read_promptly(ports: BTreeSet<String>) -> BTreeMap<String, NicSettings> {
         worker.ask(&port);
         Some((port, worker.answer_within(TIMEOUT)?))
     };
-    ports.into_iter().map_while(settings).collect()
+    ports.into_iter().map_while(settings).into_map()
 }

@@ -8,6 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::host::sysfs;
+use nvmelag_core::order::IntoOrdered;
 
 /// The size of `struct __fdb_entry`, which begins with the address, and where its port's number is.
 const FDB_ENTRY: usize = 16;
@@ -196,7 +197,7 @@ impl Stack<'_> {
         let lower = self.lower_towards(interface, next_hop);
         if !lower.is_empty() {
             let active = preferring(lower, |name| !self.is_standby(name));
-            return active.iter().flat_map(|name| self.carriers(name, next_hop)).collect();
+            return active.iter().flat_map(|name| self.carriers(name, next_hop)).into_set();
         }
         let mut carriers = BTreeSet::new();
         for port in self.ports([interface]) {

@@ -15,6 +15,7 @@ use crate::netlink::{self, Request};
 use crate::spdk::{Process, Processes};
 use nvmelag_core::guard::quarantine::topology::{Route, StoragePath, Topology};
 use nvmelag_core::model::{Controller, Device, Transport};
+use nvmelag_core::order::IntoOrdered;
 
 /// Interfaces that send through a port without showing it as their lower device.
 const TUNNELS: [&str; 6] = ["vxlan", "geneve", "wireguard", "gretap", "ppp", "openvswitch"];
@@ -141,7 +142,7 @@ fn route_to(sys: &Path, address: IpAddr, own: &[(IpAddr, String)]) -> Option<Rou
     // Which host comes by which interface is not known, so a wildcard needs them all.
     let is_listening = |own: IpAddr| own == address || address.is_unspecified() && !own.is_loopback();
     let interfaces: BTreeSet<&str> =
-        own.iter().filter(|(own, _)| is_listening(*own)).map(|(_, name)| name.as_str()).collect();
+        own.iter().filter(|(own, _)| is_listening(*own)).map(|(_, name)| name.as_str()).into_set();
     if interfaces.iter().any(|name| *name == "lo" || name.starts_with("dummy")) {
         // Such an address is reached by routing, through any port.
         return Some(Route::Unknown);
@@ -158,7 +159,7 @@ fn ana_groups(subsystem: &Path) -> BTreeSet<String> {
     let namespaces = sysfs::list(subsystem.join("namespaces"));
     let folders = namespaces.iter().map(|number| subsystem.join("namespaces").join(number));
     let enabled = folders.filter(|folder| sysfs::text(folder.join("enable")).as_deref() != Some("0"));
-    enabled.map(|folder| sysfs::text(folder.join("ana_grpid")).unwrap_or_else(|| "1".into())).collect()
+    enabled.map(|folder| sysfs::text(folder.join("ana_grpid")).unwrap_or_else(|| "1".into())).into_set()
 }
 
 fn served_paths(sys: &Path, addresses: impl FnOnce() -> Option<Vec<(IpAddr, String)>>) -> Vec<StoragePath> {

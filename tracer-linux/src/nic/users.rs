@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use nvmelag_core::model::{Cgroup, Egress, PodNames, PortUser, Priority, Tenant};
+use nvmelag_core::order::IntoOrdered;
 
 use super::{connections, dcb};
 use crate::host::tenants::LOG_FOLDERS;
@@ -65,5 +66,5 @@ pub fn of(ports: &[String]) -> BTreeMap<String, Vec<PortUser>> {
             user.default_priority.take_if(|own| !pair.is_managed || Some(*own) != default);
         }
     }
-    users.into_iter().map(|(port, users)| (port, users.into_values().collect())).collect()
+    users.into_iter().map(|(port, users)| (port, users.into_values().collect())).into_map()
 }

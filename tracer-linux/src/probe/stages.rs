@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use nvmelag_common::layout::WaitCoverage;
 use nvmelag_core::model::{Sampled, TraceDetail};
+use nvmelag_core::order::IntoOrdered;
 
 use super::{Probes, Subsystem};
 use crate::clock;
@@ -13,11 +14,11 @@ impl Probes {
     /// The figures that are taken of only some requests or polls.
     pub fn sampled(&self) -> BTreeSet<Sampled> {
         if self.detail != TraceDetail::Auto {
-            return self.modules.works(Subsystem::Rdma).then_some(Sampled::Rdma).into_iter().collect();
+            return self.modules.works(Subsystem::Rdma).then_some(Sampled::Rdma).into_iter().into_set();
         }
         let always = [Sampled::Stages, Sampled::WireRoundTrip, Sampled::Rdma, Sampled::Unmeasured];
         let has_wait_hooks = !self.stamps_bios && self.wait_coverage != WaitCoverage::Nothing;
-        always.into_iter().chain(has_wait_hooks.then_some(Sampled::Wait)).collect()
+        always.into_iter().chain(has_wait_hooks.then_some(Sampled::Wait)).into_set()
     }
 
     /// Whether the stage probes are attached.

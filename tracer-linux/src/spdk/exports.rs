@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use nvmelag_core::model::{Backing, Initiator, Moment, Nanos, Nsid, Transport};
+use nvmelag_core::order::IntoOrdered;
 use nvmelag_core::spdk::Export;
 use nvmelag_core::spdk::answers::{Address, Controller, QueuePair, Subsystem};
 use serde_json::{Value, json};
@@ -176,7 +177,7 @@ impl Exports {
             });
             Export {
                 nqn: subsystem.nqn.clone(),
-                namespaces: namespaces.collect(),
+                namespaces: namespaces.into_map(),
                 common: common.into(),
                 initiators,
             }
@@ -186,7 +187,8 @@ impl Exports {
             .iter()
             .flat_map(|each| &each.listen_addresses)
             .filter(|each| each.transport() == Transport::Tcp);
-        self.tcp_ports = Arc::new(over_tcp.filter_map(Address::socket).map(|socket| socket.port()).collect());
+        self.tcp_ports =
+            Arc::new(over_tcp.filter_map(Address::socket).map(|socket| socket.port()).into_set());
         self.listed = Some((now, connections, bdevs));
         Ok(())
     }

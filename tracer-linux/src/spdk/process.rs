@@ -6,6 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use nvmelag_core::model::Transport;
+use nvmelag_core::order::IntoOrdered;
 
 use crate::host::sysfs;
 use crate::nic::connections::{self, Endpoint};
@@ -86,7 +87,7 @@ impl Process {
         let is_waiting = |socket: &TcpSocket| socket.endpoint.peer.is_some() && socket.unread_bytes > 0;
         let own =
             self.tcp_sockets().into_iter().filter(|socket| ports.contains(&socket.endpoint.local.port()));
-        own.filter(is_waiting).map(|socket| (socket.endpoint, socket.unread_bytes)).collect()
+        own.filter(is_waiting).map(|socket| (socket.endpoint, socket.unread_bytes)).into_map()
     }
 
     /// Its RDMA endpoints, and all TCP endpoints of its network namespace.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use nvmelag_core::model::Target;
+use nvmelag_core::order::IntoOrdered;
 use nvmelag_core::spdk::answers::{BufferUser, IoStat, TargetStats};
 use nvmelag_core::spdk::{Export, Meter, Sample};
 use serde_json::Value;
@@ -68,10 +69,10 @@ impl Run {
         let now = clock::moment();
         self.exports.update(client, stats.connections(), io.bdevs.len(), now)?;
         let backings = self.exports.all.iter().flat_map(|export| export.namespaces.values());
-        let names: BTreeSet<&String> = backings.map(|backing| &backing.path).collect();
+        let names: BTreeSet<&String> = backings.map(|backing| &backing.path).into_set();
         let served = io.bdevs.iter().filter(|bdev| names.contains(&bdev.name));
         let served: BTreeMap<&String, bool> =
-            served.map(|bdev| (&bdev.name, self.meter.has_moved(bdev))).collect();
+            served.map(|bdev| (&bdev.name, self.meter.has_moved(bdev))).into_map();
         let histograms = self.histograms.read(client, &served, may_change_histograms, now)?;
         let (buffer_waits, completed) = (stats.buffer_waits(pools.as_deref()), stats.completed());
         Ok(self

@@ -15,6 +15,7 @@ use wait_timeout::ChildExt;
 use super::Notice;
 use crate::config::HookConfig;
 use nvmelag_core::model::Priority;
+use nvmelag_core::order::IntoOrdered;
 use nvmelag_core::text;
 use nvmelag_linux::program::{self, NOT_EXECUTABLE, NOT_FOUND};
 
@@ -54,7 +55,7 @@ fn variables(name: &str, value: &Value) -> Vec<(String, String)> {
 }
 
 pub fn run(hook: &HookConfig, notice: &Notice) -> Result<()> {
-    let mut environment: BTreeMap<OsString, OsString> = std::env::vars_os().collect();
+    let mut environment: BTreeMap<OsString, OsString> = std::env::vars_os().into_map();
     environment.remove(OsStr::new("NOTIFY_SOCKET"));
     for (name, value) in variables("NVMELAG", &serde_json::to_value(notice)?) {
         environment.insert(name.into(), value.into());

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use jiff::Timestamp;
+use nvmelag_core::order::{IntoOrdered, OrderBy};
 use nvmelag_core::text;
 use serde_json::{Value, json};
 
@@ -84,14 +85,14 @@ impl Pager {
         mut post: impl FnMut(Value) -> Result<()>,
     ) -> Option<Result<()>> {
         let identity = |alert: &Alert| (dedup_key(alert), alert.start.time);
-        let current: BTreeSet<_> = alerts.iter().map(|alert| identity(alert)).collect();
+        let current = alerts.iter().map(|alert| identity(alert)).into_set();
         self.triggered.retain(|told| current.contains(told));
         let is_resolved =
             |told: &_| alerts.iter().any(|alert| alert.is_resolved() && identity(alert) == *told);
         self.resolved.retain(is_resolved);
         let mut result = None;
         let mut by_importance = alerts.to_vec();
-        by_importance.sort_by_key(|alert| Reverse(alert.start.importance()));
+        by_importance.order_by_key(|alert| Reverse(alert.start.importance()));
         for alert in by_importance {
             // The test of an end has no start.
             if !alert.start.is_end() && !self.triggered.contains(&identity(alert)) {

@@ -3,6 +3,8 @@
 use std::sync::{Mutex, PoisonError};
 use std::thread;
 
+use nvmelag_core::order::OrderBy;
+
 /// What `work` makes of each item, in their order.
 pub fn map<T: Send, R: Send>(items: Vec<T>, threads: usize, work: impl Fn(T) -> R + Sync) -> Vec<R> {
     let threads = threads.min(items.len());
@@ -16,6 +18,6 @@ pub fn map<T: Send, R: Send>(items: Vec<T>, threads: usize, work: impl Fn(T) -> 
             results.extend(worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
         }
     });
-    results.sort_by_key(|&(index, _)| index);
+    results.order_by_key(|&(index, _)| index);
     results.into_iter().map(|(_, result)| result).collect()
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use nvmelag_core::audit::{self, Audit};
 use nvmelag_core::model::{NicSettings, Source};
+use nvmelag_core::order::IntoOrdered;
 use nvmelag_linux::threads::lock;
 
 use super::Daemon;
@@ -26,7 +27,7 @@ impl Audits {
     /// By port.
     pub fn nic_settings(&self) -> BTreeMap<String, NicSettings> {
         let Some(audit) = self.latest() else { return BTreeMap::new() };
-        audit.host.ports.iter().map(|(name, port)| (name.clone(), port.settings.clone())).collect()
+        audit.host.ports.iter().map(|(name, port)| (name.clone(), port.settings.clone())).into_map()
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use nvmelag_core::analysis::report::IncidentReport;
 use nvmelag_core::guard::silence::ResolvedSilence;
 use nvmelag_core::model::{Device, Event, EventKind, Importance, Moment, Nanos, Reason, Role, Tally};
+use nvmelag_core::order::IntoOrdered;
 use nvmelag_linux::clock;
 use nvmelag_linux::host::neighbours::Neighbours;
 use nvmelag_linux::threads::lock;
@@ -225,7 +226,7 @@ impl Bus {
         let lately =
             state.resumed.iter().filter(|(_, ended)| now - **ended < STALL_LINGERS).map(|(name, _)| &**name);
         let names: BTreeSet<&str> =
-            stalls.filter_map(|start| start.event.detail.device()).chain(lately).collect();
+            stalls.filter_map(|start| start.event.detail.device()).chain(lately).into_set();
         names.into_iter().map(String::from).collect()
     }
 

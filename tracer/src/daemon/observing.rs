@@ -10,6 +10,7 @@ use nvmelag_core::guard::assumptions::counts::{CountCheck, KernelCounts};
 use nvmelag_core::guard::redundancy::Redundancy;
 use nvmelag_core::model::StoredBaselines;
 use nvmelag_core::model::{Event, Interval, Reason, Setup, Source, TraceDetail};
+use nvmelag_core::order::IntoOrdered;
 use nvmelag_core::status::Accepted;
 use nvmelag_linux::clock;
 use nvmelag_linux::host::disks::Statistics;
@@ -167,7 +168,7 @@ impl<'a> Observing<'a> {
                     .utilization()
                     .into_iter()
                     .map(|(name, share)| (name.to_owned(), share))
-                    .collect();
+                    .into_map();
                 let accepted = diagnosis.accepted().into_iter();
                 observed.accepted =
                     accepted.map(|(name, since)| Accepted { device: name.into(), since }).collect();

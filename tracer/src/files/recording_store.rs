@@ -10,6 +10,7 @@ use crate::files::output;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use nvmelag_core::model::{EventKind, Nanos};
+use nvmelag_core::order::OrderBy;
 use nvmelag_core::recording::Snapshot;
 use nvmelag_core::status::SavedRecording;
 use nvmelag_linux::host::sysfs;
@@ -79,7 +80,7 @@ impl Store {
             }
         }
         // A file from the future was saved before the clock stepped back.
-        others.sort_by_key(|file| (Reverse(file.why), file.time <= time, file.time));
+        others.order_by_key(|file| (Reverse(file.why), file.time <= time, file.time));
         let mut total = new.bytes() + bytes_of(&others);
         for StoredFile { saved, .. } in others {
             if total > room {

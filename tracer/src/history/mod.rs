@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use nvmelag_core::analysis::report::StoredIncident;
+use nvmelag_core::order::OrderBy;
 use nvmelag_linux::host::sysfs;
 
 pub use self::past::{Past, Question, Recent};
@@ -93,7 +94,7 @@ impl History {
             }
         }
         all.retain(|each| each.incident.ongoing || each.incident.end >= since);
-        all.sort_by_key(|each| std::cmp::Reverse(each.incident.start));
+        all.order_by_key(|each| std::cmp::Reverse(each.incident.start));
         (all, problems)
     }
 }

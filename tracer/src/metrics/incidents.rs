@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use nvmelag_core::analysis::report::{CulpritKind, IncidentReport};
 use nvmelag_core::model::{Detail, Event, Nanos};
+use nvmelag_core::order::{IntoOrdered, OrderBy};
 
 use super::family::{Families, Labels, labels};
 use crate::config::MetricsConfig;
@@ -38,7 +39,7 @@ fn labels_of(incident: &IncidentReport, config: &MetricsConfig) -> Vec<Labels> {
 fn add_times(out: &mut Families, incidents: &[IncidentReport], config: &MetricsConfig, now: Timestamp) {
     let is_recent = |each: &&IncidentReport| each.ongoing || Nanos::between(each.end, now) < ENDED_LINGERS;
     let mut recent: Vec<&IncidentReport> = incidents.iter().filter(is_recent).collect();
-    recent.sort_by_key(|incident| (incident.ongoing, incident.end));
+    recent.order_by_key(|incident| (incident.ongoing, incident.end));
     // Of two with the same labels, the later is given.
     let mut latest = BTreeMap::new();
     for incident in recent {
@@ -73,7 +74,7 @@ pub fn add(
         .iter()
         .filter(|incident| incident.ongoing)
         .flat_map(|incident| labels_of(incident, config))
-        .collect();
+        .into_set();
     out.gauge(
         "incident_ongoing",
         "1 for each disk in an ongoing incident, with its cause",

@@ -10,6 +10,7 @@ use nvmelag_core::analysis::report::{ApplicationReport, StateChanges, VolumeRepo
 use nvmelag_core::model::{
     Interval, Merge, Nanos, Pressures, Resource, VolumeActivity, VolumeStack, VolumeState,
 };
+use nvmelag_core::order::OrderBy;
 
 /// Pressure is shown over at least this long, and at most twice as long.
 const RECENT: Nanos = Nanos::secs(10);
@@ -127,7 +128,7 @@ pub fn add(out: &mut Families, totals: &Totals) {
         if totals.cgroups > 0 { totals.layers.recent_pressure() } else { Pressures::default() };
     pressure.0.retain(|cgroup, _| cgroup.as_str() != Pressures::HOST);
     let mut tenants: Vec<_> = pressure.0.iter().collect();
-    tenants.sort_by_key(|(_, each)| std::cmp::Reverse(each.longest_wait()));
+    tenants.order_by_key(|(_, each)| std::cmp::Reverse(each.longest_wait()));
     let ratios = tenants.into_iter().take(totals.cgroups).flat_map(|(cgroup, each)| {
         Resource::iter().filter_map(move |resource| {
             Some((labels!(cgroup = cgroup, resource = resource), each.ratio(resource)?))

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::family::{Families, labels};
 use super::totals::{IDLE_EXPIRES, Totals};
 use nvmelag_core::model::{Cgroup, DeviceActivity, DiskId, Merge, Nanos, TenantActivity};
+use nvmelag_core::order::{IntoOrdered, OrderBy};
 
 /// How quickly a tenant's past load stops counting.
 const HALF_LIFE: Nanos = Nanos::secs(10);
@@ -81,11 +82,11 @@ impl TenantTotals {
         let lead = |cgroup| if self.exported.contains(cgroup) { LEAD } else { 1.0 };
         let mut ranked: Vec<(f64, Cgroup)> =
             self.loads.iter().map(|(cgroup, load)| (load * lead(cgroup), cgroup.clone())).collect();
-        ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+        ranked.order_by(|a, b| b.0.total_cmp(&a.0));
         for (_, cgroup) in ranked.iter().skip(most.saturating_add(CONTENDERS)) {
             self.loads.remove(cgroup);
         }
-        self.exported = ranked.into_iter().take(most).map(|(_, cgroup)| cgroup).collect();
+        self.exported = ranked.into_iter().take(most).map(|(_, cgroup)| cgroup).into_set();
     }
 
     fn is_shown(&self, cgroup: &Cgroup) -> bool {

@@ -10,6 +10,7 @@ use nvmelag_core::analysis::report::Degradations;
 use nvmelag_core::model::{
     Activity, Device, DeviceActivity, DiskId, Histogram, Interval, Latency, Merge, Nanos, Op, Queue, Target,
 };
+use nvmelag_core::order::IntoOrdered;
 
 /// A disk's counters stay for this long after it has gone, so that its last errors are scraped.
 const DISK_LINGERS: Nanos = Nanos::secs(30);
@@ -39,7 +40,7 @@ impl Latest {
         let ages = disk.queues.iter().map(|(&queue, each)| (queue, each.oldest.unwrap_or_default()));
         Self {
             oldest: disk.oldest.map(|waiting| waiting.age).unwrap_or_default(),
-            oldest_by_queue: ages.filter(|&(_, age)| age >= listed_from).collect(),
+            oldest_by_queue: ages.filter(|&(_, age)| age >= listed_from).into_map(),
             mean_depth: total.sum_seconds() / seconds,
             peak_queue_depth: disk.peak_queue_depth,
             iops: total.count() as f64 / seconds,
@@ -160,7 +161,7 @@ impl Totals {
         let disks = &interval.activity.devices;
         // A name that is used again belongs to its newest disk, and so starts from zero.
         let owners: BTreeMap<&str, DiskId> =
-            disks.iter().map(|(&id, disk)| (&*disk.device.name, id)).collect();
+            disks.iter().map(|(&id, disk)| (&*disk.device.name, id)).into_map();
         let owns_name = |id: DiskId, disk: &DeviceActivity| {
             owners.get(&*disk.device.name).is_none_or(|&owner| owner == id)
         };

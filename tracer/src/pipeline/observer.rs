@@ -21,6 +21,7 @@ use nvmelag_core::model::{
     Activity, Device, DeviceActivity, DiskId, Event, Interval, Merge, Nanos, NicSettings, Now,
     PathPriorities, Sampled, Setup, SlowRequest, Source, Sources, Tenants, Transport,
 };
+use nvmelag_core::order::IntoOrdered;
 use nvmelag_core::settings::TraceConfig;
 use nvmelag_linux::clock;
 use nvmelag_linux::host;
@@ -268,7 +269,7 @@ impl Observer {
     /// Of the ports that are watched or carry a selected disk. Reading them takes the RTNL lock.
     pub fn nic_settings(&self) -> BTreeMap<String, NicSettings> {
         let mut ports: BTreeSet<String> =
-            self.selected().flat_map(|(_, disk)| disk.device.ports.clone()).collect();
+            self.selected().flat_map(|(_, disk)| disk.device.ports.clone()).into_set();
         if let Some(watch) = &self.watch {
             ports.extend(watch.watchdog().ports().keys().cloned());
         }

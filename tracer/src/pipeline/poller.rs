@@ -7,6 +7,7 @@ use super::watch::{Purpose, Watch};
 use nvmelag_core::guard::watchdog::pace::{Pace, pace};
 use nvmelag_core::guard::watchdog::{Reading, Sample};
 use nvmelag_core::model::{Moment, Nanos};
+use nvmelag_core::order::IntoOrdered;
 use nvmelag_core::settings::WatchdogConfig;
 use nvmelag_linux::clock;
 use nvmelag_linux::host::net;
@@ -121,7 +122,7 @@ impl Poller {
             self.full_rescan_due = clock::moment() + FULL_RESCAN;
             net::chosen_ports(&config.interfaces, &config.exclude)
         } else {
-            self.ports.keys().cloned().collect()
+            self.ports.keys().cloned().into_set()
         };
         self.names = names;
         self.ports.retain(|name, port| {

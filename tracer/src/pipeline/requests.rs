@@ -14,6 +14,7 @@ use nvmelag_core::model::{
     Blindness, Controller, Counter, Device, DeviceActivity, DiskId, Histogram, Interval, Moment, Nanos, Now,
     Sampled, SlowRequest, Source, Sources, Tally, Target, TraceDetail, Transport, Waiting,
 };
+use nvmelag_core::order::{IntoOrdered, OrderBy};
 use nvmelag_core::settings::TraceConfig;
 use nvmelag_linux::clock;
 use nvmelag_linux::host::disks::{self, Disk, Statistics};
@@ -56,7 +57,7 @@ fn queue_count(disks: &Disks, config: &TraceConfig) -> usize {
 
 /// The slowest of all, and each disk's own slowest.
 fn keep_slowest(slow: &mut Vec<SlowRequest>) {
-    slow.sort_by_key(|request| Reverse(request.total_ns));
+    slow.order_by_key(|request| Reverse(request.total_ns));
     let mut seen = BTreeSet::new();
     let mut rank = 0;
     slow.retain(|request| {
@@ -120,7 +121,7 @@ impl IoObserver {
             let Statistics { in_flight, ended, .. } = Statistics::of(&disk.device.name)?;
             (in_flight > 0 && probes.detail() == TraceDetail::Full).then_some((id, ended))
         };
-        let inherited = disks.iter().filter_map(inherit).collect();
+        let inherited = disks.iter().filter_map(inherit).into_map();
         Ok(Self {
             sampling: Sampling::new(probes.sampled().contains(&Sampled::Wait)),
             probes,
@@ -207,7 +208,7 @@ impl IoObserver {
         self.probes.slow_requests(clock::now());
         self.probes.held();
         self.probes.drain_calls(clock::now(), &mut FileSystems::new(disks, config));
-        self.probes.drain(&disks.keys().copied().collect()).map(drop)
+        self.probes.drain(&disks.keys().copied().into_set()).map(drop)
     }
 
     /// The oldest request that a disk has in flight.
@@ -253,7 +254,7 @@ impl IoObserver {
         });
         self.scanned = now;
         let inherited = Waiting::aged(now - self.attached);
-        self.waiting = self.inherited.keys().map(|&disk| (disk, inherited)).collect();
+        self.waiting = self.inherited.keys().map(|&disk| (disk, inherited)).into_map();
         let traced = disks.iter().filter(|(_, disk)| disk.is_traced(config));
         let traced: Vec<_> = traced.map(|(&id, disk)| (id, disk.device.name.as_str())).collect();
         for ((disk, queue), mut waiting) in self.probes.oldest(now, config.stall, thorough, &traced) {
@@ -329,7 +330,7 @@ impl IoObserver {
         config: &TraceConfig,
     ) -> Result<()> {
         let Gathered { activity, stale_starts, admin_commands } =
-            self.probes.drain(&present.keys().copied().collect())?;
+            self.probes.drain(&present.keys().copied().into_set())?;
         if sampling::has_stale_starts(&stale_starts, &activity) {
             if !self.sampling.is_on_own_stamps() {
                 log::info!(

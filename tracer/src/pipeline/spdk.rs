@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use nvmelag_core::model::{Moment, Nanos, Nsid, PendingCommand, Queue, ServedNamespace, Target};
+use nvmelag_core::order::IntoOrdered;
 use nvmelag_core::settings::SpdkConfig;
 use nvmelag_core::text;
 use nvmelag_linux::nic::connections::Endpoint;
@@ -87,7 +88,7 @@ impl Instance {
             let earlier = self.unread.get(&end).filter(|(_, then)| *then <= bytes);
             (end, (earlier.map_or(now, |(since, _)| *since), bytes))
         };
-        self.unread = process.unread(&self.known.tcp_ports).into_iter().map(since_when).collect();
+        self.unread = process.unread(&self.known.tcp_ports).into_iter().map(since_when).into_map();
         let unread_since = self.unread.values().map(|(since, _)| *since).min();
         self.stopped_since = process.is_stopped().then_some(since).or(unread_since);
     }

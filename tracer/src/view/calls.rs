@@ -3,6 +3,7 @@
 
 use nvmelag_core::analysis::report::{CallSummaries, EvidenceReport, IncidentReport, Report, SlowCallReport};
 use nvmelag_core::model::{Call, CallLayer, Cause, Nanos};
+use nvmelag_core::order::OrderBy;
 use nvmelag_core::text::{self, grouped};
 
 use super::document::{Block, Blocks, Layout};
@@ -41,7 +42,7 @@ fn sentence(call: &SlowCallReport) -> String {
     let who = caller(call.pid, call.comm.as_deref()).unwrap_or(format!("cgroup {}", call.cgroup));
     let mut layers: Vec<_> =
         call.layers_ns.into_iter().filter(|&(_, time)| time >= call.total_ns.times(LEAST_TOLD)).collect();
-    layers.sort_by_key(|&(_, time)| std::cmp::Reverse(time));
+    layers.order_by_key(|&(_, time)| std::cmp::Reverse(time));
     let parts: Vec<String> =
         layers.iter().map(|&(layer, time)| format!("{time} {}", place(layer, call))).collect();
     format!("the {what} of {file} by {who} took {}: {}", call.total_ns, parts.join(", and "))

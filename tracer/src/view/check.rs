@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use super::page::Page;
 use nvmelag_core::audit::{Audit, Check, CheckId, Fix, Script, Verdict};
+use nvmelag_core::order::OrderBy;
 use nvmelag_core::text::{counted, join, printable, shell_word};
 
 /// A longer name pushes its own message to the right, not everyone's.
@@ -66,7 +67,7 @@ pub fn render(audit: &Audit, all: bool) -> String {
     let mut page = Page::default();
     page.heading(format!("{}, Linux {}", audit.host.name, audit.host.kernel));
     let mut checks: Vec<&Check> = audit.checks.iter().collect();
-    checks.sort_by_key(|check| Reverse(check.result));
+    checks.order_by_key(|check| Reverse(check.result));
     let (problems, rest): (Vec<&Check>, Vec<&Check>) =
         checks.into_iter().partition(|check| needs_attention(check));
     for check in problems {

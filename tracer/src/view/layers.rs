@@ -7,6 +7,7 @@ use super::page::or_dash;
 use super::table::{Table, cut_middle};
 use nvmelag_core::analysis::report::{ApplicationReport, Shortage, VolumeReport};
 use nvmelag_core::model::{Pressures, Volume, VolumeState};
+use nvmelag_core::order::OrderBy;
 use nvmelag_core::text::{self, grouped, percent};
 
 pub const VOLUMES_TITLE: &str = "Volumes; own mean leaves out the layers below";
@@ -43,7 +44,7 @@ fn shortage_line(each: &ApplicationReport) -> Option<String> {
 /// A sentence for each tenant that something other than storage held back. Those that did I/O come first.
 pub fn shortage_lines(applications: &[ApplicationReport]) -> Vec<String> {
     let mut all: Vec<_> = applications.iter().collect();
-    all.sort_by_key(|each| each.io_wait_ratio.is_none_or(|ratio| ratio == 0.0));
+    all.order_by_key(|each| each.io_wait_ratio.is_none_or(|ratio| ratio == 0.0));
     let mut lines: Vec<String> = all.into_iter().filter_map(shortage_line).collect();
     if lines.len() > NAMED {
         let more = lines.split_off(NAMED).len() as u64;
@@ -71,7 +72,7 @@ pub fn unwell_line(volumes: &[VolumeReport], verb: &str) -> Option<String> {
 pub fn volume_table(volumes: &[VolumeReport], limit: usize) -> Option<(Table, usize)> {
     let mut shown: Vec<_> =
         volumes.iter().filter(|each| each.count > 0 || each.state > Some(VolumeState::Active)).collect();
-    shown.sort_by_key(|each| Reverse((each.longest_wait_ns, each.state, each.own_mean_ns)));
+    shown.order_by_key(|each| Reverse((each.longest_wait_ns, each.state, each.own_mean_ns)));
     let rows = shown.iter().take(limit).map(|each| {
         vec![
             title(each),

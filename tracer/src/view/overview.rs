@@ -9,6 +9,7 @@ use super::table::Table;
 use super::words;
 use nvmelag_core::analysis::report::{DeviceReport, IncidentReport, Report};
 use nvmelag_core::model::{Cause, Nanos};
+use nvmelag_core::order::OrderBy;
 use nvmelag_core::text::grouped;
 
 /// No healthy disk keeps a request for this long.
@@ -94,7 +95,7 @@ pub fn arrange<R: Copy + Ord>(disks: &[(&str, Option<&str>, R)]) -> Vec<(usize, 
     let mut order: Vec<_> = (0..disks.len())
         .map(|index| (index, Place { rank: worst[head(index)], is_member: head(index) != index }))
         .collect();
-    order.sort_by_cached_key(|&(index, place)| (place.rank, head(index), place.is_member, disks[index].2));
+    order.order_by_key(|&(index, place)| (place.rank, head(index), place.is_member, disks[index].2));
     order
 }
 

@@ -8,6 +8,7 @@ use super::table::Table;
 use nvmelag_core::analysis::report::{PortReport, PriorityReport};
 use nvmelag_core::guard::watchdog::losses::{Discards, Losses};
 use nvmelag_core::model::{Direction, Nanos, PauseState, Priority};
+use nvmelag_core::order::IntoOrdered;
 use nvmelag_core::text;
 
 const COLUMNS: [&str; 8] =
@@ -71,7 +72,7 @@ fn meaning(row: &PriorityReport) -> Option<&'static str> {
 }
 
 fn meanings<'a, 'b>(rows: impl Iterator<Item = &'a PriorityReport>) -> Blocks<'b> {
-    let meanings: BTreeSet<&str> = rows.filter_map(meaning).collect();
+    let meanings: BTreeSet<&str> = rows.filter_map(meaning).into_set();
     Blocks(meanings.into_iter().map(|meaning| Block::Note(meaning.into())).collect())
 }
 

@@ -17,6 +17,7 @@ use nvmelag_core::analysis::report::{DegradationReport, IncidentReport};
 use nvmelag_core::model::{
     Detail, Event, EventKind, Nanos, ObjectiveState, ObjectiveStatus, PauseState, Sampled, Severity,
 };
+use nvmelag_core::order::OrderBy;
 use nvmelag_core::status::{Accepted, SilenceStatus, Status, Unwatched};
 use nvmelag_core::text::{self, counted, grouped};
 
@@ -32,7 +33,7 @@ const DEVICES_NAMED: usize = 4;
 pub fn render(status: &Status, now: Timestamp) -> String {
     let names = Names::of_status(status);
     let mut incidents = status.incidents.clone();
-    incidents.sort_by_key(|incident| !incident.ongoing);
+    incidents.order_by_key(|incident| !incident.ongoing);
     let unwatched = status.unwatched();
 
     let mut page = Page::default();
@@ -257,7 +258,7 @@ fn under_way(page: &mut Page, status: &Status, shown: &[IncidentReport], names: 
             && affected.any(|each| event.detail.device() == Some(&each.device))
     };
     others.retain(|event| event.kind() != EventKind::RedundancyLost && !is_told(event));
-    others.sort_by_key(|event| event.time);
+    others.order_by_key(|event| event.time);
     page.list("Under way", words::event_lines(&others, names, EVENTS));
 }
 
@@ -324,7 +325,7 @@ fn targets(page: &mut Page, status: &Status, ongoing: &[IncidentReport]) {
     }
     let involvements = overview::involvements(&status.host, ongoing);
     let mut targets: Vec<_> = status.targets.iter().collect();
-    targets.sort_by_cached_key(|target| {
+    targets.order_by_key(|target| {
         let slowest = target.p99_ns.unwrap_or_default().max(target.oldest_inflight_ns.unwrap_or_default());
         (incident_of(&involvements, &target.nqn).0, Reverse(slowest))
     });

@@ -8,6 +8,7 @@ use super::page::or_dash;
 use super::table::Table;
 use nvmelag_core::analysis::report::{IncidentReport, Report, TargetReport};
 use nvmelag_core::model::{Histogram, Implementation, Merge, Nanos, Summary};
+use nvmelag_core::order::OrderBy;
 use nvmelag_core::text::{counted, grouped};
 
 /// The controllers of one NQN together, and what the verdict says of them.
@@ -121,7 +122,7 @@ pub fn worst_first<'a>(
     }
     let mut subsystems = Vec::new();
     for (nqn, mut controllers) in by_nqn {
-        controllers.sort_by_key(|controller| Reverse(badness(controller)));
+        controllers.order_by_key(|controller| Reverse(badness(controller)));
         let histogram = Histogram::merged(controllers.iter().map(|controller| &controller.histogram));
         subsystems.push(Subsystem {
             nqn,
@@ -133,7 +134,7 @@ pub fn worst_first<'a>(
             is_used_here: used.contains(nqn),
         });
     }
-    subsystems.sort_by_cached_key(Subsystem::rank);
+    subsystems.order_by_key(Subsystem::rank);
     subsystems
 }
 

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use nvmelag_core::order::OrderBy;
 use nvmelag_core::text::{counted, join, printable};
 
 use super::document::{Block, Blocks, Document};
@@ -39,7 +40,7 @@ fn shortened(headline: &str, lines: usize) -> Result<String, String> {
     let ends = CLAUSES.into_iter().filter_map(|clause| whole.split_once(clause));
     let mut versions: Vec<String> =
         ends.map(|(start, _)| format!("{start}.")).chain([whole.clone()]).collect();
-    versions.sort_by_key(|version| Reverse(version.len()));
+    versions.order_by_key(|version| Reverse(version.len()));
     let shortest = versions[versions.len() - 1].clone();
     let with_names_of = |width| join(shortest.split(' ').map(|word| cut_middle(word, width)), " ");
     let mut versions = versions.into_iter().chain((SHORTEST_NAME..WIDTH).rev().map(with_names_of));

@@ -13,6 +13,7 @@ use super::verdict::{self, IncidentText};
 use super::{overview, pfc, report, severity, words};
 use nvmelag_core::analysis::report::{IncidentReport, PriorityReport, Report, Verdict};
 use nvmelag_core::model::{DiskId, Nanos, PauseState, Priority, Sampled};
+use nvmelag_core::order::OrderBy;
 use nvmelag_core::text::{self, counted, printable};
 
 /// The incidents take this many lines above the tenants.
@@ -69,7 +70,7 @@ fn merge(daemons: &[IncidentReport], mut own: Vec<IncidentReport>) -> Vec<Incide
         !merged.iter().any(|each| is_told_by(own, each) && is_current(each))
     });
     merged.extend(own);
-    merged.sort_by_key(|incident| (!incident.ongoing, std::cmp::Reverse(incident.severity)));
+    merged.order_by_key(|incident| (!incident.ongoing, std::cmp::Reverse(incident.severity)));
     merged
 }
 
@@ -105,7 +106,7 @@ impl Live {
         let disks = overview::worst_first(&self.recent, self.ongoing(), &self.verdict.not_judged);
         let served = self.served().into_iter().map(Row::Target);
         let mut rows: Vec<Row> = served.chain(disks.into_iter().map(Row::Disk)).collect();
-        rows.sort_by_cached_key(Row::rank);
+        rows.order_by_key(Row::rank);
         rows
     }
 
@@ -285,7 +286,7 @@ fn wrapped(indent: &str, text: &str, width: usize, height: usize) -> Vec<String>
 /// The priorities that are paused or unknown, worst first.
 fn pause_line(rows: &[PriorityReport]) -> Option<String> {
     let mut paused: Vec<_> = rows.iter().filter(|row| !pfc::is_quiet(row)).collect();
-    paused.sort_by_key(|row| std::cmp::Reverse(row.state.unwrap_or(PauseState::Unknown)));
+    paused.order_by_key(|row| std::cmp::Reverse(row.state.unwrap_or(PauseState::Unknown)));
     let parts = paused.iter().map(|row| {
         let port = or_dash(row.interface.as_ref());
         let share = row.paused_ratio.map(|ratio| format!(" {}", text::percent(ratio))).unwrap_or_default();

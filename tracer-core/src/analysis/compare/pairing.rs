@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::mem::{Discriminant, discriminant};
 
 use crate::model::{Activity, Device, DeviceActivity, Merge, Transport};
+use crate::order::OrderBy;
 
 /// What two disks may have in common, from most to least.
 #[derive(PartialEq, Eq, Hash)]
@@ -61,7 +62,7 @@ pub fn disks(totals: &Activity) -> Vec<DeviceActivity> {
             }
         }
     }
-    disks.sort_by_cached_key(|disk| Reverse(disk.total().count()));
+    disks.order_by_key(|disk| Reverse(disk.total().count()));
     disks
 }
 

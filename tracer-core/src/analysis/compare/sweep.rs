@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::{LatencyLimit, Percentile, Run, Verdict, WaitCoverage};
 use crate::model::{Device, DeviceActivity, IoCount, Nanos};
+use crate::order::OrderBy;
 use crate::text;
 
 /// The knee is the shallowest step with this share of the most that any step moved.
@@ -143,7 +144,7 @@ impl Sweep {
     pub fn new(runs: &[(&str, Run)], percentiles: &[Percentile], limits: &[LatencyLimit]) -> Self {
         let mut shown = percentiles.to_vec();
         shown.extend(limits.iter().map(|limit| limit.percentile));
-        shown.sort_by(|a, b| a.0.total_cmp(&b.0));
+        shown.order_by(|a, b| a.0.total_cmp(&b.0));
         shown.dedup();
         let mut devices: BTreeMap<Identity, SweptDevice> = BTreeMap::new();
         let mut notes = Vec::new();
@@ -164,7 +165,7 @@ impl Sweep {
         }
         let mut sweep: Vec<SweptDevice> = devices.into_values().collect();
         for device in &mut sweep {
-            device.steps.sort_by(|a, b| a.offered_depth().total_cmp(&b.offered_depth()));
+            device.steps.order_by(|a, b| a.offered_depth().total_cmp(&b.offered_depth()));
             mark_knee(&mut device.steps);
             let unseen = device.steps.iter().filter(|step| step.wait_coverage == Some(WaitCoverage::Absent));
             let unseen = text::join(unseen.map(|step| &step.recording), ", ");

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Cgroup, Nanos, Pressure, Pressures, Resource};
+use crate::order::OrderBy;
 
 /// A tenant is short of CPU if none of its tasks ran, while some could have, for this share of the time.
 /// Two equal jobs on one CPU have a half.
@@ -64,7 +65,7 @@ impl ApplicationReport {
     /// Those that waited longest first. `length` is the time that the report covers.
     pub fn all(pressures: &Pressures, length: Nanos) -> Vec<Self> {
         let mut all: Vec<_> = pressures.0.iter().collect();
-        all.sort_by_key(|(_, pressure)| Reverse(pressure.longest_wait()));
+        all.order_by_key(|(_, pressure)| Reverse(pressure.longest_wait()));
         let least = LEAST_OBSERVED.max(length.times(LEAST_OBSERVED_SHARE));
         let each = all.into_iter().map(|(cgroup, pressure)| Self {
             cgroup: cgroup.clone(),

@@ -13,6 +13,7 @@ use crate::model::{
     AsyncIo, Call, CallLayer, CallTimes, Calls, Cause, Cgroup, FileSystem, Histogram, Nanos, SlowCall,
     Summary, time_in_calls,
 };
+use crate::order::{IntoOrdered, OrderBy};
 use crate::text::{counted, join};
 
 /// A report lists this many of the slowest calls, and each incident's slowest.
@@ -26,7 +27,7 @@ const JOBS_NAMED: usize = 4;
 pub type CallSummaries = BTreeMap<Call, Option<Summary>>;
 
 fn summaries(times: &CallTimes) -> CallSummaries {
-    Call::iter().map(|call| (call, times.get(&call).and_then(Histogram::summary))).collect()
+    Call::iter().map(|call| (call, times.get(&call).and_then(Histogram::summary))).into_map()
 }
 
 /// The calls of one process, or of those that found no room.
@@ -66,7 +67,7 @@ fn longest_first<K, V>(
     times: fn(&V) -> &CallTimes,
 ) -> impl Iterator<Item = (&K, &V)> {
     let mut rows: Vec<_> = table.iter().filter(|(_, row)| !times(row).is_empty()).collect();
-    rows.sort_by(|a, b| time_in_calls(times(b.1)).total_cmp(&time_in_calls(times(a.1))));
+    rows.order_by(|a, b| time_in_calls(times(b.1)).total_cmp(&time_in_calls(times(a.1))));
     rows.into_iter()
 }
 

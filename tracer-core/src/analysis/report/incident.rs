@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use strum::Display;
 
 use crate::model::{Cause, Confidence, Event, Nanos, Severity};
+use crate::order::{IntoOrdered, OrderBy};
 
 /// One thing that went wrong, with all the disks that it affected.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -169,15 +170,15 @@ impl Verdict {
     /// Keeps some of the incidents, with their findings.
     pub fn retain(&mut self, is_kept: impl FnMut(&IncidentReport) -> bool) {
         self.incidents.retain(is_kept);
-        let ids: BTreeSet<&String> = self.incidents.iter().map(|incident| &incident.id).collect();
+        let ids: BTreeSet<&String> = self.incidents.iter().map(|incident| &incident.id).into_set();
         self.findings.retain(|finding| ids.contains(&finding.incident));
     }
 
     /// Puts the more severe incidents first, and keeps the order of the rest.
     pub fn sort_by_severity(&mut self) {
-        self.incidents.sort_by_key(|incident| Reverse(incident.severity));
-        let places: BTreeMap<&String, usize> = self.incidents.iter().map(|each| &each.id).zip(0..).collect();
-        self.findings.sort_by_key(|finding| places.get(&finding.incident).copied());
+        self.incidents.order_by_key(|incident| Reverse(incident.severity));
+        let places: BTreeMap<&String, usize> = self.incidents.iter().map(|each| &each.id).zip(0..).into_map();
+        self.findings.order_by_key(|finding| places.get(&finding.incident).copied());
     }
 }
 

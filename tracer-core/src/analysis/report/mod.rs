@@ -45,6 +45,7 @@ use crate::model::{
     Activity, Blindness, Device, DeviceActivity, DiskId, Histogram, Interval, IoCount, Latency, Merge, Nanos,
     Op, Polling, Selection, Setup, SizeClass, SlowRequest, Target,
 };
+use crate::order::{IntoOrdered, OrderBy};
 use crate::recording::Coverage;
 
 /// The sums of the intervals so far, in bounded memory however many there are.
@@ -139,7 +140,7 @@ impl Builder {
         self.length.merge_from(&interval.length);
         self.timeline.add(interval, &targets);
         self.slowest.extend(interval.slowest.iter().cloned());
-        self.slowest.sort_by_key(|request| Reverse(request.total_ns));
+        self.slowest.order_by_key(|request| Reverse(request.total_ns));
         self.slowest.truncate(SLOWEST);
         self.events.extend(&interval.events);
         self.degraded.observe(interval);
@@ -151,7 +152,7 @@ impl Builder {
         let totals = &self.totals;
         let mut devices: Vec<DeviceReport> =
             totals.devices.iter().map(|(&id, activity)| self.device(id, activity)).collect();
-        devices.sort_by_cached_key(|report| listing_order(&report.device));
+        devices.order_by_key(|report| listing_order(&report.device));
         let events = self.events.kept();
         Report {
             version: 1,
@@ -184,7 +185,7 @@ impl Builder {
             events,
             blind_spots: Blindness::iter()
                 .map(|what| (what, totals.blindness.get(&what).copied().unwrap_or(0)))
-                .collect(),
+                .into_map(),
             notes: self.notes(),
             slices: self.timeline.slices.clone(),
         }
@@ -198,7 +199,7 @@ impl Builder {
     fn targets(&self) -> Vec<TargetReport> {
         let report = |(id, target)| TargetReport::new(id, target, self.seconds(), &self.timeline.slices);
         let mut targets: Vec<TargetReport> = self.served().map(report).collect();
-        targets.sort_by(|a, b| (&a.nqn, a.controller).cmp(&(&b.nqn, b.controller)));
+        targets.order_by(|a, b| (&a.nqn, a.controller).cmp(&(&b.nqn, b.controller)));
         targets
     }
 
@@ -245,10 +246,10 @@ impl Builder {
             mean_depth: per_second(all.total.sum_seconds() + activity.failed.sum_seconds()),
             utilization: None,
             statuses: activity.statuses.clone(),
-            ops: Op::iter().map(|op| (op, of_op(op))).collect(),
+            ops: Op::iter().map(|op| (op, of_op(op))).into_map(),
             sizes: SizeClass::iter()
                 .map(|size| (size, activity.sizes.get(&size).and_then(Histogram::summary)))
-                .collect(),
+                .into_map(),
             queues: queues.collect(),
             cgroups: TenantReport::of_disk(activity),
             timeline: points.collect(),
@@ -280,7 +281,7 @@ impl Report {
         self.notes.splice(0..0, coverage.notes());
         if !coverage.unknown_events.is_empty() {
             self.listed_events.extend(coverage.unknown_events.iter().cloned().map(ListedEvent::Unknown));
-            self.listed_events.sort_by_key(ListedEvent::time);
+            self.listed_events.order_by_key(ListedEvent::time);
         }
         self.coverage = coverage;
         self
@@ -302,7 +303,7 @@ fn vectors(totals: &Activity) -> Vec<VectorReport> {
             for polling in contexts.values() {
                 all.merge_from(polling);
             }
-            let contexts = contexts.iter().map(|(&context, polling)| (context, polling.into())).collect();
+            let contexts = contexts.iter().map(|(&context, polling)| (context, polling.into())).into_map();
             reports.push(VectorReport { device: device.clone(), vector, all: (&all).into(), contexts });
         }
     }

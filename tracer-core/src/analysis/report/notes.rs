@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{Activity, Blindness, DeviceActivity, IoCount, Sampled, Setup};
+use crate::order::IntoOrdered;
 use crate::text::{self, counted, grouped};
 
 /// A note names this many disks or tenants, and counts the rest.
@@ -74,7 +75,7 @@ fn sampling(setup: &Setup, totals: &Activity) -> Option<String> {
 
 /// `None` if there are none.
 fn some_of<'a>(names: impl Iterator<Item = &'a str>) -> Option<String> {
-    let names: BTreeSet<&str> = names.collect();
+    let names: BTreeSet<&str> = names.into_set();
     let named = text::join(names.iter().take(NAMED), ", ");
     match names.len() {
         0 => None,

@@ -1,6 +1,6 @@
 //! What this host served as a target, in the shape of its JSON. These names are a promise to users' scripts.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -13,6 +13,7 @@ use crate::model::{
     Histogram, Implementation, Initiator, Latency, Merge, Nanos, Nsid, Op, PendingCommand, Queue,
     ServedNamespace, Spdk, Summary, Target,
 };
+use crate::order::IntoOrdered;
 
 /// The commands that this host answered as a target.
 #[derive(Serialize)]
@@ -115,7 +116,7 @@ impl NamespaceReport {
             backing_device: backing.map(|backing| backing.path.clone()),
             backing_disks: backing.map(|backing| backing.disks.clone()).unwrap_or_default(),
             commands: CommandsReport { total: histogram.summary(), ..(&all).into() },
-            ops: Op::iter().map(|op| (op, of_op(op))).collect(),
+            ops: Op::iter().map(|op| (op, of_op(op))).into_map(),
             histogram,
         }
     }
@@ -124,7 +125,7 @@ impl NamespaceReport {
 impl TargetReport {
     /// `seconds` is the length of the run.
     pub(super) fn new(id: TargetId, target: &Target, seconds: f64, slices: &[Slice]) -> Self {
-        let queues: BTreeSet<_> = target.queues.keys().chain(target.errors.keys()).collect();
+        let queues = target.queues.keys().chain(target.errors.keys()).into_set();
         // SPDK does not tell its queues apart.
         let queues = queues.into_iter().filter(|_| target.spdk.is_none()).map(|queue| TargetQueue {
             queue: *queue,

@@ -7,6 +7,7 @@ use serde::Serialize;
 use strum::IntoEnumIterator;
 
 use crate::model::{Cgroup, DeviceActivity, IoLimit, Op, Summary, TenantActivity, TenantKind, Usage};
+use crate::order::{IntoOrdered, OrderBy};
 
 /// The count, bytes and times of a tenant's successful requests.
 #[derive(Serialize)]
@@ -47,7 +48,7 @@ impl TenantReport {
             name: activity.name(cgroup).to_owned(),
             kind: activity.kind(),
             usage: (&activity.usage()).into(),
-            ops: Op::iter().map(|op| (op, of_op(op))).collect(),
+            ops: Op::iter().map(|op| (op, of_op(op))).into_map(),
             by_submitter: activity.by_submitter,
             limits: activity.limits.clone(),
             held_by_limit: activity.held_by_limit,
@@ -58,7 +59,7 @@ impl TenantReport {
     pub(super) fn of_disk(disk: &DeviceActivity) -> Option<Vec<Self>> {
         let mut tenants: Vec<Self> =
             disk.tenants.0.iter().map(|(cgroup, activity)| Self::new(cgroup, activity)).collect();
-        tenants.sort_by_key(|tenant| (tenant.cgroup.is_other(), Reverse(tenant.usage.count)));
+        tenants.order_by_key(|tenant| (tenant.cgroup.is_other(), Reverse(tenant.usage.count)));
         (!tenants.is_empty() || disk.total().count() == 0).then_some(tenants)
     }
 }

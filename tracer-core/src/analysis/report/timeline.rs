@@ -8,6 +8,7 @@ use crate::analysis::controllers::TargetId;
 use crate::model::{
     DeviceActivity, DiskId, Histogram, Interval, Lane, Latency, Merge, Nanos, Pause, PauseState, Target,
 };
+use crate::order::IntoOrdered;
 
 /// Beyond this, neighbours are joined two by two.
 const MAX_SLICES: usize = 600;
@@ -99,8 +100,8 @@ impl Slice {
             length: interval.length,
             observed: interval.length,
             intervals: if interval.is_coarse { interval.length.seconds().ceil() as usize } else { 1 },
-            disks: devices.iter().map(|(&id, disk)| (id, SliceFigures::of_disk(disk))).collect(),
-            served: targets.iter().map(|(id, target)| (*id, SliceFigures::of_controller(target))).collect(),
+            disks: devices.iter().map(|(&id, disk)| (id, SliceFigures::of_disk(disk))).into_map(),
+            served: targets.iter().map(|(id, target)| (*id, SliceFigures::of_controller(target))).into_map(),
             pause: paused,
         }
     }

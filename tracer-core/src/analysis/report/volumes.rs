@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Activity, Interval, Nanos, VolumeStack, VolumeState};
+use crate::order::OrderBy;
 
 /// A volume keeps this many of its latest changes.
 const MOST_CHANGES: usize = 32;
@@ -78,7 +79,7 @@ impl VolumeReport {
             }
         });
         let mut all: Vec<Self> = each.collect();
-        all.sort_by_key(|each| (each.name.starts_with("md"), each.name.len()));
+        all.order_by_key(|each| (each.name.starts_with("md"), each.name.len()));
         all
     }
 }

@@ -6,6 +6,7 @@ use super::{Ruling, ok, unknown, warning};
 use crate::audit::description::{Host, Interrupts, NvmePath};
 use crate::audit::fix::Caution;
 use crate::audit::{Check, CheckId};
+use crate::order::IntoOrdered;
 use crate::text::{counted, join, percent, shell_word};
 
 const UNREADABLE: &str = "Its interrupts cannot be read.";
@@ -56,7 +57,7 @@ fn irq_numa(interrupts: &Interrupts, is_nic: bool) -> Ruling {
 }
 
 fn irq_spread(interrupts: &Interrupts, cpus: Option<usize>, is_nic: bool) -> Ruling {
-    let used: BTreeSet<u32> = interrupts.lines.iter().flat_map(|line| line.cpus.clone()).collect();
+    let used: BTreeSet<u32> = interrupts.lines.iter().flat_map(|line| line.cpus.clone()).into_set();
     let found = format!(
         "{} go to {}.",
         counted(interrupts.lines.len() as u64, "interrupt line"),

@@ -7,6 +7,7 @@ use crate::audit::description::NvmePath;
 use crate::audit::fix::Caution;
 use crate::audit::{Check, CheckId};
 use crate::model::Degradation;
+use crate::order::IntoOrdered;
 use crate::settings::{Expect, expected_paths};
 use crate::text::{counted, join, shell_word};
 
@@ -36,7 +37,7 @@ fn multipath_policy(paths: &[&NvmePath]) -> Ruling {
 /// The interfaces and ports of a namespace, if it is reached over a fabric.
 fn fabric_interfaces(paths: &[&NvmePath]) -> Option<BTreeSet<String>> {
     let is_fabric = paths.iter().any(|path| path.device.transport.is_fabric());
-    is_fabric.then(|| paths.iter().flat_map(|path| path.device.interfaces()).map(String::from).collect())
+    is_fabric.then(|| paths.iter().flat_map(|path| path.device.interfaces()).map(String::from).into_set())
 }
 
 /// A subsystem takes the number of its first controller, so `nvme1n1` began with `nvme1`.
@@ -51,7 +52,7 @@ fn lone_path(path: &NvmePath, all: &[NvmePath]) -> Ruling {
         .iter()
         .filter(|other| other.subsystem.is_some() && other.subsystem == path.subsystem)
         .filter_map(|other| other.device.controller.as_ref())
-        .collect();
+        .into_set();
     if controllers.len() > 1 {
         return warning(format!(
             "It has one path, though its subsystem has {} controllers. {REMEDY}",
@@ -154,7 +155,7 @@ pub fn judge(all: &[NvmePath], expects: &[Expect]) -> Vec<Check> {
     }
     let fabric = all.iter().filter(|path| path.device.transport.is_fabric());
     let controllers: BTreeMap<&String, &NvmePath> =
-        fabric.filter_map(|path| Some((path.device.controller.as_ref()?, path))).collect();
+        fabric.filter_map(|path| Some((path.device.controller.as_ref()?, path))).into_map();
     for (name, path) in controllers {
         checks.push(ctrl_loss_tmo(path, name, redundant.contains(name)).about(CheckId::CtrlLossTmo, name));
     }

@@ -34,6 +34,7 @@ use super::assumptions::traffic::{Flows, PortPackets, StillTraffic, TrafficCheck
 use crate::model::{
     Context, Event, Lane, LinkSpeed, Moment, Nanos, Now, Pause, Priority, PriorityMask, Reason,
 };
+use crate::order::IntoOrdered;
 
 /// What one read of a port found.
 pub enum Reading {
@@ -125,7 +126,7 @@ impl Watchdog {
     /// What each port that counts its losses has lost since the last call.
     pub fn take_losses(&mut self) -> BTreeMap<String, Losses> {
         let windows = self.ports.iter_mut().map(|(name, port)| (name.clone(), port.losses.take_window()));
-        windows.filter(|(_, losses)| losses.is_counted()).collect()
+        windows.filter(|(_, losses)| losses.is_counted()).into_map()
     }
 
     /// As [`Self::take_losses`], but adds them to an interval's counters, which have the kernel's drops by now.
@@ -205,7 +206,7 @@ impl Watchdog {
         let mut windows = BTreeMap::new();
         for (name, port) in &mut self.ports {
             let lanes = port.lanes.iter_mut().map(|(&lane, watch)| (lane, watch.take_window()));
-            windows.insert(name.clone(), lanes.collect());
+            windows.insert(name.clone(), lanes.into_map());
         }
         windows
     }

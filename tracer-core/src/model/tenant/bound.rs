@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use super::{Cgroup, TenantActivity, Tenants};
 use crate::model::{Activity, Merge};
+use crate::order::IntoOrdered;
 
 /// The rows of a sum that go to the greatest tenants of all its time. The rest go to the greatest of its
 /// latest interval: one second of a newcomer never outweighs an hour of the others.
@@ -56,7 +57,7 @@ impl Tenants {
     /// Adds all but the `most` greatest tenants to [`Cgroup::other`].
     pub fn keep_greatest(&mut self, most: usize) {
         if self.named_count() > most {
-            self.keep_only(&self.ranked().take(most).cloned().collect());
+            self.keep_only(&self.ranked().take(most).cloned().into_set());
         }
     }
 

@@ -11,6 +11,7 @@ use super::histogram::Histogram;
 use super::names::{Name, Table};
 use super::{Shape, UnknownFields};
 use crate::model::{self, AsyncIo, Call, CallLayer, Cgroup, FileSystem, Freeze, Nanos, Process};
+use crate::order::IntoOrdered;
 
 type Times = Table<Call, Histogram>;
 
@@ -45,7 +46,7 @@ impl Shape for JobCalls {
 
     fn load(self, unknown_fields: &mut UnknownFields) -> Self::Model {
         let untimed =
-            self.untimed.into_iter().filter_map(|name| name.known("untimed", unknown_fields)).collect();
+            self.untimed.into_iter().filter_map(|name| name.known("untimed", unknown_fields)).into_set();
         model::JobCalls { name: self.name, times: self.times.load(unknown_fields), untimed }
     }
 }
@@ -75,7 +76,7 @@ impl SlowCall {
     fn store(
         model::SlowCall { time, process, cgroup, call, file, file_system, total, layers }: model::SlowCall,
     ) -> Self {
-        let layers_ns = Table(layers.into_iter().filter(|&(_, time)| time > Nanos::ZERO).collect());
+        let layers_ns = Table(layers.into_iter().filter(|&(_, time)| time > Nanos::ZERO).into_map());
         let call_names = Caller { process, file };
         Self { time, cgroup, call: Name::Known(call), file_system, total_ns: total, layers_ns, call_names }
     }
@@ -117,7 +118,7 @@ fn load_pairs<K: Ord>(
     pairs: Vec<(K, Times)>,
     unknown_fields: &mut UnknownFields,
 ) -> BTreeMap<K, model::CallTimes> {
-    pairs.into_iter().map(|(key, times)| (key, times.load(unknown_fields))).collect()
+    pairs.into_iter().map(|(key, times)| (key, times.load(unknown_fields))).into_map()
 }
 
 impl Shape for Calls {

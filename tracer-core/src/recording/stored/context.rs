@@ -7,6 +7,7 @@ use super::names::{Counts, Name, Table};
 use super::worker::WorkerWait;
 use super::{Shape, UnknownFields};
 use crate::model::{self, Counter, Cpu, RdmaJob, Tally, Transport};
+use crate::order::IntoOrdered;
 
 sparse! {
     /// See [`model::RdmaPort`].
@@ -100,11 +101,11 @@ impl Shape for Context {
         Self {
             host: Table(host),
             more_host: Table::default(),
-            interfaces: interfaces.into_iter().map(|(name, counters)| (name, Table(counters))).collect(),
+            interfaces: interfaces.into_iter().map(|(name, counters)| (name, Table(counters))).into_map(),
             more_interfaces: BTreeMap::new(),
             rdma_ports: Shape::store(rdma_ports),
             controllers: Shape::store(controllers),
-            fc_hosts: fc_hosts.into_iter().map(|(name, counters)| (name, Table(counters))).collect(),
+            fc_hosts: fc_hosts.into_iter().map(|(name, counters)| (name, Table(counters))).into_map(),
             connection_events,
             tcp_workers: Shape::store(tcp_workers),
             rdma_jobs,
@@ -121,7 +122,7 @@ impl Shape for Context {
             interfaces,
             rdma_ports: self.rdma_ports.load(unknown_fields),
             controllers: self.controllers.load(unknown_fields),
-            fc_hosts: self.fc_hosts.into_iter().map(|(name, counters)| (name, counters.0)).collect(),
+            fc_hosts: self.fc_hosts.into_iter().map(|(name, counters)| (name, counters.0)).into_map(),
             connection_events: self.connection_events,
             tcp_workers: self.tcp_workers.load(unknown_fields),
             rdma_jobs: self.rdma_jobs,

@@ -108,6 +108,7 @@ pub use self::record::{
 pub use self::setup::NicSettings;
 pub use self::unknown_fields::UnknownFields;
 use crate::model;
+use crate::order::IntoOrdered;
 
 /// The stored form of a value of the model.
 pub trait Shape {
@@ -170,11 +171,11 @@ impl<K: Ord, S: Shape> Shape for BTreeMap<K, S> {
     type Model = BTreeMap<K, S::Model>;
 
     fn store(model: Self::Model) -> Self {
-        model.into_iter().map(|(key, value)| (key, S::store(value))).collect()
+        model.into_iter().map(|(key, value)| (key, S::store(value))).into_map()
     }
 
     fn load(self, unknown_fields: &mut UnknownFields) -> Self::Model {
-        self.into_iter().map(|(key, shape)| (key, shape.load(unknown_fields))).collect()
+        self.into_iter().map(|(key, shape)| (key, shape.load(unknown_fields))).into_map()
     }
 }
 

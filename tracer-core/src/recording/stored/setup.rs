@@ -10,6 +10,7 @@ use crate::model::{
     self, Buffers, DcbxOwner, Driver, Dscp, Ets, LinkSpeed, Nanos, Neighbour, Priority, PriorityMask,
     Sampled, StoredBaselines,
 };
+use crate::order::IntoOrdered;
 
 sparse! {
     pub struct NicSettings for model::NicSettings {
@@ -106,7 +107,7 @@ impl Shape for Setup {
                 .sampled
                 .into_iter()
                 .filter_map(|name| name.known("sampled", unknown_fields))
-                .collect(),
+                .into_set(),
             notes: self.notes,
             devices: self.devices.load(unknown_fields),
             nics: self.nics.load(unknown_fields),

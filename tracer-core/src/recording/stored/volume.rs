@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::names::{Name, Table};
 use super::{Shape, UnknownFields};
 use crate::model::{self, Nanos, Op, Volume, VolumeDescription, VolumeState};
+use crate::order::IntoOrdered;
 
 sparse! {
     /// See [`model::VolumeIo`].
@@ -62,7 +63,7 @@ impl Shape for VolumeActivity {
             in_flight,
             holds_io,
             longest_wait,
-            states: states.into_iter().filter_map(|name| name.known("state", unknown_fields)).collect(),
+            states: states.into_iter().filter_map(|name| name.known("state", unknown_fields)).into_set(),
         }
     }
 }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use nvmelag_core::analysis::report::{Builder, DaemonVerdict, Verdict};
 use nvmelag_core::model::{Device, Interval, Nanos, Selection, Setup};
+use nvmelag_core::order::IntoOrdered;
 
 use super::diagnosis::{Diagnosis, HostObservations};
 use crate::baseline::Baselines;
@@ -64,7 +65,7 @@ impl MeanUtilization {
     }
 
     fn means(&self) -> BTreeMap<String, f64> {
-        self.0.iter().map(|(name, (used, known))| (name.clone(), used / known)).collect()
+        self.0.iter().map(|(name, (used, known))| (name.clone(), used / known)).into_map()
     }
 }
 
@@ -190,7 +191,7 @@ impl Analysis {
     /// Keeps of a [`Self::daemon_verdict`] what touches the time and the disks that are shown.
     pub fn narrow(&self, verdict: &mut Verdict) {
         let disks = self.builder.totals().devices.values();
-        let disks: BTreeSet<&str> = disks.map(|activity| &*activity.device.name).collect();
+        let disks: BTreeSet<&str> = disks.map(|activity| &*activity.device.name).into_set();
         let shows = |name: &str| disks.contains(name) || self.selection().contains(&Device::named(name));
         let shown = self.shown.map(|(first, last)| (self.wall_time(first), self.wall_time(last)));
         let mut room = 0..MAX_INCIDENTS;
@@ -253,9 +254,9 @@ impl Analysis {
             .filter(|activity| activity.ops.values().any(|op| op.total.count() > 0));
         // A subsystem that this host also uses is judged through its paths.
         let used: BTreeSet<&String> =
-            self.builder.totals().devices.values().filter_map(|disk| disk.device.nqn.as_ref()).collect();
+            self.builder.totals().devices.values().filter_map(|disk| disk.device.nqn.as_ref()).into_set();
         let served = self.builder.served().filter(|(_, target)| target.total().count() > 0);
-        let subsystems: BTreeSet<&String> = served.map(|(_, target)| &target.nqn).collect();
+        let subsystems: BTreeSet<&String> = served.map(|(_, target)| &target.nqn).into_set();
         let not_judged = busy
             .map(|activity| &activity.device.name)
             .chain(subsystems.into_iter().filter(|nqn| !used.contains(nqn)))
@@ -267,7 +268,7 @@ impl Analysis {
             incidents,
             not_judged,
             utilization: diagnosed.utilization.means(),
-            latest_utilization: latest.collect(),
+            latest_utilization: latest.into_map(),
         }
     }
 

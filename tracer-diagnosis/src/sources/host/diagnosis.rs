@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use nvmelag_core::model::{Device, Interval, Nanos, Neighbour, Reason, Severity};
+use nvmelag_core::order::{IntoOrdered, OrderBy};
 
 use crate::attribute::{
     FileSystemWaits, Limits, LostPaths, StandingWaits, Volumes, assess, drop_waits_above_trouble, full_queue,
@@ -210,7 +211,7 @@ impl Diagnosis {
 
     fn forget_the_least(&mut self) {
         if self.ended.len() > MAX_EPISODES {
-            self.ended.sort_by(|a, b| b.lost_time.total_cmp(&a.lost_time));
+            self.ended.order_by(|a, b| b.lost_time.total_cmp(&a.lost_time));
             self.ended.truncate(MAX_EPISODES * 4 / 5);
         }
     }
@@ -222,7 +223,7 @@ impl Diagnosis {
             tracker.accept(time);
             tracker.device.name.clone()
         };
-        chosen.map(accept).collect()
+        chosen.map(accept).into_set()
     }
 
     /// By name: when each device's latency was last accepted.
@@ -230,7 +231,7 @@ impl Diagnosis {
         self.trackers
             .values()
             .filter_map(|each| Some((&*each.device.name, each.baseline.accepted?)))
-            .collect()
+            .into_map()
     }
 
     /// Forgets the incidents that ended longer ago than this. Baselines stay.
@@ -267,19 +268,19 @@ impl Diagnosis {
     pub fn controllers_in_incident(&self) -> BTreeSet<String> {
         let counts = |episode: &Episode| !episode.may_be_due_to_admin_command();
         let affected = self.trackers.values().filter(|tracker| tracker.episode.as_ref().is_some_and(counts));
-        affected.filter_map(|tracker| tracker.device.controller.clone()).collect()
+        affected.filter_map(|tracker| tracker.device.controller.clone()).into_set()
     }
 
     /// The disks and subsystems that have been measured against their past or an objective.
     pub fn judged(&self) -> BTreeSet<&str> {
         let present = self.trackers.values().filter(|tracker| tracker.is_judged);
-        present.flat_map(Tracker::names).chain(self.judged_and_gone.iter().map(String::as_str)).collect()
+        present.flat_map(Tracker::names).chain(self.judged_and_gone.iter().map(String::as_str)).into_set()
     }
 
     /// By name: the share of its learned maximum that each disk delivered in the last interval, from 0 to 1.
     /// A disk whose maximum is unknown is left out.
     pub fn utilization(&self) -> BTreeMap<&str, f64> {
-        self.trackers.values().filter_map(|each| Some((&*each.device.name, each.utilization?))).collect()
+        self.trackers.values().filter_map(|each| Some((&*each.device.name, each.utilization?))).into_map()
     }
 
     /// All that has been learned, to go on from later.
@@ -342,7 +343,7 @@ impl Diagnosis {
             Some((tracker.device.name.clone(), health))
         });
         let storms = self.storms.iter().map(|storm| Storm { span: dated(storm.span), ..storm.clone() });
-        HostObservations { findings, storms: storms.collect(), health: health.collect() }
+        HostObservations { findings, storms: storms.collect(), health: health.into_map() }
     }
 
     fn undated_findings(&self) -> Vec<HostFinding> {

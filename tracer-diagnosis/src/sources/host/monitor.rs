@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use nvmelag_core::analysis::report::{DaemonVerdict, Verdict};
 use nvmelag_core::model::{Interval, Nanos};
+use nvmelag_core::order::IntoOrdered;
 
 use super::diagnosis::Diagnosis;
 use super::spikes::{IncidentList, LatestIncident, SpikeChange, Spikes};
@@ -92,7 +93,7 @@ impl Monitor {
         let hosts = [Host::named(&self.host)];
         hand_on_ids(&before.incidents, &mut incidents, &hosts, step.unwrap_or(SignedDuration::ZERO));
         self.latest = RememberedIncidents {
-            ids: Arc::new(incidents.iter().map(|incident| incident.id(&hosts)).collect()),
+            ids: Arc::new(incidents.iter().map(|incident| incident.id(&hosts)).into_set()),
             incidents: Arc::new(incidents),
             at: interval.end(),
             observed: before.observed + interval.length,

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use nvmelag_core::model::{Nanos, Op};
+use nvmelag_core::order::{IntoOrdered, OrderBy};
 
 use super::cluster::{Cluster, DiskLoad};
 use crate::params::prometheus::{
@@ -123,10 +124,10 @@ pub fn slow_outliers(cluster: &Cluster) -> Vec<SlowOutlier> {
     }
     let mut all = Vec::new();
     for ((_, op), group) in &mut groups {
-        group.sort_by(|a, b| a.throughput.total_cmp(&b.throughput));
+        group.order_by(|a, b| a.throughput.total_cmp(&b.throughput));
         all.extend((0..group.len()).filter_map(|place| against_peers(group, place, *op)));
     }
-    all.sort_by(|a, b| b.factor().total_cmp(&a.factor()));
+    all.order_by(|a, b| b.factor().total_cmp(&a.factor()));
 
     let mut listed: Vec<SlowOutlier> = Vec::new();
     let mut places = BTreeMap::new();
@@ -158,7 +159,7 @@ pub struct OddSetting {
 fn storage_ports(cluster: &Cluster) -> BTreeSet<(HostId, &str)> {
     let topology = &cluster.topology;
     let mut ports: BTreeSet<_> =
-        topology.paths().iter().flat_map(|path| topology.ports_of(path.host, &path.device)).collect();
+        topology.paths().iter().flat_map(|path| topology.ports_of(path.host, &path.device)).into_set();
     for (index, host) in cluster.hosts.iter().enumerate() {
         let lossless =
             host.settings.iter().filter(|(_, settings)| settings.get("pfc").is_some_and(|pfc| pfc != "none"));

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use nvmelag_core::model::Nanos;
+use nvmelag_core::order::IntoOrdered;
 use nvmelag_core::settings::{SwitchCounter, SwitchesConfig};
 use strum::{EnumIter, IntoEnumIterator};
 
@@ -246,7 +247,7 @@ impl Scope {
     pub fn clock_query(&self, answers: &Answers) -> Option<Query> {
         let hosts = |kind| -> BTreeSet<_> {
             let all = answers.get(&kind).into_iter().flatten();
-            all.map(|series| (series.label(self.cluster_label.as_str()), series.label("instance"))).collect()
+            all.map(|series| (series.label(self.cluster_label.as_str()), series.label("instance"))).into_set()
         };
         if hosts(QueryKind::IncidentEnds).is_subset(&hosts(QueryKind::Clocks)) {
             return None;
@@ -335,7 +336,7 @@ impl Scope {
             return Vec::new();
         };
         let points = answers.get(&QueryKind::Storms).into_iter().flatten().flat_map(|series| &series.points);
-        let ends: BTreeSet<Timestamp> = points.map(|&(end, _)| end).collect();
+        let ends: BTreeSet<Timestamp> = points.map(|&(end, _)| end).into_set();
         let query = |end| {
             let (kind, scope) = (
                 QueryKind::StormsInDetail(end),
@@ -350,7 +351,7 @@ impl Scope {
     /// neighbours, with or without a domain and a port number.
     pub fn switch_queries(&self, config: &SwitchesConfig, answers: &Answers) -> Vec<Query> {
         let neighbours = answers.get(&QueryKind::Neighbours).into_iter().flatten();
-        let names: BTreeSet<&str> = neighbours.map(|series| short_name(series.label("switch"))).collect();
+        let names: BTreeSet<&str> = neighbours.map(|series| short_name(series.label("switch"))).into_set();
         let switches = format!("(?i){}(?:[.:].*)?", any_of(names));
         let mut queries = Vec::new();
         for counter in SwitchCounter::iter() {

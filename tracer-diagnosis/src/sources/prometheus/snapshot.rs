@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use nvmelag_core::model::{Device, Neighbour, Op};
+use nvmelag_core::order::{IntoOrdered, OrderBy};
 use nvmelag_core::settings::SwitchesConfig;
 
 use super::cluster::{Cluster, DataWarning, DiskLoad, ExportedPort, ScrapedHost};
@@ -63,7 +64,7 @@ impl<'a> ClusterSeries<'a> {
     }
 
     fn hosts_in(&self, kind: QueryKind) -> BTreeSet<HostId> {
-        self.by_host(kind).map(|(host, _)| host).collect()
+        self.by_host(kind).map(|(host, _)| host).into_set()
     }
 
     /// The hosts that were scraped in every step, and about as often as the others of their job.
@@ -78,7 +79,7 @@ impl<'a> ClusterSeries<'a> {
         }
         let mut whole = BTreeSet::new();
         for hosts in jobs.values_mut() {
-            hosts.sort_by(|a, b| a.0.total_cmp(&b.0));
+            hosts.order_by(|a, b| a.0.total_cmp(&b.0));
             // Where the window begins decides whether it holds one scrape more.
             let least = hosts[hosts.len() / 2].0 * MOST_SCRAPES - 1.0;
             whole.extend(hosts.iter().filter(|(scrapes, _)| *scrapes >= least).map(|&(_, host)| host));
@@ -127,9 +128,9 @@ impl<'a> ClusterSeries<'a> {
         }
 
         let sources = self.by_host(QueryKind::Tracing);
-        let is_up: BTreeMap<_, _> = sources
+        let is_up = sources
             .map(|(id, series)| ((id, series.label("source")), series.last_value() != Some(0.0)))
-            .collect();
+            .into_map();
         let (present, unreachable) =
             (self.hosts_in(QueryKind::Present), self.hosts_in(QueryKind::Unreachable));
         let whole = self.scraped_throughout();

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use nvmelag_core::model::{Cause, Direction, Lane, Nanos};
+use nvmelag_core::order::OrderBy;
 
 use super::series::TimeSeries;
 use crate::detect::Storm;
@@ -88,7 +89,7 @@ impl<'a> StormSeries<'a> {
         let runs = self.runs(host, window);
         let mut stormed: Vec<&HostFinding> =
             findings.iter().filter(|each| each.cause() == Cause::PfcStorm).collect();
-        stormed.sort_by_key(|each| each.span());
+        stormed.order_by_key(|each| each.span());
         stormed.dedup_by_key(|each| (each.span(), each.reported_culprit.clone()));
         let mut is_timed = vec![false; runs.len()];
         let mut storms = Vec::new();

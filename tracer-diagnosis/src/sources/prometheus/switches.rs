@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use nvmelag_core::model::{Neighbour, Priority, PriorityMask};
+use nvmelag_core::order::IntoOrdered;
 use nvmelag_core::settings::SwitchesConfig;
 
 use super::cluster::{Cluster, DataWarning};
@@ -72,13 +73,13 @@ impl SwitchDirectory {
 
 /// The switches that hosts are plugged into, and that have no series for any of those ports.
 fn unmatched(cluster: &Cluster) -> Vec<String> {
-    let counted: BTreeSet<_> = cluster
+    let counted = cluster
         .switches
         .counters
         .values()
         .flat_map(BTreeMap::keys)
         .map(|lane| (&lane.switch, &lane.port))
-        .collect();
+        .into_set();
     let mut is_matched: BTreeMap<&String, bool> = BTreeMap::new();
     for Neighbour { switch, port } in cluster.topology.hosts.iter().flat_map(|host| host.neighbours.values())
     {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use nvmelag_core::analysis::report::CulpritKind;
 use nvmelag_core::model::{Cause, Confidence, Device, Severity};
+use nvmelag_core::order::IntoOrdered;
 
 use super::cluster::Cluster;
 use super::series::TimeSeries;
@@ -32,7 +33,7 @@ fn timestamp(seconds: f64) -> Option<Timestamp> {
 
 /// The incidents that one series has told of in turn, each with the last time at which it did.
 fn spans_of(starts: &TimeSeries, ends: &TimeSeries) -> Vec<(TimeSpan, Timestamp)> {
-    let ends: BTreeMap<Timestamp, f64> = ends.points.iter().copied().collect();
+    let ends: BTreeMap<Timestamp, f64> = ends.points.iter().copied().into_map();
     let span_at =
         |seen, start| Some(TimeSpan { start: timestamp(start)?, end: timestamp(*ends.get(&seen)?)? });
     let mut spans: Vec<(TimeSpan, Timestamp)> = Vec::new();
@@ -101,7 +102,7 @@ impl ExportedVerdicts<'_> {
     /// Those that touch `window`. A host judges an incident anew as evidence comes in, and only its last
     /// verdict counts.
     pub fn findings(&self, cluster: &Cluster, host: HostId, window: TimeSpan) -> Vec<HostFinding> {
-        let ends: BTreeMap<_, _> = self.ends.iter().map(|&series| (&series.labels, series)).collect();
+        let ends = self.ends.iter().map(|&series| (&series.labels, series)).into_map();
         let ahead = self.clock_ahead();
         // Each with the last time at which the host exported it.
         let mut by_device: BTreeMap<&str, Vec<(HostFinding, Timestamp)>> = BTreeMap::new();

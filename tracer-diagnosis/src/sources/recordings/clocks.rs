@@ -9,6 +9,7 @@ use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
 use nvmelag_core::model::Nanos;
+use nvmelag_core::order::OrderBy;
 use nvmelag_core::recording::Window;
 
 use super::machines::Machine;
@@ -173,7 +174,7 @@ fn target_ahead(
     }
     // Some are other initiators'. This one's has served about as many commands as it sent.
     let sent = total(&tracks, shared).count;
-    controllers.sort_by_cached_key(|track| (track.sum(shared).all().count - sent).abs() as u64);
+    controllers.order_by_key(|track| (track.sum(shared).all().count - sent).abs() as u64);
     controllers.iter().take(CONTROLLERS_TRIED).find_map(|&track| against(&[track]))
 }
 

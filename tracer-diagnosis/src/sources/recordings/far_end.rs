@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use nvmelag_core::model::{Backing, Cause, Confidence, Device, Nanos, Nsid, Transport};
+use nvmelag_core::order::IntoOrdered;
 
 use super::hosts::Recordings;
 use super::pairing::{ControllerMatch, NearEnd, Pairing};
@@ -171,7 +172,7 @@ fn trouble<'a>(
 
 fn serving(hosts: &Recordings, end: &ControllerMatch, device: &Device) -> ServingHost {
     let ports: BTreeSet<_> =
-        end.controllers.iter().flat_map(|served| &served.initiator.ports).cloned().collect();
+        end.controllers.iter().flat_map(|served| &served.initiator.ports).cloned().into_set();
     let disks = backing(end, device).map(|backing| backing.disks.clone()).unwrap_or_default();
     ServingHost { host: hosts.id(end.host), ports: ports.into_iter().collect(), disks }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use nvmelag_core::model::{Device, Selection};
+use nvmelag_core::order::OrderBy;
 use nvmelag_core::recording::Window;
 
 use super::far_end;
@@ -25,7 +26,7 @@ fn without_copies<T>(
     span: fn(&T) -> TimeSpan,
     are_same: fn(&T, &T) -> bool,
 ) -> Vec<T> {
-    all.sort_by_key(|(_, each)| Reverse(span(each).length()));
+    all.order_by_key(|(_, each)| Reverse(span(each).length()));
     let mut kept: Vec<(usize, T)> = Vec::new();
     for (recording, each) in all {
         if !kept.iter().any(|(other, known)| {

@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use nvmelag_core::model::{Device, Nsid};
+use nvmelag_core::order::{IntoOrdered, OrderBy};
 
 use super::hosts::Recordings;
 use super::track::{EpochSpan, Track};
@@ -213,9 +214,9 @@ impl<'a> NearEnd<'a> {
         if targets.len() == 1 {
             ends.retain(|end| recorded(end) >= most);
         }
-        ends.sort_by(|a, b| a.misfit.total_cmp(&b.misfit));
+        ends.order_by(|a, b| a.misfit.total_cmp(&b.misfit));
         let best = ends.first().ok_or(failure)?;
-        let own: BTreeSet<_> = self.siblings(hosts).map(|path| &path.device.controller).collect();
+        let own = self.siblings(hosts).map(|path| &path.device.controller).into_set();
         let joined_by = match targets.len() {
             1 if self.has_keys() => JoinedBy::Keys,
             1 if controllers.len() <= own.len() && best.ratio <= UNKEYED_RATIO => JoinedBy::Nqn,

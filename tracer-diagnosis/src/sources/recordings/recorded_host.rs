@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use nvmelag_core::model::{Nanos, Neighbour, Selection};
+use nvmelag_core::order::OrderBy;
 
 use super::clock_reading::ClockReading;
 use super::traffic::TrafficHistory;
@@ -30,7 +31,7 @@ impl RecordedHost {
     pub fn new(analysis: &Analysis, traffic: TrafficHistory) -> Self {
         let setup = analysis.builder().setup();
         let mut observed = analysis.observations();
-        observed.findings.sort_by(|a, b| b.lost_time.total_cmp(&a.lost_time));
+        observed.findings.order_by(|a, b| b.lost_time.total_cmp(&a.lost_time));
         observed.findings.truncate(FINDINGS_KEPT);
         Self {
             host: setup.host.clone(),

@@ -9,6 +9,7 @@ use anyhow::Result;
 use nvmelag_common::layout::Cgroups;
 use nvmelag_common::tenant::{NAME_BYTES, PATH_DEPTH};
 use nvmelag_core::model::Cgroup;
+use nvmelag_core::order::IntoOrdered;
 use nvmelag_core::text;
 
 use crate::host::file_systems::DeviceNumber;
@@ -109,7 +110,7 @@ impl FreezeLayout {
                 .iter()
                 .take(WAITERS_NAMED)
                 .filter_map(|&task| self.cgroup_of(memory, task))
-                .collect(),
+                .into_set(),
         }
     }
 

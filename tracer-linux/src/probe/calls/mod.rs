@@ -18,6 +18,7 @@ use enum_map::EnumMap;
 use nvmelag_common::calls::{self, Answers, Busy, Row, sleep};
 use nvmelag_core::analysis::call_layers::{self, InFlightBelow};
 use nvmelag_core::model::{CallLayer, Calls, DiskId, Freeze, Merge, Moment, Nanos, Now, SlowCall};
+use nvmelag_core::order::OrderBy;
 use nvmelag_core::text;
 
 use self::freezes::FreezeLayout;
@@ -210,7 +211,7 @@ impl Probes {
         while let Some(bytes) = maps.slow.next() {
             ended.extend(bytemuck::try_pod_read_unaligned::<calls::SlowCall>(&bytes));
         }
-        ended.sort_by_key(|slow| Reverse(slow.end.saturating_sub(slow.start)));
+        ended.order_by_key(|slow| Reverse(slow.end.saturating_sub(slow.start)));
         let mut counts = BTreeMap::<u32, usize>::new();
         for slow in &ended {
             let count = counts.entry(slow.caller.device).or_default();

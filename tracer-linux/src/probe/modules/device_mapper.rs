@@ -9,6 +9,7 @@ use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result};
 use nvmelag_core::model::{VolumeDescription, VolumeState};
+use nvmelag_core::order::IntoOrdered;
 use nvmelag_core::text;
 
 use super::kernel_memory::{self, KernelMemory, ReadWords, WORD_BYTES};
@@ -115,7 +116,7 @@ impl ThinLayout {
             pool_of_thin: btf.offset("thin_c", "pool")?,
             thin_held: btf.offset("thin_c", "retry_on_resume_list")?,
             pool_mode: btf.offset("pool", "pf")? + btf.offset("pool_features", "mode")?,
-            modes: modes.into_iter().filter_map(numbered).collect(),
+            modes: modes.into_iter().filter_map(numbered).into_map(),
         })
     }
 

@@ -11,6 +11,7 @@ use nvmelag_common::modules::{MOST_CONTROLLERS, transport};
 use super::kernel_memory::{KernelMemory, ReadWords, WORD_BYTES};
 use crate::host::sysfs;
 use crate::probe::btf::{Btf, with_btf};
+use nvmelag_core::order::IntoOrdered;
 
 const SUBSYSTEMS: &str = "/sys/kernel/config/nvmet/subsystems";
 /// More than any queue has. It bounds the search of a queue that has been freed.
@@ -208,7 +209,7 @@ impl TargetQueue {
             (!has_head(response))
                 .then_some((OpenCommand { address, header }, !(may_be_answered && has_same_id)))
         };
-        requests.iter().zip(&responses).filter_map(open).collect()
+        requests.iter().zip(&responses).filter_map(open).into_map()
     }
 }
 

@@ -14,6 +14,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Error, Result};
 use nvmelag_core::model::Nanos;
+use nvmelag_core::order::OrderBy;
 use nvmelag_linux::clock;
 
 use self::archive::{Contents, Destination};
@@ -76,7 +77,7 @@ fn files_of(name: String, step: Step) -> Vec<Gathered> {
     let files = serde_json::Deserializer::from_slice(&outcome.printed).into_iter().map_while(Result::ok);
     let mut files: Vec<Gathered> = files.collect();
     // Each port's two readings together, and still in their order.
-    files.sort_by_cached_key(|file| file.name.rsplitn(3, '.').last().map(String::from));
+    files.order_by_key(|file| file.name.rsplitn(3, '.').last().map(String::from));
     files.extend(outcome.ending.err().map(|why| Gathered { name, content: Err(format!("{why:#}")) }));
     files
 }

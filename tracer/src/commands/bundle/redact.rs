@@ -20,6 +20,7 @@ use flate2::Compression;
 use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use jiff::Timestamp;
+use nvmelag_core::order::OrderBy;
 use nvmelag_core::recording::{Reader, without_call_names};
 use toml::Value;
 
@@ -147,7 +148,7 @@ fn is_time_or_address(text: &str) -> bool {
 }
 
 fn sort_longest_first(texts: &mut [String]) {
-    texts.sort_by_key(|text| std::cmp::Reverse(text.len()));
+    texts.order_by_key(|text| std::cmp::Reverse(text.len()));
 }
 
 /// Copies JSON with each string as `change` makes it, which is also told whether the string is a key.

@@ -18,6 +18,7 @@ use nvmelag_core::guard::selectors::SelectorReport;
 use nvmelag_core::guard::watchdog::losses::Losses;
 use nvmelag_core::guard::watchdog::{PortSnapshot, PortTraffic};
 use nvmelag_core::model::{Direction, Lane, Merge, Nanos, Pause, PauseState};
+use nvmelag_core::order::OrderBy;
 use nvmelag_core::settings::Globs;
 use nvmelag_core::status::{Holding, Status};
 use nvmelag_core::text;
@@ -109,8 +110,8 @@ fn answer_of(heading: String, windows: &Windows, ports: &[PortSnapshot], holding
     for held in holding {
         mark_quarantined(&mut answer, held);
     }
-    answer.pfc.sort_by_key(|row| (row.interface.clone(), row.priority, row.direction));
-    answer.ports.sort_by(|a, b| a.interface.cmp(&b.interface));
+    answer.pfc.order_by_key(|row| (row.interface.clone(), row.priority, row.direction));
+    answer.ports.order_by(|a, b| a.interface.cmp(&b.interface));
     answer
 }
 

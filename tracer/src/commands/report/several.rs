@@ -20,6 +20,7 @@ use crate::view;
 use crate::view::joint::{Joint, Reading};
 use nvmelag_core::analysis::report::Report;
 use nvmelag_core::model::Selection;
+use nvmelag_core::order::OrderBy;
 use nvmelag_core::recording::{Extent, Replay, When, Window};
 use nvmelag_core::settings::RecorderConfig;
 use nvmelag_core::text;
@@ -176,11 +177,11 @@ fn read(options: &cli::Report, names: Vec<String>, inputs: Vec<Result<Input>>) -
     let guess = Window::across(spans.collect(), since, until)?;
     // A target's recording may be far the largest. If it came last, one thread would read it alone.
     let mut inputs: Vec<_> = inputs.into_iter().enumerate().collect();
-    inputs.sort_by_cached_key(|(_, input)| Reverse(input.as_ref().map_or(0, Input::bytes)));
+    inputs.order_by_key(|(_, input)| Reverse(input.as_ref().map_or(0, Input::bytes)));
     let mut replayed = parallel::map(inputs, threads, |(place, input)| {
         (place, input.and_then(|mut input| Ok((input.replay(guess, &devices, count)?, input))))
     });
-    replayed.sort_by_key(|&(place, _)| place);
+    replayed.order_by_key(|&(place, _)| place);
 
     let (mut readings, mut runs, mut readable) = (Vec::new(), Vec::new(), Vec::new());
     for (source, (_, replayed)) in names.into_iter().zip(replayed) {

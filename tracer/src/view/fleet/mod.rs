@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use maud::Markup;
 use nvmelag_core::analysis::report::IncidentReport;
 use nvmelag_core::model::Nanos;
+use nvmelag_core::order::OrderBy;
 use nvmelag_core::text::{counted, join, length, shell_word};
 use nvmelag_diagnosis::finding::SwitchFinding;
 use nvmelag_diagnosis::incident::{Incident, sort_by_importance};
@@ -296,7 +297,7 @@ impl<'a> FleetReport<'a> {
             by_reason.entry(host.why).or_default().push(host);
         }
         let line = |(why, mut hosts): (HostCoverage, Vec<&UnseenHost>)| {
-            hosts.sort_by_key(|host| host.events.is_empty());
+            hosts.order_by_key(|host| host.events.is_empty());
             let name = |each: &&UnseenHost| match &each.events[..] {
                 [] => each.host.clone(),
                 events => format!("{} (which raised {})", each.host, join(events, ", ")),

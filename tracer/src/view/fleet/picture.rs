@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, PreEscaped, html};
 use nvmelag_core::analysis::report::CulpritKind;
+use nvmelag_core::order::{IntoOrdered, OrderBy};
 use nvmelag_core::text::printable;
 use nvmelag_diagnosis::incident::Incident;
 use nvmelag_diagnosis::sources::prometheus::Cluster;
@@ -53,7 +54,7 @@ struct Row<'a> {
 
 fn culprits(incidents: &[Incident], kind: CulpritKind) -> BTreeSet<&str> {
     let culprits = incidents.iter().filter_map(|incident| incident.culprit.as_ref());
-    culprits.filter(|culprit| culprit.kind == kind).map(|culprit| culprit.name.as_str()).collect()
+    culprits.filter(|culprit| culprit.kind == kind).map(|culprit| culprit.name.as_str()).into_set()
 }
 
 /// The affected hosts, each with the switches by which its affected paths leave it. `None` is all.
@@ -81,13 +82,13 @@ fn affected<'a>(topology: &'a Topology, incidents: &[Incident]) -> BTreeSet<(Hos
 fn rows<'a>(cluster: &'a Cluster, incidents: &[Incident]) -> BTreeMap<Option<&'a str>, Row<'a>> {
     let topology = &cluster.topology;
     let blamed: BTreeSet<HostId> =
-        incidents.iter().filter_map(|incident| incident.culprit.as_ref()?.host).collect();
+        incidents.iter().filter_map(|incident| incident.culprit.as_ref()?.host).into_set();
     let affected = affected(topology, incidents);
     let mut rows: BTreeMap<_, Row> = BTreeMap::new();
     for (index, host) in topology.hosts.iter().enumerate() {
         let id = HostId(index);
         let mut switches: BTreeSet<_> =
-            host.neighbours.values().map(|each| Some(each.switch.as_str())).collect();
+            host.neighbours.values().map(|each| Some(each.switch.as_str())).into_set();
         if switches.is_empty() {
             switches.insert(None);
         }
@@ -107,8 +108,10 @@ fn rows<'a>(cluster: &'a Cluster, incidents: &[Incident]) -> BTreeMap<Option<&'a
             side.push((&host.name, state));
         }
     }
-    let blamed: BTreeSet<&str> =
-        [CulpritKind::Target, CulpritKind::Port].iter().flat_map(|&kind| culprits(incidents, kind)).collect();
+    let blamed: BTreeSet<&str> = [CulpritKind::Target, CulpritKind::Port]
+        .iter()
+        .flat_map(|&kind| culprits(incidents, kind))
+        .into_set();
     let mut appliances: BTreeMap<&str, NodeState> = BTreeMap::new();
     for path in topology.paths() {
         if let Some(Server::Appliance(name)) = topology.server_of(path.host, &path.device) {
@@ -130,7 +133,7 @@ fn rows<'a>(cluster: &'a Cluster, incidents: &[Incident]) -> BTreeMap<Option<&'a
 
 fn side(members: &[(&str, NodeState)]) -> Markup {
     let mut worst_first = members.to_vec();
-    worst_first.sort_by_key(|&(_, state)| std::cmp::Reverse(state));
+    worst_first.order_by_key(|&(_, state)| std::cmp::Reverse(state));
     html! {
         @for (name, state) in worst_first {
             @let title = format!("{}: {}", printable(name), state.text());
@@ -157,9 +160,7 @@ fn of_cluster(cluster: &Cluster, incidents: &[Incident]) -> Markup {
         rows(cluster, incidents).into_iter().map(|(switch, row)| (switch, own_state(switch), row)).collect();
     let worst =
         |row: &Row| row.hosts.iter().chain(&row.targets).map(|&(_, state)| state).max().unwrap_or_default();
-    rows.sort_by_cached_key(|(_, own, row)| {
-        std::cmp::Reverse((*own == NodeState::Culprit, worst(row).max(*own)))
-    });
+    rows.order_by_key(|(_, own, row)| std::cmp::Reverse((*own == NodeState::Culprit, worst(row).max(*own))));
     html! {
         @if let Some(name) = &cluster.name { h3 { "Cluster " (printable(name)) } }
         div.rack.titles { span { "Hosts" } span {} span { "Switch" } span {} span { "Targets" } }

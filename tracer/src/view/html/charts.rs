@@ -15,6 +15,7 @@ use crate::view::subsystems::Subsystem;
 use crate::view::verdict::IncidentText;
 use nvmelag_core::analysis::report::{CulpritKind, DeviceReport, Report, Slice};
 use nvmelag_core::model::{Cause, Event, Lane, PauseState, Priority, Sampled, Stage};
+use nvmelag_core::order::{IntoOrdered, OrderBy};
 use nvmelag_core::text::{self, printable};
 
 /// Up to this many devices, targets or hosts, each has an open section, and charts are finest.
@@ -81,7 +82,7 @@ impl<'a> Charts<'a> {
             *state = pause.state.unwrap_or(PauseState::Unknown).max(*state);
         }
         let mut paused: Vec<_> = worst.keys().copied().collect();
-        paused.sort_by_key(|lane| Reverse(worst[lane]));
+        paused.order_by_key(|lane| Reverse(worst[lane]));
         Self {
             report,
             incidents: marks::incidents(&axis, incidents),
@@ -171,7 +172,7 @@ impl<'a> Charts<'a> {
     fn subsystem(&self, subsystem: &Subsystem, glance: Option<&str>) -> Markup {
         let ids: Vec<_> = subsystem.controllers.iter().map(|each| each.id).collect();
         let ports: BTreeSet<_> =
-            subsystem.controllers.iter().flat_map(|each| &each.initiator.ports).collect();
+            subsystem.controllers.iter().flat_map(|each| &each.initiator.ports).into_set();
         let latencies = Latencies::of_controllers(&self.axis, &ids);
         self.of_latencies(&latencies, &subsystem.involvements, &|port| ports.contains(port), None, glance)
     }

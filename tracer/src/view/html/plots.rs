@@ -11,6 +11,7 @@ use super::frame::{Level, Plot};
 use nvmelag_core::analysis::controllers::TargetId;
 use nvmelag_core::analysis::report::{Slice, SliceFigures};
 use nvmelag_core::model::{DiskId, Lane, Merge, Nanos, Pause, PauseState};
+use nvmelag_core::order::IntoOrdered;
 use nvmelag_core::text;
 
 const LATENCY_HEIGHT: f64 = 140.0;
@@ -104,7 +105,7 @@ impl<'a> Latencies<'a> {
                 .chain([sample.figures.total.quantile(0.0)])
                 .flatten()
         });
-        let powers: BTreeSet<u32> = times.map(|time| time.0.max(1).ilog10()).collect();
+        let powers: BTreeSet<u32> = times.map(|time| time.0.max(1).ilog10()).into_set();
         let lowest_power = powers.first().copied().unwrap_or(4);
         Self { samples, lowest_power, highest_power: powers.last().unwrap_or(&lowest_power) + 1 }
     }

@@ -3,6 +3,7 @@
 mod order;
 
 use nvmelag_core::analysis::report::EvidenceReport;
+use nvmelag_core::order::IntoOrdered;
 use std::collections::BTreeSet;
 
 use nvmelag_core::model::{Device, Lane, Nanos, Pause, RdmaJob};
@@ -365,7 +366,7 @@ fn jobs_line(jobs: &BTreeSet<RdmaJob>) -> Line {
             .iter()
             .filter(|job| job.priority.is_some() == is_known)
             .map(|job| job.name.clone())
-            .collect();
+            .into_set();
         (!names.is_empty())
             .then(|| format!("{lead}: {}", crate::view::names::first_few(&Vec::from_iter(names), NAMED)))
     };

@@ -19,6 +19,7 @@ use nvmelag_core::analysis::report::{
     Finding, IncidentReport, Report, Verdict,
 };
 use nvmelag_core::model::{Device, Direction, Nanos, Selection};
+use nvmelag_core::order::{IntoOrdered, OrderBy};
 use nvmelag_diagnosis::finding::{Culprit, Evidence};
 use nvmelag_diagnosis::incident::Incident;
 use nvmelag_diagnosis::sources::host::{Analysis, Conclusion};
@@ -61,13 +62,13 @@ impl<'a> Wording<'a> {
         let of_worst =
             of_worst.filter(|each| own.storms.is_empty() || !matches!(each, Evidence::Pause { .. }));
         let mut all: Vec<&Evidence> = of_worst.chain(&own.evidence).collect();
-        all.sort_by_cached_key(|each| evidence::rank(each));
+        all.order_by_key(|each| evidence::rank(each));
         let device = worst.map_or_else(|| Device::default().into(), |worst| worst.device.clone());
         let lines = all
             .into_iter()
             .filter_map(|each| evidence::report(each, &device).or_else(|| self.shared_evidence(each)));
         let jobs: std::collections::BTreeSet<_> =
-            own.storms.iter().flat_map(|storm| storm.jobs.clone()).collect();
+            own.storms.iter().flat_map(|storm| storm.jobs.clone()).into_set();
         let jobs = (!jobs.is_empty()).then(|| evidence::report(&Evidence::Jobs(jobs), &device)).flatten();
         own.storms.iter().filter_map(evidence::of_storm).chain(jobs).chain(lines).collect()
     }

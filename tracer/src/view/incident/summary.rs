@@ -4,9 +4,9 @@ mod harm;
 
 use nvmelag_diagnosis::finding::{BackingLayer, Evidence, HostFinding, Recurrence, Relation, Symptom};
 use nvmelag_diagnosis::incident::Incident;
-use std::collections::BTreeSet;
 
 use nvmelag_core::model::{Cause, Confidence, Direction, Lane, Nanos, Op, Transport};
+use nvmelag_core::order::{IntoOrdered, OrderBy};
 use nvmelag_core::text::{self, counted, percent};
 
 use super::{Wording, hardware, names, volume};
@@ -135,7 +135,7 @@ fn stages(affected: &HostFinding) -> String {
             shares.push((*share, "wait".into()));
         }
     }
-    shares.sort_by(|a, b| b.0.total_cmp(&a.0));
+    shares.order_by(|a, b| b.0.total_cmp(&a.0));
     match &shares[..] {
         [] => String::new(),
         [(share, stage)] => format!("; {} of it is in the {stage} stage", percent(*share)),
@@ -434,7 +434,7 @@ impl Wording<'_> {
             .parts
             .iter()
             .filter(|part| part.storm_source().is_none() && (part.has_paths() || !part.storms.is_empty()));
-        let others: BTreeSet<_> = victims.map(Incident::host).filter(|&host| host != worst.host()).collect();
+        let others = victims.map(Incident::host).filter(|&host| host != worst.host()).into_set();
         if !others.is_empty() {
             let noun = if others.len() == 1 { "host" } else { "hosts" };
             sentences.push(format!(

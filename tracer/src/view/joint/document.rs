@@ -8,6 +8,7 @@ use crate::view::page::Page;
 use crate::view::report::{self, LINES};
 use crate::view::verdict::IncidentText;
 use crate::view::{html, text};
+use nvmelag_core::order::OrderBy;
 
 /// Hosts get their charts, the involved first, until those take this much.
 const CHART_BYTES: usize = 3_000_000;
@@ -31,7 +32,7 @@ impl Joint {
     ) -> (Blocks<'a>, Vec<String>) {
         let mut rows: Vec<usize> = (0..self.members.len()).collect();
         if rows.len() > SMALL_HOST {
-            rows.sort_by_cached_key(|&row| {
+            rows.order_by_key(|&row| {
                 let [affected, blamed] = self.involvement(&self.members[row].label);
                 (blamed.is_empty(), affected.is_empty())
             });

@@ -19,6 +19,7 @@ use super::verdict::{Headline, IncidentText, Tone};
 use super::words;
 use nvmelag_core::analysis::report::{Finding, IncidentReport, Report, SliceFigures, Verdict};
 use nvmelag_core::model::{DiskId, Histogram, Merge, Nanos, Selection};
+use nvmelag_core::order::{IntoOrdered, OrderBy};
 use nvmelag_core::recording::Window;
 use nvmelag_core::text::{self, counted, grouped, join};
 use nvmelag_diagnosis::sources::recordings::{ClockOffset, JoinedPath, Recordings};
@@ -33,7 +34,7 @@ pub const OWN_DISKS: DiskId = DiskId(2);
 pub fn condense(mut report: Report) -> Report {
     let kind_of = |is_fabric| if is_fabric { FABRIC_PATHS } else { OWN_DISKS };
     let kinds: BTreeMap<DiskId, DiskId> =
-        report.devices.iter().map(|each| (each.id, kind_of(each.device.transport.is_fabric()))).collect();
+        report.devices.iter().map(|each| (each.id, kind_of(each.device.transport.is_fabric()))).into_map();
     let kind = |id| kinds.get(&id).copied().unwrap_or(OWN_DISKS);
     for slice in &mut report.slices {
         let served = std::mem::take(&mut slice.served).into_values().map(|figures| (SERVED, figures));
@@ -312,7 +313,7 @@ impl Joint {
     pub(super) fn path_table(&self, limit: usize) -> (Table, usize) {
         let mut joined: Vec<&JoinedPath> =
             self.paths.iter().filter(|path| path.target_host.is_some()).collect();
-        joined.sort_by_key(|path| std::cmp::Reverse(path.device_mean_ns));
+        joined.order_by_key(|path| std::cmp::Reverse(path.device_mean_ns));
         let rows = joined.iter().take(limit).map(|path| {
             let between =
                 path.device_mean_ns.zip(path.service_mean_ns).map(|(device, service)| device - service);

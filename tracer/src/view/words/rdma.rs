@@ -6,6 +6,7 @@ use crate::view::page::or_dash;
 use crate::view::table::Table;
 use nvmelag_core::analysis::report::Report;
 use nvmelag_core::model::Sampled;
+use nvmelag_core::order::OrderBy;
 use nvmelag_core::text::grouped;
 
 /// The title of [`rdma_table`] with the same `limit`.
@@ -22,7 +23,7 @@ pub fn rdma_title(report: &Report, limit: usize) -> String {
 pub fn rdma_table(report: &Report, limit: usize) -> Table {
     let mut vectors: Vec<_> = report.rdma.iter().collect();
     if vectors.len() > limit {
-        vectors.sort_by_key(|vector| Reverse(vector.all.wakeup.and_then(|wakeup| wakeup.p99_ns)));
+        vectors.order_by_key(|vector| Reverse(vector.all.wakeup.and_then(|wakeup| wakeup.p99_ns)));
         vectors.truncate(limit);
     }
     let mut rows = Vec::new();

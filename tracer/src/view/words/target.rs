@@ -11,6 +11,7 @@ use crate::view::subsystems::{Subsystem, controller_cell, lone_mean};
 use crate::view::table::Table;
 use nvmelag_core::analysis::report::{NamespaceReport, TargetReport};
 use nvmelag_core::model::{Histogram, Implementation, Merge, Nsid, Summary};
+use nvmelag_core::order::{IntoOrdered, OrderBy};
 use nvmelag_core::text::{self, counted, grouped};
 
 /// A line names this many addresses or disks, and there are this many lines of old commands.
@@ -78,7 +79,7 @@ fn spdk_line(controller: &TargetReport) -> Option<String> {
 /// The lines that introduce its tables.
 pub fn subsystem_lines(subsystem: &Subsystem) -> Vec<String> {
     let controllers = || subsystem.controllers.iter().copied();
-    let listeners: BTreeSet<String> = controllers().map(listener).filter(|each| !each.is_empty()).collect();
+    let listeners: BTreeSet<String> = controllers().map(listener).filter(|each| !each.is_empty()).into_set();
     let mut lines = vec![first_few(&Vec::from_iter(listeners), NAMED), load(subsystem)];
     lines.retain(|line| !line.is_empty());
     lines.extend(controllers().find_map(spdk_line));
@@ -150,7 +151,7 @@ pub fn namespace_sums(subsystem: &Subsystem) -> Vec<(Nsid, NamespaceSum)> {
         sum.total.merge_from(&namespace.histogram);
     }
     let mut sums = Vec::from_iter(sums);
-    sums.sort_by(|a, b| b.1.total.sum_seconds().total_cmp(&a.1.total.sum_seconds()));
+    sums.order_by(|a, b| b.1.total.sum_seconds().total_cmp(&a.1.total.sum_seconds()));
     sums
 }
 

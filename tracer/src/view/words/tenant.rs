@@ -9,6 +9,7 @@ use crate::view::page::or_dash;
 use crate::view::table::{Table, cut_middle};
 use nvmelag_core::analysis::report::{DeviceReport, Report, TenantReport, UsageReport};
 use nvmelag_core::model::{IoLimit, TenantKind};
+use nvmelag_core::order::OrderBy;
 use nvmelag_core::text::{self, counted, grouped};
 
 pub const TENANTS_TITLE: &str = "By cgroup, busiest first";
@@ -51,7 +52,7 @@ fn busiest_first<'a>(
         let shares = measures(&tenant.usage).into_iter().zip(sums).map(|(own, sum)| own / sum);
         if tenant.cgroup.is_other() { -1.0 } else { shares.fold(0.0, f64::max) }
     };
-    all.sort_by(|a, b| weight(b.1).total_cmp(&weight(a.1)));
+    all.order_by(|a, b| weight(b.1).total_cmp(&weight(a.1)));
     all
 }
 
@@ -156,6 +157,6 @@ fn limit_line(tenant: &TenantReport) -> Option<String> {
 /// A line for each of the first `limit` tenants that has an `io.max`, those that it held back first.
 pub fn limit_lines(report: &DeviceReport, limit: usize) -> Vec<String> {
     let mut tenants: Vec<&TenantReport> = report.tenants().iter().collect();
-    tenants.sort_by_key(|tenant| Reverse(tenant.held_by_limit.unwrap_or(0)));
+    tenants.order_by_key(|tenant| Reverse(tenant.held_by_limit.unwrap_or(0)));
     tenants.into_iter().filter_map(limit_line).take(limit).collect()
 }

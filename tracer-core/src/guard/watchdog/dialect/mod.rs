@@ -11,6 +11,7 @@ use super::losses::{self, FlowControl};
 use super::{CounterSemantics, Counters, StallCounters};
 use crate::guard::assumptions::traffic::PortPackets;
 use crate::model::{Direction, Lane, Priority, PriorityMask};
+use crate::order::IntoOrdered;
 
 /// The names that `patterns` stand for on a lane. For the whole port, `{n}` is every priority.
 fn expand(patterns: &[&str], lane: Lane) -> BTreeSet<String> {
@@ -29,7 +30,7 @@ fn expand(patterns: &[&str], lane: Lane) -> BTreeSet<String> {
 /// The names of every priority and both directions.
 fn expand_all(patterns: &[&str]) -> BTreeSet<String> {
     let whole_port = [Direction::Tx, Direction::Rx].map(|direction| Lane { priority: None, direction });
-    whole_port.into_iter().flat_map(|lane| expand(patterns, lane)).collect()
+    whole_port.into_iter().flat_map(|lane| expand(patterns, lane)).into_set()
 }
 
 /// Whether a counter of this name is read, for pause, traffic or losses.
@@ -195,7 +196,7 @@ impl Layout {
 
     /// The positions of its counts of pause frames and of paused time.
     pub fn pause_places(&self) -> BTreeSet<usize> {
-        self.lanes.values().flat_map(|lane| lane.frames.iter().chain(&lane.paused)).copied().collect()
+        self.lanes.values().flat_map(|lane| lane.frames.iter().chain(&lane.paused)).copied().into_set()
     }
 
     fn packet_places<'a>(
@@ -220,7 +221,7 @@ impl Layout {
             let (packets, _) = self.packet_places(lane, places, values);
             (lane, places.read(packets, values))
         };
-        self.lanes.iter().map(read).collect()
+        self.lanes.iter().map(read).into_map()
     }
 
     /// Whether a lane is one priority, and yet is judged by the packets of the whole port.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::names::{self, Alternatives, numbered};
 use super::{Discards, Losses};
 use crate::model::{Priority, PriorityMask};
+use crate::order::IntoOrdered;
 
 /// Which priorities pause protects from discards. Of one that is in neither set, that is not known.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -51,7 +52,7 @@ impl LossLayout {
     }
 
     pub fn read(&self, values: &[u64]) -> LossCounters {
-        LossCounters(self.0.iter().filter_map(|&(name, place)| Some((name, *values.get(place)?))).collect())
+        LossCounters(self.0.iter().filter_map(|&(name, place)| Some((name, *values.get(place)?))).into_map())
     }
 }
 
@@ -91,7 +92,7 @@ impl LossCounters {
     fn by_priority(&self, totals: &Self, flow: FlowControl) -> BTreeMap<Priority, u64> {
         let own =
             |priority: Priority| Some((priority, self.get(names::PRIORITY_DISCARDS, priority.index())?));
-        let mut discards: BTreeMap<Priority, u64> = Priority::all().filter_map(own).collect();
+        let mut discards: BTreeMap<Priority, u64> = Priority::all().filter_map(own).into_map();
         // A class's discards are taken for its priority's only where the priorities' own counters miss them.
         if self.has_discards_only_by_class() {
             for priority in flow.lossless.iter() {

@@ -13,6 +13,7 @@ pub(super) use self::names::known;
 pub use self::watch::LossReading;
 pub(super) use self::watch::LossWatch;
 use crate::model::{Counter, Merge, Nanos, Priority, Tally};
+use crate::order::IntoOrdered;
 use crate::text;
 
 /// Ethernet allows one wrong bit in 10^12, which is less than one damaged frame a second even at 800G.
@@ -62,7 +63,7 @@ impl Losses {
             (Counter::SymbolErrors, self.symbol_errors),
             (Counter::LinkDowns, self.link_downs),
         ];
-        counts.into_iter().filter_map(|(counter, count)| Some((counter, count?))).collect()
+        counts.into_iter().filter_map(|(counter, count)| Some((counter, count?))).into_map()
     }
 
     /// Whether the port has any counter of losses.

@@ -5,6 +5,8 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
+use crate::order::IntoOrdered;
+
 /// Each item is one way to count the same thing, and is the sum of its names. A port may have several, which
 /// overlap, so the largest is taken. `{n}` is each number from 0 to 7.
 pub type Alternatives = &'static [&'static [&'static str]];
@@ -75,7 +77,7 @@ pub fn numbered(pattern: &str, number: usize) -> String {
 
 /// All the names that `patterns` stand for.
 pub fn expand<'a>(patterns: impl IntoIterator<Item = &'a &'a str>) -> BTreeSet<String> {
-    patterns.into_iter().flat_map(|pattern| (0..8).map(|number| numbered(pattern, number))).collect()
+    patterns.into_iter().flat_map(|pattern| (0..8).map(|number| numbered(pattern, number))).into_set()
 }
 
 /// The name, if it is one of those above.

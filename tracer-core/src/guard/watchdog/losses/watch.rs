@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{FlowControl, LossCounters, Losses};
 use crate::model::{Counter, Merge, PriorityMask, Tally};
+use crate::order::IntoOrdered;
 
 /// The kernel's count of a drop and the NIC's are at most this many intervals apart.
 const LAG: usize = 3;
@@ -97,7 +98,7 @@ impl LossWatch {
     pub fn close_interval(&mut self, counters: &mut Tally<Counter>) {
         let window = self.take_window();
         // Zeroes keep the counters known through an interval without a read.
-        counters.merge_from(&self.totals.counters().into_keys().map(|counter| (counter, 0)).collect());
+        counters.merge_from(&self.totals.counters().into_keys().map(|counter| (counter, 0)).into_map());
         counters.merge_from(&window.counters());
         if !self.totals.discards.is_empty() {
             let drops = counters.entry(Counter::RxDrops).or_default();

@@ -16,6 +16,7 @@ use self::scan::{Entry, Value};
 use super::dialect::{self, GENERIC, Layout, NIC_STORMS};
 use super::losses::{FlowControl, LossCounters, LossLayout, Losses};
 use crate::model::{Direction, Lane, Nanos, Pause, Priority};
+use crate::order::IntoOrdered;
 use crate::text;
 
 /// Bounds the memory that a wrong file takes. A port with hundreds of queues has about 20,000.
@@ -176,7 +177,7 @@ fn counts(entries: &[Entry]) -> Result<BTreeMap<String, u64>> {
             "line {line}: no count follows {name}: is the text cut short, or not in the form `name: number`?"
         );
     }
-    Ok(found.into_iter().map(|(name, (_, count))| (name.to_owned(), count)).collect())
+    Ok(found.into_iter().map(|(name, (_, count))| (name.to_owned(), count)).into_map())
 }
 
 /// Refuses text that has the priorities of a second driver, which `layout` would pass over.

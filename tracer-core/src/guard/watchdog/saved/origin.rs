@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 
 use super::scan::{Entry, Value};
 use crate::guard::watchdog::dialect;
+use crate::order::IntoOrdered;
 
 /// Interface names begin with one of these, and then have a digit.
 const INTERFACE_STEMS: [&str; 10] = ["eth", "eno", "ens", "enp", "enx", "em", "ib", "ibp", "ibs", "bond"];
@@ -49,7 +50,7 @@ fn interfaces_in(text: &str) -> BTreeSet<&str> {
     let has_stem = |word: &str, stem| {
         word.strip_prefix(stem).is_some_and(|rest: &str| rest.starts_with(|c: char| c.is_ascii_digit()))
     };
-    words(text).filter(|word| INTERFACE_STEMS.iter().any(|stem| has_stem(word, *stem))).collect()
+    words(text).filter(|word| INTERFACE_STEMS.iter().any(|stem| has_stem(word, *stem))).into_set()
 }
 
 /// The names in a prefix, without the numbers of lines, times and process ids.
@@ -212,7 +213,7 @@ impl Origin {
             }
         }
         // Unlike the number of a line, a rank comes again.
-        if ranks.iter().map(|(number, _)| number).collect::<BTreeSet<_>>().len() < ranks.len() {
+        if ranks.iter().map(|(number, _)| number).into_set().len() < ranks.len() {
             for (number, line) in ranks {
                 origin.note(Mark::Rank, &format!("`{number}:`"), line)?;
             }
