@@ -1,26 +1,21 @@
-//! The three exposition formats.
+//! The choice of an exposition format, and the two text formats.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::Result;
 use nvmelag_common::bucket;
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{
-    DescriptorEncoder, MetricEncoder, NativeHistogram, NativeHistogramBuckets, NoLabelSet,
-    prometheus_protobuf, text,
-};
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use super::family::{Family, Labels, Samples};
+use super::protobuf;
 use nvmelag_core::model::Histogram;
 
 /// Classic buckets end at these powers of two of nanoseconds, from 4 µs to 34 s. Each is an edge
 /// of the kernel's buckets, so the counts are exact.
 const CLASSIC: [u32; 14] = [12, 14, 16, 17, 18, 19, 20, 21, 22, 24, 26, 28, 30, 35];
-/// Eight native buckets to a power of two.
-const SCHEMA: i32 = 3;
 /// Just under 2⁵³, up to which a float holds every whole number.
 const LARGEST_WHOLE: f64 = 9e15;
 
@@ -70,21 +65,15 @@ impl Format {
 
 /// Each edge in seconds, with the count between it and the one before.
 pub fn classic_buckets(histogram: &Histogram) -> Vec<(f64, u64)> {
+    if histogram.has_only_means() {
+        // With no other bucket, `histogram_quantile` gives no number.
+        return vec![(f64::INFINITY, histogram.count())];
+    }
     let edges = CLASSIC.iter().map(|&power| (1_u64 << power) as f64 / 1e9).chain([f64::INFINITY]);
     let mut buckets: Vec<(f64, u64)> = edges.map(|edge| (edge, 0)).collect();
     for (index, count) in histogram.buckets() {
         let edge = CLASSIC.partition_point(|&power| 1 << power < bucket::low(index + 1));
         buckets[edge].1 += count;
-    }
-    buckets
-}
-
-/// Each of the kernel's buckets goes whole into the native bucket that holds its middle.
-pub fn native_buckets(histogram: &Histogram) -> BTreeMap<i32, u64> {
-    let mut buckets = BTreeMap::new();
-    for (index, count) in histogram.buckets() {
-        let seconds = bucket::middle(index) as f64 / 1e9;
-        *buckets.entry((seconds.log2() * f64::from(1 << SCHEMA)).ceil() as i32).or_default() += count;
     }
     buckets
 }
@@ -105,48 +94,14 @@ fn encode_gauge(encoder: &mut MetricEncoder, value: f64) -> fmt::Result {
     if is_whole(value) { encoder.encode_gauge(&(value as i64)) } else { encoder.encode_gauge(&value) }
 }
 
-fn encode_histogram(encoder: &mut MetricEncoder, histogram: &Histogram, format: Format) -> fmt::Result {
-    let sum = histogram.sum_seconds();
-    let count = histogram.count();
-    if histogram.has_only_means() {
-        // With no other bucket, `histogram_quantile` gives no number.
-        return encoder.encode_histogram::<NoLabelSet>(sum, count, &[(f64::INFINITY, count)], None);
-    }
-    let classic = classic_buckets(histogram);
-    if format != Format::Protobuf {
-        return encoder.encode_histogram::<NoLabelSet>(sum, count, &classic, None);
-    }
-    // A span is the gap before a run of buckets and its length. Each count is given against the one before.
-    let mut spans: Vec<(i32, u32)> = Vec::new();
-    let mut deltas = Vec::new();
-    let mut next_index = 0;
-    let mut count_before = 0;
-    for (index, count) in native_buckets(histogram) {
-        let gap = index - next_index;
-        match spans.last_mut() {
-            Some((_, length)) if gap == 0 => *length += 1,
-            _ => spans.push((gap, 1)),
-        }
-        deltas.push(count.cast_signed() - count_before);
-        next_index = index + 1;
-        count_before = count.cast_signed();
-    }
-    let native = NativeHistogram {
-        schema: SCHEMA,
-        // A threshold above zero is what marks an empty histogram as native.
-        zero_threshold: 2_f64.powi(-128),
-        zero_count: 0,
-        negative: NativeHistogramBuckets { spans: &[], deltas: &[] },
-        positive: NativeHistogramBuckets { spans: &spans, deltas: &deltas },
-        created: None,
-    };
-    encoder.encode_histogram_with_native::<NoLabelSet>(sum, count, &classic, None, native)
+fn encode_histogram(encoder: &mut MetricEncoder, histogram: &Histogram) -> fmt::Result {
+    let (sum, count) = (histogram.sum_seconds(), histogram.count());
+    encoder.encode_histogram::<NoLabelSet>(sum, count, &classic_buckets(histogram), None)
 }
 
 #[derive(Debug)]
 struct Scrape {
     families: Vec<Family>,
-    format: Format,
 }
 
 fn encode_family<V>(
@@ -186,9 +141,7 @@ impl Collector for Scrape {
                     })?;
                 }
                 Samples::Histogram(samples) => {
-                    encode_family(&mut encoder, family, MetricType::Histogram, samples, |out, value| {
-                        encode_histogram(out, value, self.format)
-                    })?;
+                    encode_family(&mut encoder, family, MetricType::Histogram, samples, encode_histogram)?;
                 }
             }
         }
@@ -210,31 +163,14 @@ fn without_openmetrics(text: &str, counters: &[String]) -> String {
     plain
 }
 
-/// A native histogram has no series of its count or its sum, and the PromQL functions that give them are an error in
-/// VictoriaMetrics. With these two counters, one query works on both.
-fn count_and_sum(family: &Family) -> Vec<Family> {
-    let Samples::Histogram(samples) = &family.samples else { return Vec::new() };
-    let counter = |part, value: fn(&Histogram) -> f64| Family {
-        name: format!("{}_{part}", family.name),
-        help: family.help,
-        samples: Samples::Counter(
-            samples.iter().map(|(labels, each)| (labels.clone(), value(each))).collect(),
-        ),
-    };
-    vec![counter("count", |each| each.count() as f64), counter("sum", Histogram::sum_seconds)]
-}
-
-pub fn encode(mut families: Vec<Family>, format: Format) -> Result<Vec<u8>> {
+pub fn encode(families: Vec<Family>, format: Format) -> Result<Vec<u8>> {
     if format == Format::Protobuf {
-        families.extend(families.iter().flat_map(count_and_sum).collect::<Vec<_>>());
+        return Ok(protobuf::encode(families));
     }
     let counters = families.iter().filter(|family| matches!(family.samples, Samples::Counter(_)));
     let counters: Vec<String> = counters.map(|family| format!("nvmelag_{}", family.name)).collect();
     let mut registry = Registry::default();
-    registry.register_collector(Box::new(Scrape { families, format }));
-    if format == Format::Protobuf {
-        return Ok(prometheus_protobuf::encode_to_vec(&registry)?);
-    }
+    registry.register_collector(Box::new(Scrape { families }));
     let mut page = String::new();
     text::encode(&mut page, &registry)?;
     Ok(if format == Format::Text { without_openmetrics(&page, &counters) } else { page }.into_bytes())

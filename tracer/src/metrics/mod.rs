@@ -11,6 +11,7 @@ mod layers;
 mod limits;
 mod pause;
 mod probes;
+mod protobuf;
 mod targets;
 mod tenants;
 #[cfg(test)]

@@ -34,7 +34,7 @@ fn values_below_on_and_above_each_edge_are_counted_under_the_right_le() {
 fn a_value_is_at_most_a_thirty_second_outside_its_native_bucket() {
     for ns in (0..900).map(|step| (100.0 * 1.0228_f64.powi(step)) as u64) {
         let (&index, _) =
-            encode::native_buckets(&[Nanos(ns)].into_iter().collect()).first_key_value().unwrap();
+            protobuf::native_buckets(&[Nanos(ns)].into_iter().collect()).first_key_value().unwrap();
         let edge = |index: i32| (f64::from(index) / 8.0).exp2() * 1e9;
         assert!((edge(index - 1) * 31.0 / 32.0..=edge(index) * 33.0 / 32.0).contains(&(ns as f64)), "{ns}");
     }
