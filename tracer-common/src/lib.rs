@@ -9,6 +9,8 @@ pub mod calls;
 pub mod cell;
 pub mod count;
 pub mod layout;
+#[cfg(not(target_arch = "bpf"))]
+pub mod lists;
 pub mod modules;
 pub mod placeholder;
 pub mod row;

@@ -5,6 +5,8 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 pub fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+    // In a box, so that the code which starts a thread is not compiled again for each caller.
+    let work: Box<dyn FnOnce() -> T + Send> = Box::new(work);
     thread::Builder::new().name(name.to_owned()).spawn(work).expect("the system can start a thread")
 }
 

@@ -182,7 +182,7 @@ fn scale() -> Result<()> {
 /// The command that prints one set's score, and fails if that is below the bars.
 fn judge(test: &str) -> Result<Command> {
     let mut command =
-        Command::new(shell::test_executable("--release --package nvmelag-diagnosis --test diagnosis")?);
+        Command::new(shell::test_executable("--profile dist --package nvmelag-diagnosis --test diagnosis")?);
     command.env("RUST_BACKTRACE", "0").args(["--ignored", "--exact", "--nocapture", "--quiet", test]);
     Ok(command)
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use nvmelag_common::bucket;
+use nvmelag_common::{bucket, lists};
 use serde::Serialize;
 
 use super::{Merge, Nanos};
@@ -33,26 +33,16 @@ pub struct Summary {
 impl Histogram {
     /// From the counts of consecutive buckets, starting at `first`.
     pub fn new(first: usize, counts: &[u64], sum: u128) -> Self {
-        let Some(start) = counts.iter().position(|&count| count != 0) else {
-            return Self { sum, ..Self::default() };
-        };
-        let last = counts.iter().rposition(|&count| count != 0).unwrap_or(start);
-        Self {
-            sum,
-            first: (first + start) as u32,
-            counts: counts[start..=last].to_vec(),
-            has_only_means: false,
-        }
+        let Some(used) = lists::used(counts) else { return Self { sum, ..Self::default() } };
+        Self { sum, first: (first + used.start) as u32, counts: counts[used].to_vec(), has_only_means: false }
     }
 
     /// The same as [`Self::new`], without a copy.
     pub fn from_parts(first: usize, mut counts: Vec<u64>, sum: u128) -> Self {
-        let Some(start) = counts.iter().position(|&count| count != 0) else {
-            return Self { sum, ..Self::default() };
-        };
-        counts.truncate(counts.iter().rposition(|&count| count != 0).unwrap_or(start) + 1);
-        counts.drain(..start);
-        Self { sum, first: (first + start) as u32, counts, has_only_means: false }
+        let Some(used) = lists::used(&counts) else { return Self { sum, ..Self::default() } };
+        counts.truncate(used.end);
+        counts.drain(..used.start);
+        Self { sum, first: (first + used.start) as u32, counts, has_only_means: false }
     }
 
     /// For a source that gives only a count and a sum. All are put in the bucket of their mean, so that diagnosis can
@@ -104,15 +94,7 @@ impl Histogram {
 
     /// How many values it holds.
     pub fn count(&self) -> u64 {
-        // Only a forged recording comes near an overflow, and adding is much faster without the check.
-        let (sum, bits) = self
-            .counts
-            .iter()
-            .fold((0_u64, 0), |(sum, bits), &count| (sum.wrapping_add(count), bits | count));
-        if bits <= u64::MAX / bucket::COUNT as u64 {
-            return sum;
-        }
-        self.counts.iter().fold(0, |sum, &count| sum.saturating_add(count))
+        lists::sum(&self.counts)
     }
 
     pub fn sum_seconds(&self) -> f64 {
@@ -197,17 +179,7 @@ impl Merge for Histogram {
         }
         self.has_only_means |= later.has_only_means;
         self.widen(later.span());
-        let counts = &mut self.counts[(later.first - self.first) as usize..];
-        // Only a forged recording comes near an overflow, and adding is much faster without the check.
-        let mut bits = 0;
-        for (count, &more) in counts.iter_mut().zip(&later.counts) {
-            bits |= *count | more;
-            *count = count.wrapping_add(more);
-        }
-        if bits > u64::MAX / 2 {
-            let wrapped = counts.iter_mut().zip(&later.counts).filter(|(count, more)| **count < **more);
-            wrapped.for_each(|(count, _)| *count = u64::MAX);
-        }
+        lists::add(&mut self.counts[(later.first - self.first) as usize..], &later.counts);
     }
 }
 

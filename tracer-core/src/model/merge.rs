@@ -22,6 +22,7 @@ pub trait Merge {
 pub type Tally<K> = BTreeMap<K, u64>;
 
 impl Merge for u64 {
+    #[inline]
     fn merge_from(&mut self, later: &Self) {
         *self = self.saturating_add(*later);
     }

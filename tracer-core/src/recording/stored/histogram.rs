@@ -3,7 +3,7 @@
 use std::fmt;
 
 use memchr::memmem::Finder;
-use nvmelag_common::bucket;
+use nvmelag_common::{bucket, lists};
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -53,14 +53,7 @@ pub fn quote_counts(record: &mut [u8]) {
     while let Some(offset) = finder.find(rest) {
         rest = &mut rest[offset + OPENING.len() - 1..];
         let Some(end) = memchr::memchr(b']', rest) else { return };
-        #[expect(
-            clippy::needless_bitwise_bool,
-            reason = "with no branch, the compiler checks many bytes at once"
-        )]
-        if rest[1..end]
-            .iter()
-            .fold(true, |is_plain, &byte| is_plain & (byte.is_ascii_digit() | (byte == b',')))
-        {
+        if lists::has_only_digits_and_commas(&rest[1..end]) {
             (rest[0], rest[end]) = (b'"', b'"');
         }
         rest = &mut rest[end..];
