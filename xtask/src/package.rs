@@ -124,7 +124,7 @@ fn rpm(arch: Arch, stage: &Path, work: &Path, glibc: &str, out: &Path) -> Result
     let spec = format!(
         "Name: nvmelag\nVersion: {VERSION}\nRelease: 1\nSummary: {SUMMARY}\nLicense: MIT OR Apache-2.0\n\
          AutoReqProv: no\nRequires: glibc >= {glibc}, libgcc\n%global __os_install_post %nil\n%global _build_id_links none\n\
-         %description\n{DESCRIPTION}\n%install\ncp -a '{}'/. %buildroot\n%post\n{}\n%preun\n{}\n\
+         %global _binary_payload w6.gzdio\n%description\n{DESCRIPTION}\n%install\ncp -a '{}'/. %buildroot\n%post\n{}\n%preun\n{}\n\
          %files\n%dir /etc/nvmelag\n\
          %config(noreplace) /etc/nvmelag/config.toml\n{files}\n",
         stage.display(),
@@ -156,8 +156,9 @@ fn deb(arch: Arch, stage: &Path, glibc: &str, out: &Path) -> Result<()> {
          Priority: optional\nDepends: libc6 (>= {glibc}), libgcc-s1\nDescription: {SUMMARY}\n {DESCRIPTION}\n"
     );
     fs::write(control.join("control"), fields)?;
-    shell::read(Command::new("dpkg-deb").args(["--root-owner-group", "-Zgzip", "--build"]).args([stage, out]))
-        .map(drop)
+    // Here and in the .rpm, the default level of 9 takes several times as long and saves a hundredth.
+    let build = ["--root-owner-group", "-Zgzip", "-z6", "--build"];
+    shell::read(Command::new("dpkg-deb").args(build).args([stage, out])).map(drop)
 }
 
 pub fn run(options: &Options) -> Result<()> {

@@ -226,11 +226,8 @@ fn on_this_kernel(binary: &Path, suites: &Suites, filter: &[String]) -> Result<(
         format!("sudo -u #{} -H env PATH={} ", rustix::process::getuid().as_raw(), env::var("PATH")?)
     };
     let cargo = env::var("CARGO").unwrap_or("cargo".into());
-    // Unoptimized, it shares its dependencies with the unit tests.
-    let install = format!(
-        "CARGO_INSTALL={user}{cargo} install --debug --config profile.dev.debug=false --target-dir {}",
-        shell::target_dir().display()
-    );
+    let install =
+        format!("CARGO_INSTALL={user}{cargo} install --target-dir {}", shell::target_dir().display());
     shell::all([("host", &suites.host), ("released", &suites.released)].map(|(name, suite)| {
         let mut command = shell::as_root("env");
         command.arg(shell::path_to(binary)).args([&install, "RUST_BACKTRACE=0"]);
