@@ -14,8 +14,8 @@ use crate::lab::{self, Kernel};
 use crate::shell::{self, Profile, say};
 use crate::{cross, package, panics};
 
-/// Modules that test what the probes read, which differs between kernels. They run on each, and the rest on either.
-const ON_EVERY_KERNEL: &[&str] = &[
+/// The tests of what the probes read, which differs between kernels.
+const OF_THE_PROBES: &[&str] = &[
     "tracing::",
     "tenants::",
     "volumes::",
@@ -27,6 +27,27 @@ const ON_EVERY_KERNEL: &[&str] = &[
     "in_flight::a_missed_",
     "sampling::",
     "hardware::",
+    "without_bpf::",
+];
+/// Those of them that every run takes to each kernel: for each kind of probe, one that has a witness.
+/// The other tests run on either kernel, and on both only in a soak.
+const ON_EVERY_KERNEL: &[&str] = &[
+    "tracing::on_every_transport_",
+    "tracing::flushes_",
+    "tracing::merges_",
+    "tracing::a_request_counts_once_",
+    "tracing::admin_commands_",
+    "tracing::dm_multipath_",
+    "tenants::",
+    "volumes::a_volumes_mean_",
+    "jobs::the_wait_of_nvme_tcps_worker_",
+    "waits::at_four_times_",
+    "calls::a_slow_fsync_",
+    "wire::a_slow_disk_and_a_slow_wire_",
+    "target::initiators_and_namespaces_",
+    "in_flight::a_missed_",
+    "sampling::between_samples_nvme_errors_",
+    "hardware::timeouts_",
     "without_bpf::",
 ];
 /// The tests of a kernel that is too old to trace on. No other test runs there, and these run nowhere else.
@@ -55,8 +76,8 @@ pub struct Plan<'a> {
     pub filter: &'a [String],
 }
 
-fn tests_the_probes(test: &str) -> bool {
-    ON_EVERY_KERNEL.iter().any(|start| test.starts_with(start))
+fn is_among(starts: &[&str], test: &str) -> bool {
+    starts.iter().any(|start| test.starts_with(start))
 }
 
 /// Whether a test is meant for this kernel, or with `None` for the usual ones.
@@ -89,12 +110,14 @@ impl Queue {
         let parent = shell::root().join("target");
         fs::create_dir_all(&parent)?;
         let folder = tempfile::Builder::new().prefix("queue.").tempdir_in(parent)?;
-        let is_on_each = |test: &str| is_soak || tests_the_probes(test);
-        // What either guest may take comes late, so that both end together.
+        let is_on_each = |test: &str| is_soak || is_among(ON_EVERY_KERNEL, test);
+        // What either guest may take comes late, so that both end together. The probes' tests are among the longest.
         let mut numbered: Vec<_> = tests.iter().enumerate().collect();
         let is_on_last = |test: &str| !is_soak && test.starts_with(ONE_AT_A_TIME);
-        numbered
-            .sort_by_key(|(_, test)| (test.starts_with(LOCKS_DOWN), !is_on_each(test) && !is_on_last(test)));
+        numbered.sort_by_key(|(_, test)| {
+            let is_for_either = !is_on_each(test) && !is_on_last(test);
+            (test.starts_with(LOCKS_DOWN), is_for_either, !is_among(OF_THE_PROBES, test))
+        });
         let mut claims = BTreeMap::<_, Vec<String>>::new();
         for kernel in kernels {
             let (series, is_last) = (kernel.series(), Some(kernel) == kernels.last());
@@ -184,6 +207,14 @@ fn list(executable: &Path, filter: &[String]) -> Result<Vec<String>> {
 }
 
 fn chosen_tests(executable: &Path, plan: &Plan) -> Result<Vec<String>> {
+    let all = list(executable, &[])?;
+    for start in OF_THE_PROBES.iter().chain(ON_EVERY_KERNEL) {
+        ensure!(
+            all.iter().any(|test| test.starts_with(start)),
+            "{} lists {start}, which is no test",
+            file!()
+        );
+    }
     let mut tests = list(executable, plan.filter)?;
     tests.retain(|test| suits(test, plan.kernel));
     if !plan.is_soak && !plan.filter.iter().any(|word| word == "--ignored" || word == "--include-ignored") {
@@ -283,7 +314,7 @@ pub fn run_on_other_platforms(only: Option<Kernel>, filter: &[String]) -> Result
             test.starts_with(ON_OLD_KERNEL)
                 || test.starts_with(ON_ARM64)
                 || takes_probe_tests
-                    && tests_the_probes(test)
+                    && is_among(OF_THE_PROBES, test)
                     && !(kernel.is_arm64() && test.starts_with(MAKES_FILE_SYSTEMS))
         };
         let plan = Plan { kernel: Some(kernel), is_soak: false, filter };

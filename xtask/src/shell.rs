@@ -26,16 +26,21 @@ pub fn say(what: &str) {
     eprintln!("==> {what}");
 }
 
-/// Cargo in the checkout, with arguments split at spaces.
-pub fn cargo(arguments: &str) -> Command {
-    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    command.current_dir(root()).args(arguments.split(' '));
-    // `cargo run` describes xtask in these. Build scripts that watch them would run again.
+/// `cargo run` describes xtask in the environment. Build scripts that watch those variables would run again.
+fn without_xtasks_variables(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in env::vars() {
         if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
             command.env_remove(name);
         }
     }
+    command
+}
+
+/// Cargo in the checkout, with arguments split at spaces.
+pub fn cargo(arguments: &str) -> Command {
+    let mut command = without_xtasks_variables(env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.current_dir(root()).args(arguments.split(' '));
     command
 }
 
@@ -45,7 +50,7 @@ pub fn is_root() -> bool {
 
 pub fn as_root(program: impl AsRef<OsStr>) -> Command {
     if is_root() {
-        return Command::new(program);
+        return without_xtasks_variables(program);
     }
     let mut command = Command::new("sudo");
     command.arg(program);

@@ -185,6 +185,8 @@ fn check_source(parts: &[Part]) -> Result<()> {
 fn in_the_background(parts: &[Part]) -> Result<()> {
     shell::all(names(parts).iter().map(|name| {
         let mut command = Command::new("nice");
+        // Keeping a cache for the next edit slows the first build.
+        command.env("CARGO_INCREMENTAL", "0");
         run_unseen(name, command.args(["-n", "19"]).arg(env::current_exe()?).args(["test", name]))
     }))
 }
