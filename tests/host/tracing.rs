@@ -168,8 +168,6 @@ fn a_container_that_has_the_capabilities_but_cannot_use_them_is_told_why() {
     filtered.join().unwrap().refuses("seccomp filter");
 }
 
-/// Cargo takes the files of a git checkout never to change, so it would reuse our crates from an earlier
-/// run. A wrapper with a new name has them built again, and only them.
 #[test]
 fn cargo_install_from_the_files_in_git_gives_a_binary_that_traces() {
     let (disk, folder) = (Loop::new(""), Scratch::default());
