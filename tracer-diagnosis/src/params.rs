@@ -6,6 +6,8 @@ pub mod time {
 
     /// The most spans that are remembered of one thing.
     pub const MAX_SPANS: usize = 64;
+    /// An incident must reach this far into a window to be shown in it. The clocks are read a moment apart.
+    pub const LEAST_OVERLAP: Nanos = Nanos::millis(50);
     /// The two clocks are read a moment apart, so adjacent intervals do not touch exactly.
     pub const ADJACENT: Nanos = Nanos::millis(200);
     /// Two troubles coincide if they overlap for this share of the shorter, and this share of the longer.
@@ -863,8 +865,6 @@ pub mod host {
     pub const WARM_UP_HISTOGRAMS: usize = 20_000;
     /// The most incidents that are shown.
     pub const MAX_INCIDENTS: usize = 100;
-    /// An incident must reach this far into a window to be shown in it. The clocks are read a moment apart.
-    pub const LEAST_OVERLAP: Nanos = Nanos::millis(50);
 
     // diagnosis.rs
     /// Beyond this many ended episodes, those that lost the least time are forgotten.

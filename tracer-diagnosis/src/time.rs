@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use jiff::Timestamp;
 use nvmelag_core::model::Nanos;
 
-use crate::params::time::{ADJACENT, EVEN, EVEN_SHARE, MAX_SPANS, OF_LONGER, OF_SHORTER};
+use crate::params::time::{ADJACENT, EVEN, EVEN_SHARE, LEAST_OVERLAP, MAX_SPANS, OF_LONGER, OF_SHORTER};
 
 /// From one time to another, both included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,6 +26,11 @@ impl TimeSpan {
     /// The time that both cover.
     pub fn overlap(self, other: Self) -> Nanos {
         Nanos::between(self.start.max(other.start), self.end.min(other.end))
+    }
+
+    /// How far an incident must reach into this window to be shown. A very short window can still show one.
+    pub fn least_overlap(self) -> Nanos {
+        LEAST_OVERLAP.min(self.length().times(0.5))
     }
 
     pub fn widened(self, by: Nanos) -> Self {

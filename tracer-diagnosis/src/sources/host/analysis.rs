@@ -12,7 +12,7 @@ use super::diagnosis::{Diagnosis, HostObservations};
 use crate::baseline::Baselines;
 use crate::incident::Incident;
 use crate::measure::MonotonicClock;
-use crate::params::host::{LEAST_OVERLAP, MAX_INCIDENTS, WARM_UP_HISTOGRAMS, WARM_UP_INTERVALS};
+use crate::params::host::{MAX_INCIDENTS, WARM_UP_HISTOGRAMS, WARM_UP_INTERVALS};
 use crate::time::{TimeSpan, later_by};
 
 /// The figures and the incidents of a run. A live trace and a recording take the same way through here.
@@ -86,7 +86,8 @@ impl Diagnosed {
 }
 
 fn reaches_into((first, last): (Timestamp, Timestamp), span: TimeSpan, is_ongoing: bool) -> bool {
-    (is_ongoing || span.end > LEAST_OVERLAP.after(first)) && LEAST_OVERLAP.after(span.start) < last
+    let least = TimeSpan { start: first, end: last }.least_overlap();
+    (is_ongoing || span.end > least.after(first)) && least.after(span.start) < last
 }
 
 impl Analysis {
@@ -289,5 +290,17 @@ mod tests {
         sums.add([("a", 0.5), ("b", 0.25)].into(), Nanos::secs(4));
         sums.add([("c", 0.5)].into(), Nanos::ZERO);
         assert_eq!(sums.means(), [("a".into(), 0.6), ("b".into(), 0.25)].into());
+    }
+
+    #[test]
+    fn a_window_of_any_length_shows_an_incident_that_fills_it_but_none_that_only_touches_it() {
+        let at = |millis| Timestamp::from_millisecond(millis).unwrap();
+        for length in [1, 40, 50, 1000] {
+            let is_shown = |start, end| {
+                reaches_into((at(0), at(length)), TimeSpan { start: at(start), end: at(end) }, false)
+            };
+            assert!(is_shown(0, length), "{length}");
+            assert!(!is_shown(-1000, length / 25) && !is_shown(length - length / 25, 2000), "{length}");
+        }
     }
 }

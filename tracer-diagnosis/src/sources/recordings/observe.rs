@@ -15,7 +15,7 @@ use super::track::EpochSpan;
 use crate::detect::{Storm, SwitchCounters};
 use crate::finding::{HostFinding, Symptom};
 use crate::incident::{Incident, diagnose};
-use crate::params::host::{LEAST_OVERLAP, MAX_INCIDENTS};
+use crate::params::host::MAX_INCIDENTS;
 use crate::params::recordings::FINDINGS_COMPARED;
 use crate::time::TimeSpan;
 use crate::topology::{Host, HostId, Path, Topology};
@@ -139,7 +139,7 @@ impl Recordings {
         let mut incidents = diagnose(&topology, findings, storms, &SwitchCounters::default());
         let shown = TimeSpan { start: window.since, end: window.until };
         incidents.retain(|incident| {
-            incident.span().overlap(shown) > LEAST_OVERLAP && self.is_selected(incident, selection)
+            incident.span().overlap(shown) > shown.least_overlap() && self.is_selected(incident, selection)
         });
         incidents.truncate(MAX_INCIDENTS);
         (topology, incidents)
