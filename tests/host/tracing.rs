@@ -168,18 +168,36 @@ fn a_container_that_has_the_capabilities_but_cannot_use_them_is_told_why() {
     filtered.join().unwrap().refuses("seccomp filter");
 }
 
-#[test]
-fn cargo_install_from_the_files_in_git_gives_a_binary_that_traces() {
+/// Copies the files in git, so that this tests the working tree and not the last commit, and runs `install` among them.
+/// That script has `$root` to install into.
+fn installs_a_binary_that_traces(install: &str) {
     let (disk, folder) = (Loop::new(""), Scratch::default());
-    // The copies keep their times, so cargo uses the build under test again, unless one of its inputs is missing.
     sh(format!(
         "cd {ROOT}; mkdir {folder}/src; git -c safe.directory='*' ls-files -zco --exclude-standard | xargs -0 cp -p --parents -t {folder}/src
-         cd {folder}/src
-         $CARGO_INSTALL --quiet --locked --path tracer --root {folder}; rm -r {folder}/src"
+         cd {folder}/src; root={folder}
+         {install}
+         rm -r {folder}/src"
     ));
     let report = run(format!(
         "cd /; {folder}/bin/nvmelag trace --json -d {0} -- dd if={0} of=/dev/null iflag=direct bs=4k count=5",
         disk.path
     ));
     assert_eq!(accounted(&report.exits(0).json(), &disk), 5.0);
+}
+
+/// The copies keep their times, so cargo uses the build under test again, unless one of its inputs is missing.
+#[test]
+fn cargo_install_from_a_checkout_gives_a_binary_that_traces() {
+    installs_a_binary_that_traces("$CARGO_INSTALL --quiet --locked --path tracer --root $root");
+}
+
+/// Cargo takes the files of a git checkout never to change, so it would reuse our crates from an earlier run.
+/// A wrapper with a new name has them built again. Unoptimized, they share their dependencies with the unit tests.
+#[test]
+fn cargo_install_from_git_gives_a_binary_that_traces() {
+    installs_a_binary_that_traces(
+        "git init -q; git add .; git -c user.name=test -c user.email=test@localhost commit -qm copy
+         cd /; ln -s /usr/bin/env $root/fresh; export RUSTC_WORKSPACE_WRAPPER=$root/fresh
+         $CARGO_INSTALL --quiet --locked --debug --git file://$root/src --root $root nvmelag",
+    );
 }
