@@ -3,19 +3,16 @@
 use std::fmt;
 
 use anyhow::Result;
-use nvmelag_common::bucket;
+use nvmelag_core::model::Histogram;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
+use super::buckets::classic_buckets;
 use super::family::{Family, Labels, Samples};
 use super::protobuf;
-use nvmelag_core::model::Histogram;
 
-/// Classic buckets end at these powers of two of nanoseconds, from 4 µs to 34 s. Each is an edge
-/// of the kernel's buckets, so the counts are exact.
-const CLASSIC: [u32; 14] = [12, 14, 16, 17, 18, 19, 20, 21, 22, 24, 26, 28, 30, 35];
 /// Just under 2⁵³, up to which a float holds every whole number.
 const LARGEST_WHOLE: f64 = 9e15;
 
@@ -63,21 +60,6 @@ impl Format {
     }
 }
 
-/// Each edge in seconds, with the count between it and the one before.
-pub fn classic_buckets(histogram: &Histogram) -> Vec<(f64, u64)> {
-    if histogram.has_only_means() {
-        // With no other bucket, `histogram_quantile` gives no number.
-        return vec![(f64::INFINITY, histogram.count())];
-    }
-    let edges = CLASSIC.iter().map(|&power| (1_u64 << power) as f64 / 1e9).chain([f64::INFINITY]);
-    let mut buckets: Vec<(f64, u64)> = edges.map(|edge| (edge, 0)).collect();
-    for (index, count) in histogram.buckets() {
-        let edge = CLASSIC.partition_point(|&power| 1 << power < bucket::low(index + 1));
-        buckets[edge].1 += count;
-    }
-    buckets
-}
-
 fn is_whole(value: f64) -> bool {
     value.fract() == 0.0 && value.abs() < LARGEST_WHOLE
 }
@@ -114,8 +96,7 @@ fn encode_family<V>(
     if samples.is_empty() {
         return Ok(());
     }
-    let name = format!("nvmelag_{}", family.name);
-    let mut encoder = encoder.encode_descriptor(&name, family.help, None, kind)?;
+    let mut encoder = encoder.encode_descriptor(&family.name, family.help, None, kind)?;
     for (labels, value) in samples {
         if labels.is_empty() {
             encode(&mut encoder, value)?;
@@ -168,7 +149,7 @@ pub fn encode(families: Vec<Family>, format: Format) -> Result<Vec<u8>> {
         return Ok(protobuf::encode(families));
     }
     let counters = families.iter().filter(|family| matches!(family.samples, Samples::Counter(_)));
-    let counters: Vec<String> = counters.map(|family| format!("nvmelag_{}", family.name)).collect();
+    let counters: Vec<String> = counters.map(|family| family.name.clone()).collect();
     let mut registry = Registry::default();
     registry.register_collector(Box::new(Scrape { families }));
     let mut page = String::new();

@@ -27,19 +27,19 @@ pub enum Samples {
 /// One metric and all its samples.
 #[derive(Debug)]
 pub struct Family {
-    /// Without the prefix `nvmelag_`, or a counter's `_total`.
+    /// Without a counter's `_total`.
     pub name: String,
     pub help: &'static str,
     pub samples: Samples,
 }
 
-/// Gathers the families of a scrape, in the order in which they are added.
+/// Gathers the families of a scrape, in the order in which they are added. Each name gets the prefix `nvmelag_`.
 #[derive(Default)]
 pub struct Families(pub Vec<Family>);
 
 impl Families {
     fn add(&mut self, name: &str, help: &'static str, samples: Samples) {
-        self.0.push(Family { name: name.to_owned(), help, samples });
+        self.0.push(Family { name: format!("nvmelag_{name}"), help, samples });
     }
 
     pub fn counter(

@@ -1,5 +1,6 @@
 //! The Prometheus metrics: running totals, the families made from them, and their encodings.
 
+mod buckets;
 mod daemon;
 mod encode;
 mod family;

@@ -3,17 +3,11 @@
 //! The messages are those of `io.prometheus.client`, with only the fields that nvmelag fills. Generating them would
 //! need a protobuf compiler in every build.
 
-use std::collections::BTreeMap;
-
-use nvmelag_common::bucket;
 use nvmelag_core::model;
 use prost::Message;
 
-use super::encode::classic_buckets;
+use super::buckets::{SCHEMA, classic_buckets, native_buckets};
 use super::family::{Family, Labels, Samples};
-
-/// Eight native buckets to a power of two.
-const SCHEMA: i32 = 3;
 
 #[derive(Message)]
 struct MetricFamily {
@@ -91,16 +85,6 @@ struct BucketSpan {
     length: u32,
 }
 
-/// Each of the kernel's buckets goes whole into the native bucket that holds its middle.
-pub fn native_buckets(histogram: &model::Histogram) -> BTreeMap<i32, u64> {
-    let mut buckets = BTreeMap::new();
-    for (index, count) in histogram.buckets() {
-        let seconds = bucket::middle(index) as f64 / 1e9;
-        *buckets.entry((seconds.log2() * f64::from(1 << SCHEMA)).ceil() as i32).or_default() += count;
-    }
-    buckets
-}
-
 impl From<model::Histogram> for Histogram {
     fn from(times: model::Histogram) -> Self {
         let mut message = Self { count: times.count(), sum: times.sum_seconds(), ..Self::default() };
@@ -154,7 +138,7 @@ impl From<Family> for MetricFamily {
                 metrics(all, |metric, times| metric.histogram = Some(times.into())),
             ),
         };
-        Self { name: format!("nvmelag_{name}{suffix}"), help: help.into(), kind: kind as i32, metrics }
+        Self { name: name + suffix, help: help.into(), kind: kind as i32, metrics }
     }
 }
 

@@ -19,13 +19,13 @@ fn add(totals: &mut Totals, disk: u32, device: &Device, count: usize) {
 
 #[test]
 fn values_below_on_and_above_each_edge_are_counted_under_the_right_le() {
-    for (place, (edge, _)) in encode::classic_buckets(&Histogram::default())
+    for (place, (edge, _)) in buckets::classic_buckets(&Histogram::default())
         .into_iter()
         .enumerate()
         .filter(|(_, b)| b.0.is_finite())
     {
         let edge = (edge * 1e9).round() as u64;
-        let buckets = encode::classic_buckets(&[edge - 1, edge, edge + 1].map(Nanos).into_iter().collect());
+        let buckets = buckets::classic_buckets(&[edge - 1, edge, edge + 1].map(Nanos).into_iter().collect());
         assert_eq!((buckets[place].1, buckets[place + 1].1), (2, 1), "{edge}");
     }
 }
@@ -34,7 +34,7 @@ fn values_below_on_and_above_each_edge_are_counted_under_the_right_le() {
 fn a_value_is_at_most_a_thirty_second_outside_its_native_bucket() {
     for ns in (0..900).map(|step| (100.0 * 1.0228_f64.powi(step)) as u64) {
         let (&index, _) =
-            protobuf::native_buckets(&[Nanos(ns)].into_iter().collect()).first_key_value().unwrap();
+            buckets::native_buckets(&[Nanos(ns)].into_iter().collect()).first_key_value().unwrap();
         let edge = |index: i32| (f64::from(index) / 8.0).exp2() * 1e9;
         assert!((edge(index - 1) * 31.0 / 32.0..=edge(index) * 33.0 / 32.0).contains(&(ns as f64)), "{ns}");
     }
@@ -198,9 +198,9 @@ fn the_manual_lists_every_metric_and_no_other() {
         .iter()
         .flatten()
         .map(|family| match family.samples {
-            Samples::Counter(_) => format!("nvmelag_{}_total counter", family.name),
-            Samples::Gauge(_) => format!("nvmelag_{} gauge", family.name),
-            Samples::Histogram(_) => format!("nvmelag_{} histogram", family.name),
+            Samples::Counter(_) => format!("{}_total counter", family.name),
+            Samples::Gauge(_) => format!("{} gauge", family.name),
+            Samples::Histogram(_) => format!("{} histogram", family.name),
         })
         .collect();
     let manual = nvmelag_core::testing::project_file("docs/reference/metrics.md");
