@@ -111,6 +111,8 @@ pub struct Reader<'a> {
 impl Reader<'_> {
     pub fn calm(&self) {
         let reading_ms = || disk_stat(&self.hosts.path)[3];
+        // A read that a fault has held adds all its time when it ends.
+        wait_for_reads(&self.hosts.path, 2);
         let enough = reading_ms() + CALM_MS;
         wait_for_reads(&self.hosts.path, CALM_READS);
         wait_until("a calm time", || reading_ms() >= enough);
