@@ -282,3 +282,18 @@ fn a_target_keeps_its_last_path_even_through_a_bond_with_a_dead_member() {
     assert_eq!(knob("pfc_sets"), 0);
     daemon.ask("quarantine pfc0 3 --yes --even-last-path").exits(0);
 }
+
+#[test]
+fn a_port_that_has_just_lost_its_link_is_no_other_path() {
+    let _lab = Lab::with(
+        "pfc_nics; wire 1 pfc0 pfc1; target t $(null_disk a 0); listen tcp 1 10.0.1.1 t; listen tcp 2 10.0.1.2 t",
+    );
+    let daemon = Daemon::start(&config("mode = 'on'"));
+    let dry_run = || daemon.ask("quarantine pfc0 3 --dry-run");
+    dry_run().exits(0);
+    // The kernel updates `operstate` at most once a second, so after this flap it stays `up` for a while.
+    sh("state_is() { [[ $(</sys/class/net/pfc1/operstate) == $1 ]]; }
+        pfc_knob pfc1 carrier 0; wait_for state_is down; pfc_knob pfc1 carrier 1; wait_for state_is up
+        pfc_knob pfc1 carrier 0");
+    dry_run().refuses("last live path of the served subsystem t");
+}

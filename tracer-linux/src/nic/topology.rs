@@ -33,11 +33,13 @@ pub fn gather() -> Topology {
     Topology(paths)
 }
 
+/// `operstate` follows the carrier up to a second late, in both directions. Reading `carrier` may take the RTNL lock.
 fn is_up(folder: &Path) -> bool {
-    let is_running =
-        sysfs::text(folder.join("operstate")).is_some_and(|state| state == "up" || state == "unknown");
-    // A bond may know better, by ARP or LACP.
-    is_running && sysfs::text(folder.join("bonding_slave/mii_status")).is_none_or(|status| status == "up")
+    let text = |file| sysfs::text(folder.join(file));
+    text("carrier").as_deref() == Some("1")
+        && !matches!(text("operstate").as_deref(), Some("dormant" | "testing"))
+        // A bond may know better, by ARP or LACP.
+        && text("bonding_slave/mii_status").is_none_or(|status| status == "up")
 }
 
 fn route_of(stack: Stack, interface: &str, next_hop: NextHop) -> Route {
@@ -249,7 +251,7 @@ mod tests {
     use super::*;
 
     fn sys(files: &str) -> tempfile::TempDir {
-        let ports = "class/net/eth0/operstate up\nclass/net/eth1/operstate up\nclass/net/top/operstate up";
+        let ports = "class/net/eth0/carrier 1\nclass/net/eth1/carrier 1\nclass/net/top/carrier 1";
         crate::nic::stack::synthetic_sysfs(&format!("{ports}\n{files}"))
     }
 
@@ -259,7 +261,17 @@ mod tests {
         let bond = format!("{members}\nclass/net/top/bonding/mode");
         for (case, files, needs_eth0) in [
             ("a bond", bond.clone(), false),
-            ("a member without carrier", format!("{bond}\nclass/net/eth1/operstate down"), true),
+            (
+                "a member that has just lost its carrier",
+                format!("{bond}\nclass/net/eth1/carrier 0\nclass/net/eth1/operstate up"),
+                true,
+            ),
+            ("a dormant member", format!("{bond}\nclass/net/eth1/operstate dormant"), true),
+            (
+                "a link that has just come up",
+                "class/net/top/lower_eth0\nclass/net/top/operstate down".into(),
+                true,
+            ),
             (
                 "a member that the bond has failed",
                 format!("{bond}\nclass/net/eth1/bonding_slave/mii_status down"),
