@@ -1,6 +1,6 @@
 //! Verdicts on the layers above the disks, and on a commit that is followed down to another host.
 
-use nvmelag_tests::incidents::figure;
+use nvmelag_tests::incidents::{assert_named_first, figure};
 use nvmelag_tests::{Value, items, json, number, sh};
 
 use super::{file, label, report, report_of};
@@ -27,6 +27,24 @@ fn a_full_pool_a_slow_layer_and_an_arrays_check_are_put_down_to_their_volume() {
         );
         assert!(incident["headline"].as_str().unwrap().contains(words), "{incident:#}");
     }
+}
+
+#[test]
+fn a_slow_volume_that_a_host_serves_to_itself_is_one_incident() {
+    let report = report("slow_target_disk_with_volumes");
+    let incident = only(&report);
+    assert_named_first(&report, &label("slow_target_disk_with_volumes")["faults"][0]);
+    assert!(incident["summary"].as_str().unwrap().contains("volume dl (dm-0) added"), "{incident:#}");
+}
+
+/// The volume's state is synthetic.
+#[test]
+fn a_mild_slowdown_of_a_target_does_not_hide_that_its_volume_is_degraded() {
+    let recording = file("slow_target_disk_with_volumes.nvmelag");
+    let report = report_of(&format!("<(zcat {recording} | sed '16,19s/\"active\"/\"degraded\"/')"));
+    let told: Vec<_> =
+        items(&report["incidents"]).iter().map(|each| [&each["cause"], &each["severity"]]).collect();
+    assert_eq!(told, [["volume", "warning"], ["target", "info"]]);
 }
 
 #[test]

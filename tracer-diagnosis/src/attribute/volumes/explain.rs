@@ -71,6 +71,7 @@ impl BackgroundWork {
 }
 
 /// A volume that this host exports is part of its target's incident, which gains the volume's evidence.
+/// If the host also uses that target, the incident is that of its path.
 pub fn give_to_targets(all: &mut Vec<HostFinding>) {
     let is_of_volume = |each: &HostFinding| {
         each.blamed_volume().is_some()
@@ -96,8 +97,9 @@ pub fn give_to_targets(all: &mut Vec<HostFinding>) {
                 .iter()
                 .filter(|each| matches!(each, Evidence::Volume(_)) && !served.evidence.contains(each));
             served.evidence.splice(0..0, new.cloned().collect::<Vec<_>>());
-            // A pool that stays full after the target's stall is still to be told.
-            is_told |= served.is_target && (served.ongoing || !volume.ongoing);
+            // A pool that stays full after the target's stall is still to be told, and so is an array that
+            // loses a member during a mild slowdown.
+            is_told |= served.severity >= volume.severity && (served.ongoing || !volume.ongoing);
         }
         if !is_told {
             all.push(volume);
